@@ -1,0 +1,123 @@
+"""Run folders that the released version wrote still open, return their ensemble and resume."""
+
+import csv
+import gzip
+import json
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+import dspy
+import pytest
+
+from dspy_cevolve import Consensus, load_run
+from dspy_cevolve.cli.main import main
+from dspy_cevolve.report import write_report
+
+from . import task
+
+FOLDERS = [f"{kind}-{state}" for kind in ("racing", "paper", "command") for state in ("finished", "unfinished")]
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def unpack(name):
+    """Copies a sample to the folder `run`, and returns what the released version read from it."""
+    shutil.copytree(task.SAMPLES / name, "run")
+    for path in list(Path("run").rglob("*.gz")):
+        path.with_suffix("").write_bytes(gzip.decompress(path.read_bytes()))
+        path.unlink()
+    return read_json("run/expected.json")
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+def assert_holds(current, released):
+    """Equal, except that `current` may have gained keys."""
+    if isinstance(released, dict):
+        for name, value in released.items():
+            assert_holds(current[name], value)
+    elif isinstance(released, list):
+        for one, other in zip(current, released, strict=True):
+            assert_holds(one, other)
+    else:
+        assert current == released
+
+
+def assert_resumed(model, expected, total_calls):
+    assert model.calls > 0
+    assert expected["answered"]
+    assert not set(model.task_requests) & set(expected["answered"])
+    assert total_calls == expected["calls"] + model.calls <= task.CALLS
+    assert load_run("run").stop_reason not in (None, "interrupted")
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_a_folder_opens_whole(name):
+    expected = unpack(name)
+    run = load_run("run")
+    assert run.members and run.lineage and run.history and run.spend.calls
+    assert_holds(asdict(run), expected["run"])
+    program = dspy.Predict("text -> label") if name.startswith("command") else task.Sorter()
+    assert task.prompts(run.ensemble(program)) == expected["prompts"]
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_the_report_of_a_folder_renders(name):
+    unpack(name)
+    if name.startswith("command"):
+        assert main(["report", "run", "--quiet"]) == 0
+    else:
+        write_report(load_run("run"), "run/report.html")
+    assert "</html>" in Path("run/report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("strategy", task.STRATEGIES)
+def test_a_finished_run_returns_its_ensemble_without_a_call(strategy):
+    expected, model = unpack(f"{strategy}-finished"), task.Model()
+    ensemble = task.compile_run(strategy, "run", model)
+    assert model.calls == 0
+    assert task.prompts(ensemble) == expected["prompts"]
+    assert task.answers(ensemble) == expected["answers"]
+    assert ensemble.run.spend.calls == expected["calls"]
+
+
+@pytest.mark.parametrize("strategy", task.STRATEGIES)
+def test_an_unfinished_run_continues_within_its_cap(strategy):
+    expected, model = unpack(f"{strategy}-unfinished"), task.Model()
+    ensemble = task.compile_run(strategy, "run", model)
+    assert_resumed(model, expected, ensemble.run.spend.calls)
+
+
+def test_a_finished_command_repeats_without_a_call(capsys):
+    expected, model = unpack("command-finished"), task.Model()
+    holdout = read_json("run/holdout.json")
+    with model.served() as endpoint:
+        assert main(task.optimize_command("run", endpoint)) == 0
+    assert model.calls == 0
+    assert json.loads(capsys.readouterr().out)["spend"]["calls"] == expected["calls"]
+    assert_holds(read_json("run/holdout.json"), holdout)
+    assert task.prompts(Consensus.from_file("run/ensemble.json", dspy.Predict("text -> label"))) == expected["prompts"]
+
+
+def test_an_unfinished_command_continues_within_its_cap(capsys):
+    expected, model = unpack("command-unfinished"), task.Model()
+    with model.served() as endpoint:
+        assert main(task.optimize_command("run", endpoint)) == 0
+    assert_resumed(model, expected, json.loads(capsys.readouterr().out)["spend"]["calls"])
+    assert read_json("run/ensemble.json")["command"]["finished"]
+    assert Path("run/holdout.json").exists()
+
+
+def test_predict_answers_from_a_finished_command():
+    expected = unpack("command-finished")
+    Path("new.csv").write_text("text\n" + "".join(f"{text}\n" for text, _ in task.ROWS[:10]))
+    with task.Model().served() as endpoint:
+        assert main(["predict", "run", "new.csv", "--endpoint", endpoint, "--quiet"]) == 0
+    with open("new-labelled.csv", encoding="utf-8-sig", newline="") as file:
+        assert [row["label"] for row in csv.DictReader(file)] == expected["answers"]
