@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 
 from dspy_cevolve import Racing
-from dspy_cevolve.search.tuning import Tuning
+from dspy_cevolve.search.racing.tuning import Tuning
 
 from .direct import search
 from .search.tables import points, table

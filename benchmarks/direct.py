@@ -12,11 +12,11 @@ import numpy as np
 
 from dspy_cevolve.budget import PLANNED_SHARE
 from dspy_cevolve.search.individual import Demo, Group, Individual
-from dspy_cevolve.search.lab import EVOLVER_LAG, Brief, Draft, Split, stream
-from dspy_cevolve.search.lanes import Turn, drive
-from dspy_cevolve.search.paper import Paper, PaperSearch
-from dspy_cevolve.search.racing import Racing, RacingSearch
-from dspy_cevolve.search.tuning import Tuning
+from dspy_cevolve.search.paper.search import Paper, PaperSearch
+from dspy_cevolve.search.protocols import EVOLVER_LAG, Brief, Draft, Split, stream
+from dspy_cevolve.search.racing.search import Racing, RacingSearch
+from dspy_cevolve.search.racing.tuning import Tuning
+from dspy_cevolve.search.scheduler import Turn, drive
 
 from .search.world import World
 

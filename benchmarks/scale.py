@@ -22,10 +22,10 @@ import psutil
 from dspy.lm15 import Message, Request, Response, Usage
 
 from dspy_cevolve import Budget, CEvolve, Paper, ProgressCallback, Racing, RayExecutor
-from dspy_cevolve.runtime.ledger import Claim
-from dspy_cevolve.runtime.meter import Bill
-from dspy_cevolve.runtime.ray.connection import LOOPBACK, loopback_only
-from dspy_cevolve.runtime.worker import Job, Rollout, Worker
+from dspy_cevolve.evaluation.ray.connection import LOOPBACK, loopback_only
+from dspy_cevolve.evaluation.worker import Job, Rollout, Worker
+from dspy_cevolve.lm.ledger import Claim
+from dspy_cevolve.lm.meter import Bill
 from dspy_cevolve.spend import Spend
 
 KINDS = 60  # of item; the model knows a third, and any other that its instruction names

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .ballot import Ballot as Ballot
     from .budget import Budget as Budget
     from .callbacks import ProgressCallback as ProgressCallback
+    from .comparison.compare import compare as compare
     from .consensus import Consensus as Consensus
     from .errors import BudgetError as BudgetError
     from .errors import CEvolveError as CEvolveError
@@ -27,14 +28,13 @@ if TYPE_CHECKING:
     from .errors import ProviderError as ProviderError
     from .errors import StoreError as StoreError
     from .errors import VoteError as VoteError
-    from .estimate import Estimate as Estimate
+    from .evaluation.ray import RayExecutor as RayExecutor
     from .optimizer import CEvolve as CEvolve
-    from .report.compare import compare as compare
-    from .runtime.ray import RayExecutor as RayExecutor
-    from .search.paper import Paper as Paper
-    from .search.racing import Racing as Racing
-    from .store.folder import load_run as load_run
-    from .store.run import Run as Run
+    from .run import Run as Run
+    from .run import load_run as load_run
+    from .search.paper.search import Paper as Paper
+    from .search.racing.search import Racing as Racing
+    from .session.estimate import Estimate as Estimate
 
 # Names load on first use, so that `cevolve --help` does not wait for DSPy.
 _HOMES = {
@@ -45,14 +45,13 @@ _HOMES = {
     "consensus": "Consensus",
     "errors": "BudgetError CEvolveError ConfigError Interrupted MetricError ProgramError ProviderError StoreError "
     "VoteError",
-    "estimate": "Estimate",
+    "session.estimate": "Estimate",
     "optimizer": "CEvolve",
-    "report.compare": "compare",
-    "runtime.ray": "RayExecutor",
-    "search.paper": "Paper",
-    "search.racing": "Racing",
-    "store.folder": "load_run",
-    "store.run": "Run",
+    "comparison.compare": "compare",
+    "evaluation.ray": "RayExecutor",
+    "search.paper.search": "Paper",
+    "search.racing.search": "Racing",
+    "run": "Run load_run",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
 __all__ = sorted(_MODULES)

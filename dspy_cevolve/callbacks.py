@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .spend import Spend
-from .store.run import Birth, Run
+from .store.record import Birth
 
 
 @dataclass(frozen=True)
@@ -34,5 +34,5 @@ class ProgressCallback:
     def on_iteration(self, progress: Progress) -> None:
         """An iteration has ended."""
 
-    def on_end(self, run: Run) -> None:
-        """The run is over. After an error, `run.stop_reason` is None."""
+    def on_end(self, run: Any) -> None:
+        """The run is over, and `run` is its `Run`. After an error, `run.stop_reason` is None."""

@@ -14,16 +14,15 @@ import dspy
 from dspy.predict.parameter import Parameter
 from dspy.utils.saving import get_dependency_versions
 
-from . import saved
+from ._util.values import Unencodable
 from .aggregators import Aggregator, dump_rule, load_rule, resolve_rule
 from .aggregators.registry import is_built_in, needs_code
-from .copying import all_predictors, copy_program, tool_names, without_lms
 from .errors import ConfigError, StoreError
-from .invoke import in_thread
-from .polling import apoll, poll
-from .store.run import Run
-from .tally import Tally
-from .values import Unencodable
+from .program.copying import all_predictors, copy_program, tool_names, without_lms
+from .program.invoke import in_thread
+from .voting import serialization
+from .voting.fanout import apoll, poll
+from .voting.tally import Tally
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +58,7 @@ class Consensus(dspy.Module, Parameter):
         self.members = _programs(members, "members")
         self.aggregator = aggregator
         self.lazy, self.timeout, self.min_votes = lazy, timeout, min_votes
-        self.run: Run | None = None
+        self.run: Any = None  # the `Run` of the `compile` that made it
         _check(len(self.members), timeout, min_votes)
         self._warn_of_tools()
 
@@ -178,13 +177,13 @@ class Consensus(dspy.Module, Parameter):
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
         return {
-            "format": saved.FORMAT,
-            "version": saved.VERSION,
+            "format": serialization.FORMAT,
+            "version": serialization.VERSION,
             "aggregator": dump_rule(self.aggregator),
             "lazy": bool(self.lazy),
             "timeout": self.timeout,
             "min_votes": self.min_votes,
-            "members": [saved.dump_member(member, Consensus) for member in self.members],
+            "members": [serialization.dump_member(member, Consensus) for member in self.members],
         }
 
     def load_state(self, state: dict[str, Any], *, allow_unsafe_lm_state: bool = False) -> None:
@@ -193,14 +192,14 @@ class Consensus(dspy.Module, Parameter):
             self._restore(state)
 
     def _restore(self, state: dict[str, Any], aggregator: Any = None) -> None:
-        saved.check_format(state)
+        serialization.check_format(state)
         if aggregator is None and needs_code(state["aggregator"]) and needs_code(dump_rule(self.aggregator)):
             aggregator = self.aggregator
         rule = load_rule(state["aggregator"], aggregator)
         if is_built_in(rule) and is_built_in(self.aggregator):
             rule = resolve_rule(rule, lm=getattr(self.aggregator, "lm", None))
         members = [
-            saved.load_member(member, [*self.members[index : index + 1], *self.members], Consensus)
+            serialization.load_member(member, [*self.members[index : index + 1], *self.members], Consensus)
             for index, member in enumerate(state["members"])
         ]
         lazy, timeout, min_votes = state["lazy"], state["timeout"], state["min_votes"]
@@ -217,7 +216,9 @@ class Consensus(dspy.Module, Parameter):
             return super().save(path, save_program, modules_to_serialize)
         if Path(path).suffix != ".json":
             raise ConfigError(f"The path must end in .json (or be a folder, with save_program=True); got {path}.")
-        saved.write(Path(path), {**self.dump_state(), "metadata": {"dependency_versions": get_dependency_versions()}})
+        serialization.write(
+            Path(path), {**self.dump_state(), "metadata": {"dependency_versions": get_dependency_versions()}}
+        )
 
     def load(
         self, path: str | os.PathLike[str], allow_pickle: bool = False, allow_unsafe_lm_state: bool = False
@@ -226,7 +227,7 @@ class Consensus(dspy.Module, Parameter):
         if Path(path).suffix == ".pkl":
             return super().load(path, allow_pickle, allow_unsafe_lm_state)
         with _loading(path):
-            self._restore(saved.read(Path(path)))
+            self._restore(serialization.read(Path(path)))
 
     @classmethod
     def from_file(
@@ -248,7 +249,7 @@ class Consensus(dspy.Module, Parameter):
         ensemble = cls(programs[:1])
         ensemble.members = programs
         with _loading(path):
-            ensemble._restore(saved.read(Path(path)), aggregator)
+            ensemble._restore(serialization.read(Path(path)), aggregator)
         for name, value in (("lazy", lazy), ("timeout", timeout), ("min_votes", min_votes)):
             if value is not None:
                 setattr(ensemble, name, value)

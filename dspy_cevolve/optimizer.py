@@ -11,14 +11,14 @@ from .aggregators import Aggregator
 from .budget import Budget
 from .callbacks import ProgressCallback
 from .consensus import Consensus
-from .estimate import Estimate, estimate_run
-from .options import Options, as_tuple, strategy_named
-from .preflight import preflight
-from .runtime.executor import Executor
-from .runtime.metric import Metric
-from .search.paper import Paper
-from .search.racing import Racing
-from .session import compile_ensemble
+from .evaluation.executor import Executor
+from .program.metric import Metric
+from .search.paper.search import Paper
+from .search.racing.search import Racing
+from .session.compile import compile_ensemble
+from .session.estimate import Estimate, estimate_run
+from .session.options import Options, as_tuple, strategy_named
+from .session.preflight import preflight
 
 
 class CEvolve(Teleprompter):

@@ -8,12 +8,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from ._util.extras import require
 from .callbacks import Progress, ProgressCallback
 from .errors import ConfigError
-from .extras import require
 from .report import write_report
+from .run import Run
 from .spend import Spend
-from .store.run import Birth, Run
+from .store.record import Birth
 
 _MAX_PARAM = 500  # characters; what every MLflow store accepts
 _STATUS = {None: "FAILED", "interrupted": "KILLED"}

@@ -8,8 +8,8 @@ import sys
 import threading
 from functools import cache
 
+from dspy_cevolve._util.extras import require
 from dspy_cevolve.errors import MetricError
-from dspy_cevolve.extras import require
 
 # In the order of Hendrycks et al. (2021), whose rules these are. Order matters: `\\frac` must become `\frac` first.
 _RESPELLINGS = [

@@ -21,8 +21,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm.auto import tqdm
 
+from dspy_cevolve._util.extras import require
 from dspy_cevolve.errors import ConfigError
-from dspy_cevolve.extras import require
 
 from .sources import Folder, Row, read_rows
 

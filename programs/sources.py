@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dspy_cevolve._util.extras import require
 from dspy_cevolve.errors import ConfigError
-from dspy_cevolve.extras import require
 
 Row = dict[str, Any]
 Folder = str | Path | None

@@ -4,7 +4,7 @@ import types
 
 import dspy
 
-from dspy_cevolve.copying import all_predictors, copy_program, tool_names
+from dspy_cevolve.program.copying import all_predictors, copy_program, tool_names
 from tests.support.voters import obedient_lm, saying
 
 

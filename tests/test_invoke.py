@@ -4,7 +4,7 @@ import dspy
 import pytest
 
 from dspy_cevolve import Consensus, ProgramError
-from dspy_cevolve.invoke import call_program
+from dspy_cevolve.program.invoke import call_program
 from tests.support.voters import obedient_lm, saying
 
 

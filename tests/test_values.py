@@ -17,7 +17,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dspy_cevolve.values import Unencodable, decode, encode
+from dspy_cevolve._util.values import Unencodable, decode, encode
 
 Pair = collections.namedtuple("Pair", "left right")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dspy_cevolve.report.intervals import mean_interval, paired_interval
+from dspy_cevolve.comparison.intervals import mean_interval, paired_interval
 
 from ..search.tables import points, table
 

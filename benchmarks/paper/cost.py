@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dspy_cevolve.estimate import TOKEN_GROWTH
+from dspy_cevolve.session.estimate import TOKEN_GROWTH
 from dspy_cevolve.spend import Spend
 
 from .markdown import dollars, table

@@ -12,7 +12,7 @@ import dspy_cevolve
 from benchmarks import rivals
 from dspy_cevolve import Budget, CEvolve, Paper, Racing, Run, Summary
 from dspy_cevolve.cli.metered import Metered
-from dspy_cevolve.runtime.ledger import Halt
+from dspy_cevolve.lm.ledger import Halt
 from dspy_cevolve.spend import Spend
 from dspy_cevolve.store.folder import working_in
 

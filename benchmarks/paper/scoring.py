@@ -13,9 +13,9 @@ import dspy
 from tqdm.auto import tqdm
 
 from dspy_cevolve import Budget, CEvolveError, ProgramError
+from dspy_cevolve._util.digest import digest
 from dspy_cevolve.aggregators import answer_of, dump_rule
 from dspy_cevolve.cli.metered import Metered
-from dspy_cevolve.digest import digest
 from dspy_cevolve.spend import Spend
 from dspy_cevolve.store.folder import working_in
 from programs import hover

@@ -10,8 +10,8 @@ from typing import Any
 import dspy
 
 from dspy_cevolve import Majority
-from dspy_cevolve.digest import digest
-from dspy_cevolve.extras import require
+from dspy_cevolve._util.digest import digest
+from dspy_cevolve._util.extras import require
 from programs.splits import Examples, Splits, outside
 
 logger = logging.getLogger(__name__)

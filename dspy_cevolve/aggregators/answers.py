@@ -13,7 +13,7 @@ import dspy
 import numpy as np
 import pydantic
 
-from ..values import Unencodable, encode, model_fields
+from .._util.values import Unencodable, encode, model_fields
 
 _ASIDES = ("reasoning", "history", "termination_reason")
 # No leading zeros: "007" is a code, not 7.

@@ -7,9 +7,9 @@ from typing import Any
 
 import dspy
 
-from .. import text
+from .._util import text
+from .._util.text import without_thinking
 from ..errors import ConfigError
-from ..evolver.edits import without_thinking
 
 MAX_CHARS = 6000  # of each input and each answer
 _OUR_TAG = re.compile(r"</?(?:input|candidate)\b", re.IGNORECASE)

@@ -8,10 +8,10 @@ from typing import Any
 
 from ..budget import caps_of
 from ..errors import BudgetError
+from ..run import Run, load_run
 from ..spend import Spend
 from ..store.database import Database
-from ..store.folder import FILE_NAME, load_run
-from ..store.run import Run
+from ..store.folder import FILE_NAME
 from .job import Job
 from .metered import spent_in
 

@@ -8,14 +8,14 @@ from typing import Any
 import dspy
 from tqdm import tqdm
 
+from .._util.digest import digest
+from .._util.extras import MissingExtra
+from ..comparison.intervals import mean_interval, paired_interval
 from ..consensus import Consensus
-from ..digest import digest
 from ..errors import BudgetError, MetricError, StoreError
-from ..extras import MissingExtra
-from ..invoke import call_program
-from ..report.intervals import mean_interval, paired_interval
-from ..runtime.metric import Metric
-from ..store.run import Run
+from ..program.invoke import call_program
+from ..program.metric import Metric
+from ..run import Run
 from .job import Job
 from .metered import Metered
 

@@ -6,10 +6,10 @@ from typing import Any
 import dspy
 from pydantic_core import to_jsonable_python
 
+from .._util.digest import digest
 from ..consensus import Consensus
-from ..digest import digest
 from ..errors import BudgetError, StoreError
-from ..runtime.faults import redact
+from ..lm.faults import redact
 from .fields import Fields
 from .files.table import Row, Table, shorten
 from .labelled import UnusableRow, Values, row_reader

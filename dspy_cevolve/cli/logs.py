@@ -18,7 +18,7 @@ class _Remarks(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         # A member that abstains shows in the agreement; a line for each would bury everything else.
-        warning = record.levelno >= logging.WARNING and record.name != "dspy_cevolve.polling"
+        warning = record.levelno >= logging.WARNING and record.name != "dspy_cevolve.voting.fanout"
         if self._debug or warning or record.name == "dspy_cevolve":  # the last is the search's summary
             self._console.remark(in_flags(record.getMessage()))
 

@@ -10,10 +10,10 @@ from typing import TypeVar
 
 from ..budget import CAPS, Budget
 from ..errors import BudgetError
-from ..invoke import in_thread
-from ..runtime.ledger import Halt, Ledger
-from ..runtime.meter import Meter, Tab
-from ..runtime.pricing import Pricing
+from ..lm.ledger import Halt, Ledger
+from ..lm.meter import Meter, Tab
+from ..lm.pricing import Pricing
+from ..program.invoke import in_thread
 from ..spend import Spend
 from ..store.database import Database
 

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 import dspy
 
+from .._util.extras import MissingExtra, require
 from ..errors import ConfigError
-from ..extras import MissingExtra, require
 
 # Providers that speak another protocol at an endpoint. Any other name is a model on an OpenAI-style server.
 _KEYED_PROTOCOLS = ("anthropic/", "azure/")

@@ -6,9 +6,9 @@ from typing import Any
 
 import pydantic
 
-from .. import saved
 from ..consensus import Consensus
 from ..errors import ConfigError, StoreError
+from ..voting import serialization as saved
 from .fields import Fields, parse_signature
 from .models import Model
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..text import clip
+from .._util.text import clip, without_thinking
 
 _SEARCH = re.compile(r"\s*<{5,9} ?SEARCH\s*")
 _DIVIDER = re.compile(r"\s*={7}\s*")
@@ -42,12 +42,6 @@ def apply_reply(reply: str | None, instructions: Mapping[str, str], focus: str) 
     if edited == dict(instructions):
         raise Unusable("The reply changes nothing.")
     return edited
-
-
-def without_thinking(reply: str) -> str:
-    reply = re.sub(r"<think(?:ing)?>.*?(?:</think(?:ing)?>|\Z)", "", reply, flags=re.DOTALL | re.IGNORECASE)
-    # Some chat templates write the opening tag themselves.
-    return re.split(r"</think(?:ing)?>", reply, flags=re.IGNORECASE)[-1]
 
 
 def parse_blocks(lines: list[str]) -> list[Block]:

@@ -9,12 +9,12 @@ from dspy.clients.call_result import response_text
 from dspy.clients.requests import build_request
 from dspy.lm15 import Message
 
-from ..digest import digest
+from .._util.digest import digest
+from .._util.text import clip, without_thinking
 from ..search.individual import Individual
-from ..search.lab import Brief, Draft
-from ..text import clip
+from ..search.protocols import Brief, Draft
 from . import feedback, request
-from .edits import Unusable, apply_reply, without_thinking
+from .edits import Unusable, apply_reply
 from .guards import Guards
 from .small import Rewrite, Rule, small_request
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ..text import clip
+from .._util.text import clip
 
 FEEDBACK_CHARS = 24_000  # all examples together
 LONG_TRACE_CHARS = 4_000  # a longer trace is compressed by a model

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import dspy
 
-from ..text import show
+from .._util.text import show
 from .edits import Unusable
 
 _SNIPPET = 100  # characters from the start of an input that count as a copy of it

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..text import clip
+from .._util.text import clip
 from .feedback import ExampleView
 from .request import Parent
 

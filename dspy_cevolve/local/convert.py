@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from .._util.extras import require
 from ..errors import ConfigError
-from ..extras import require
 
 _USE_GGUF = "Give a GGUF file or a GGUF repository of this model instead."
 # llama.cpp knows a pre-tokenizer by name only, and a wrong name silently gives other tokens.

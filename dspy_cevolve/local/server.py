@@ -18,8 +18,8 @@ from urllib.parse import urlsplit
 
 from dspy import lm15
 
+from .._util.extras import require
 from ..errors import ConfigError
-from ..extras import require
 from .weights import gguf_path
 
 logger = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from .._util.extras import require
 from ..errors import ConfigError
-from ..extras import require
 from .convert import check_convertible, convert
 
 logger = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from ..store.run import Case, Run
+from ..store.record import Case, RunRecord
 
 
 @dataclass(frozen=True)
@@ -25,23 +25,23 @@ class Flips:
     broke: list[Case]
 
 
-def group_size(run: Run) -> int:
+def group_size(run: RunRecord) -> int:
     if run.cases:
         return len(run.cases[0].member_scores)
     return len(run.scores.members if run.scores else run.members)
 
 
-def best_seat(run: Run) -> int:
+def best_seat(run: RunRecord) -> int:
     """The member with the highest mean over all cases; the first among equals."""
     return max(range(group_size(run)), key=lambda seat: sum(case.member_scores[seat] for case in run.cases))
 
 
-def agreement_cases(run: Run) -> list[Slice]:
+def agreement_cases(run: RunRecord) -> list[Slice]:
     """The paper's Table 8: the examples on which exactly so many members back the vote, most backers first."""
     return [_slice(run, level, [case for case in run.cases if case.backers == level]) for level in _levels(run)]
 
 
-def coverage(run: Run) -> list[Slice]:
+def coverage(run: RunRecord) -> list[Slice]:
     """The examples that are left when answers with fewer backers are set aside, strictest first."""
     return [_slice(run, level, [case for case in run.cases if case.backers >= level]) for level in _levels(run)]
 
@@ -56,11 +56,11 @@ def flips(cases: Sequence[Case], before: Sequence[float]) -> Flips:
     )
 
 
-def _levels(run: Run) -> list[int]:
+def _levels(run: RunRecord) -> list[int]:
     return sorted({case.backers for case in run.cases}, reverse=True)
 
 
-def _slice(run: Run, backers: int, cases: list[Case]) -> Slice:
+def _slice(run: RunRecord, backers: int, cases: list[Case]) -> Slice:
     seat = best_seat(run)
     return Slice(
         backers=backers,

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from .._util.extras import require
 from ..errors import ConfigError
-from ..extras import require
-from ..store.run import Run
+from ..store.record import RunRecord
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,7 +25,7 @@ _STAGES = {"seed": "Seed", "warmup": "Warm-up", "voting": "Voting stage"}
 
 
 def check_run(run: Any) -> None:
-    if not isinstance(run, Run):
+    if not isinstance(run, RunRecord):
         hint = " An ensemble that was loaded from a file has no run." if run is None else ""
         raise ConfigError(f"Expected a Run, not {type(run).__name__}: pass ensemble.run or load_run(log_dir).{hint}")
 
@@ -80,7 +80,7 @@ def key(label: str, colour: str, marker: str = "", linestyle: str = "none", **st
     return line([], [], label=label, color=colour, marker=marker, linestyle=linestyle, **style)
 
 
-def inline_svg(name: str, plot: Callable[[Run], "Figure"], run: Run) -> str:
+def inline_svg(name: str, plot: Callable[[RunRecord], "Figure"], run: RunRecord) -> str:
     """The figure as an `<svg>` element, drawn the same way whatever the user's matplotlib settings."""
     style = require("matplotlib.style", "report")
     text = io.StringIO()

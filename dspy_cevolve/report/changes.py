@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Any
 
-from ..store.run import Birth
+from ..store.record import Birth
 
 Piece = tuple[str, str]  # "same", "del", "ins" or "gap", and the text
 _MAX_PAIRS = 4_000_000  # matching words takes quadratic time; beyond this many pairs, whole lines are matched

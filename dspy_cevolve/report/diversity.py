@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..extras import require
-from ..store.run import Birth, Run
+from .._util.extras import require
+from ..store.record import Birth, RunRecord
 from .canvas import FAINT, INK, MUTED, blank, canvas, check_run, island_colour, island_name, key, legend, stage_name
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ _FEWEST, _MOST = 4, 1000
 _WORD = r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|^\W"
 
 
-def plot_diversity(run: Run) -> "Figure":
+def plot_diversity(run: RunRecord) -> "Figure":
     """One point an individual, one panel a stage. Near points have similar words; far distances mean little.
 
     plot_diversity(ensemble.run).savefig("diversity.png")
@@ -55,7 +55,7 @@ def plot_diversity(run: Run) -> "Figure":
     return figure
 
 
-def _sample(run: Run) -> list[Birth]:
+def _sample(run: RunRecord) -> list[Birth]:
     """An even sample of a very long run, with the seed and the members."""
     stride = len(run.lineage) // _MOST + 1
     return [birth for index, birth in enumerate(run.lineage) if index % stride == 0 or birth.id in run.members]

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..comparison.intervals import mean_interval, paired_interval
 from ..errors import ConfigError
-from ..store.run import Run
+from ..store.record import RunRecord
 from .agreement import best_seat, group_size
-from .intervals import mean_interval, paired_interval
 from .wording import count_of
 
 _NAMES = {"seed": ("seed",), "best_member": ("best member", "best"), "vote": ("vote",)}
@@ -40,7 +40,7 @@ class Evidence:
         return f"Held out, {examples}" if self.held_out else f"Metric set, {examples} (optimistic)"
 
 
-def gather(run: Run, holdout: Any) -> list[Evidence]:
+def gather(run: RunRecord, holdout: Any) -> list[Evidence]:
     """What there is, the more trustworthy first."""
     found = [] if holdout is None else [_held_out(holdout, alone=group_size(run) < 2)]
     if scores := run.scores:

@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ..extras import require
-from ..store.run import Birth, Run, Step
+from .._util.extras import require
+from ..store.record import Birth, RunRecord, Step
 from .canvas import BAND, INK, MUTED, blank, canvas, check_run, island_colour, island_name, key, legend
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class _Layout:
         return copy if copy and copy[0] <= x else self.born[individual]
 
 
-def plot_lineage(run: Run) -> "Figure":
+def plot_lineage(run: RunRecord) -> "Figure":
     """Every child in its island's lane, joined to its parents, with migrations. Higher in a lane is a higher score.
 
     plot_lineage(ensemble.run).savefig("lineage.png")
@@ -65,7 +65,7 @@ def plot_lineage(run: Run) -> "Figure":
     return figure
 
 
-def _lay_out(run: Run) -> _Layout:
+def _lay_out(run: RunRecord) -> _Layout:
     islands = [birth.island or 0 for birth in run.lineage] + [move.target for move in run.migrations]
     lanes = max(max(islands) + 1, run.settings.get("num_islands") or 1)
     levels = {birth.id: birth.score if birth.estimate is None else birth.estimate for birth in run.lineage}
@@ -100,7 +100,7 @@ def _lay_out(run: Run) -> _Layout:
     return _Layout(lanes, born, arrived)
 
 
-def _ancestors(run: Run) -> set[str]:
+def _ancestors(run: RunRecord) -> set[str]:
     """The members and everyone they descend from. Parents come before their children in the lineage."""
     found = set(run.members)
     for birth in reversed(run.lineage):
@@ -109,7 +109,7 @@ def _ancestors(run: Run) -> set[str]:
     return found
 
 
-def _draw_edges(axes: Any, run: Run, layout: _Layout) -> None:
+def _draw_edges(axes: Any, run: RunRecord, layout: _Layout) -> None:
     lines = require("matplotlib.collections", "report").LineCollection
     ancestors = _ancestors(run)
     for births, width, alpha in (
@@ -140,7 +140,7 @@ def _draw_edges(axes: Any, run: Run, layout: _Layout) -> None:
             )
 
 
-def _draw_individuals(axes: Any, run: Run, layout: _Layout) -> None:
+def _draw_individuals(axes: Any, run: RunRecord, layout: _Layout) -> None:
     size = 8 if len(run.lineage) < 150 else 6
     for index, birth in enumerate(run.lineage):
         colour = island_colour(birth.island) if birth.parents else INK

@@ -2,15 +2,15 @@
 
 from html import escape
 
-from ..extras import MissingExtra
-from ..store.run import Run
+from .._util.extras import MissingExtra
+from ..store.record import RunRecord
 from .page import render
 
 # A notebook stores its outputs, so long texts are cut sooner than in a file.
 _TEXT_LIMIT = 2_000
 
 
-def notebook_html(run: Run) -> str:
+def notebook_html(run: RunRecord) -> str:
     """The report in a frame that can reach neither the notebook nor its kernel; without the extra, the summary."""
     try:
         page = render(run, text_limit=_TEXT_LIMIT)

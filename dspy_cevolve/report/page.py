@@ -12,9 +12,9 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from .._util.extras import require
 from ..errors import ConfigError
-from ..extras import require
-from ..store.run import Birth, Migration, Run
+from ..store.record import Birth, Migration, RunRecord
 from . import agreement, verdict, wording
 from .canvas import check_run, inline_svg, island_name, stage_name
 from .changes import Change, changes
@@ -42,7 +42,7 @@ _STOPS = {
 }
 
 
-def write_report(run: Run, path: str | os.PathLike[str], *, holdout: Any = None) -> Path:
+def write_report(run: RunRecord, path: str | os.PathLike[str], *, holdout: Any = None) -> Path:
     """Write the report of a finished or live run to `path`, and return that path. The page needs no network.
 
         holdout = compare({"seed": program, "best member": ensemble.members[0], "vote": ensemble}, testset, metric)
@@ -69,7 +69,7 @@ def write_report(run: Run, path: str | os.PathLike[str], *, holdout: Any = None)
     return target
 
 
-def render(run: Run, holdout: Any = None, *, text_limit: int = _TEXT_LIMIT) -> str:
+def render(run: RunRecord, holdout: Any = None, *, text_limit: int = _TEXT_LIMIT) -> str:
     evidence = gather(run, holdout)
     template = _environment().get_template("report.html")
     records = _records(run)
@@ -102,7 +102,7 @@ def render(run: Run, holdout: Any = None, *, text_limit: int = _TEXT_LIMIT) -> s
     return page.encode(errors="replace").decode()  # a model's reply may hold half a surrogate pair
 
 
-def _figures(run: Run, holdout: Any) -> dict[str, Callable[[], str]]:
+def _figures(run: RunRecord, holdout: Any) -> dict[str, Callable[[], str]]:
     """Each is drawn only if the template calls it."""
     plots: dict[str, Any] = {
         "scores": partial(plot_scores, holdout=holdout),
@@ -128,7 +128,7 @@ class _Record:
     moves: list[Migration] = field(default_factory=list)
 
 
-def _records(run: Run) -> list[_Record]:
+def _records(run: RunRecord) -> list[_Record]:
     records: list[_Record] = []
     by_id: dict[str, _Record] = {}
     for index, birth in enumerate(run.lineage):
@@ -145,7 +145,7 @@ def _records(run: Run) -> list[_Record]:
     return records
 
 
-def _members(run: Run, records: list[_Record]) -> list[dict[str, Any]]:
+def _members(run: RunRecord, records: list[_Record]) -> list[dict[str, Any]]:
     by_id = {record.birth.id: record for record in records}
     scores = dict(zip(run.members, run.scores.members if run.scores else (), strict=False))
     return [
@@ -160,7 +160,7 @@ def _members(run: Run, records: list[_Record]) -> list[dict[str, Any]]:
     ]
 
 
-def _flips(run: Run) -> dict[str, agreement.Flips]:
+def _flips(run: RunRecord) -> dict[str, agreement.Flips]:
     if not run.cases:
         return {}
     result = {"seed": agreement.flips(run.cases, [case.seed_score for case in run.cases])}
@@ -170,7 +170,7 @@ def _flips(run: Run) -> dict[str, agreement.Flips]:
     return result
 
 
-def _context(run: Run) -> list[str]:
+def _context(run: RunRecord) -> list[str]:
     labels = {"task_model": "model", "strategy": "strategy", "aggregator": "vote"}
     named = [f"{label} {run.settings[name]}" for name, label in labels.items() if run.settings.get(name)]
     return ["C-Evolve report", *named, _STOPS.get(run.stop_reason, str(run.stop_reason))]

@@ -3,7 +3,7 @@
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from ..store.run import Run
+from ..store.record import RunRecord
 from . import agreement
 from .canvas import (
     BAND,
@@ -32,7 +32,7 @@ _ROWS = (("Seed", "seed", SEED), ("Best member", "best_member", MEMBER), ("Vote"
 _NO_CASES = "The group has not been scored on the metric set yet."
 
 
-def plot_scores(run: Run, *, holdout: Any = None) -> "Figure":
+def plot_scores(run: RunRecord, *, holdout: Any = None) -> "Figure":
     """Seed, best member and vote: on the held-out examples if `holdout` is given, else on the metric set.
 
     plot_scores(ensemble.run, holdout=compare(...)).savefig("scores.png")
@@ -58,7 +58,7 @@ def plot_scores(run: Run, *, holdout: Any = None) -> "Figure":
     return figure
 
 
-def plot_fitness(run: Run) -> "Figure":
+def plot_fitness(run: RunRecord) -> "Figure":
     """The fittest of each island over both stages, and the best of them: the paper's Figure 1.
 
     plot_fitness(ensemble.run).savefig("fitness.png")
@@ -110,7 +110,7 @@ def plot_fitness(run: Run) -> "Figure":
     return figure
 
 
-def plot_agreement(run: Run) -> "Figure":
+def plot_agreement(run: RunRecord) -> "Figure":
     """Seed, best member and vote by how many members back the vote's answer: the paper's Table 8.
 
     plot_agreement(ensemble.run).savefig("agreement.png")
@@ -131,7 +131,7 @@ def plot_agreement(run: Run) -> "Figure":
     return figure
 
 
-def plot_coverage(run: Run) -> "Figure":
+def plot_coverage(run: RunRecord) -> "Figure":
     """The vote's score against the share of examples answered, when answers with few backers are set aside.
 
     plot_coverage(ensemble.run).savefig("coverage.png")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..store.run import Run
+from ..store.record import RunRecord
 from .agreement import group_size
 from .evidence import Difference, Evidence
 from .wording import count_of, duration, percent, points, price, whole
@@ -19,7 +19,7 @@ class Card:
     tone: str = ""  # "good", "bad" or "unsure"
 
 
-def headline(run: Run, evidence: list[Evidence]) -> str:
+def headline(run: RunRecord, evidence: list[Evidence]) -> str:
     if not evidence:
         return "The seed has not been scored yet"
     sample = evidence[0]
@@ -32,7 +32,7 @@ def headline(run: Run, evidence: list[Evidence]) -> str:
     return f"{subject} scores {percent(sample.vote)} against the seed's {percent(sample.seed)} {where}"
 
 
-def cards(run: Run, evidence: list[Evidence]) -> list[Card]:
+def cards(run: RunRecord, evidence: list[Evidence]) -> list[Card]:
     if not evidence:
         return [_cost(run)]
     sample = evidence[0]
@@ -41,11 +41,11 @@ def cards(run: Run, evidence: list[Evidence]) -> list[Card]:
     return [_helped(sample), _surely(sample), _cost(run), _worth(run, sample)]
 
 
-def _kept_seed(run: Run) -> bool:
+def _kept_seed(run: RunRecord) -> bool:
     return bool(run.lineage) and run.members == (run.lineage[0].id,)
 
 
-def _no_change(run: Run, sample: Evidence) -> Card:
+def _no_change(run: RunRecord, sample: Evidence) -> Card:
     tried = count_of(len(run.lineage) - 1, "child was", "children were")
     detail = f"The seed scores {percent(sample.seed)} on {_examples(sample)}, and {tried} tried."
     return Card("helped", "Did it help?", "No" if run.stop_reason else "Not yet", detail, "unsure")
@@ -80,7 +80,7 @@ def _surely(sample: Evidence) -> Card:
     return Card("surely", question, "Could be chance", detail, "unsure")
 
 
-def _cost(run: Run) -> Card:
+def _cost(run: RunRecord) -> Card:
     spend = run.spend
     amounts = f"{whole(spend.tokens)} tokens and {count_of(spend.rollouts, 'rollout')} in {duration(spend.seconds)}"
     question = "What did it cost?" if run.stop_reason else "What has it cost so far?"
@@ -96,7 +96,7 @@ def _cost(run: Run) -> Card:
     )
 
 
-def _worth(run: Run, sample: Evidence) -> Card:
+def _worth(run: RunRecord, sample: Evidence) -> Card:
     size, question = group_size(run), "Is the vote worth its calls?"
     if size < 2:
         detail = "The result has one member, so an answer takes one run of the program, as the seed's does."

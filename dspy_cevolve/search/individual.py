@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from ..digest import digest
+from .._util.digest import digest
 
 
 @dataclass(frozen=True)

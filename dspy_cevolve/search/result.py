@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .individual import Group
-from .lab import Journal, Lab
+from .protocols import Journal, Lab
 
 EPSILON = 1e-9
 

@@ -9,19 +9,14 @@ from pathlib import Path
 
 from ..errors import StoreError
 from .database import APPLICATION_ID, FORMAT_VERSION, SCHEMA, Database, connect, damaged
-from .record import read_run
-from .run import Run
+from .record import RunRecord
+from .snapshot import read_run
 
 FILE_NAME = "run.sqlite"
 LOCK_NAME = "run.lock"
 
 
-def load_run(log_dir: str | os.PathLike[str]) -> Run:
-    """Open a finished, stopped or live run. It needs no model and changes nothing.
-
-    run = load_run("runs/triage")
-    best_so_far = run.ensemble(program)
-    """
+def read_folder(log_dir: str | os.PathLike[str]) -> RunRecord:
     path = Path(log_dir).expanduser() / FILE_NAME
     if not path.is_file():
         raise StoreError(f"There is no run in {log_dir}: it has no {FILE_NAME}. Pass the log_dir of a compile.")

@@ -4,7 +4,7 @@ import re
 import string
 from itertools import pairwise, takewhile
 
-from dspy_cevolve.extras import require
+from dspy_cevolve._util.extras import require
 
 from .rule import Rule
 from .text import EDGE, same, sentences, tokens, unpunctuated

@@ -6,7 +6,7 @@ from itertools import groupby, pairwise
 from math import isqrt
 from string import ascii_lowercase
 
-from dspy_cevolve.extras import require
+from dspy_cevolve._util.extras import require
 
 from .rule import Rule
 from .text import (

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from dspy_cevolve.extras import MissingExtra, require
+from dspy_cevolve._util.extras import MissingExtra, require
 
 RELATIONS = {"less than": operator.lt, "at least": operator.ge}
 EDGE = string.punctuation + " "

@@ -2,8 +2,9 @@
 
 import random
 
+from dspy_cevolve import Run
 from dspy_cevolve.spend import Spend
-from dspy_cevolve.store.run import Birth, Case, Migration, Run, Scores, Step
+from dspy_cevolve.store.record import Birth, Case, Migration, Scores, Step
 
 SEED = "Label the ticket."
 MARKUP = (

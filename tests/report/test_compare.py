@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.server import Server, error, text_of
 from dspy_cevolve import ConfigError, Consensus, MetricError, ProgramError, ProviderError, compare
-from dspy_cevolve.extras import require
+from dspy_cevolve._util.extras import require
 from tests.support.voters import Fixed, obedient_lm, obey, saying
 
 TESTSET = [dspy.Example(question=f"q{n}", answer=a).with_inputs("question") for n, a in enumerate("ABBBABBB")]
@@ -21,7 +21,7 @@ def serve(fault):
 
 @pytest.fixture(autouse=True)
 def no_waits(monkeypatch):
-    monkeypatch.setattr("dspy_cevolve.report.compare._WAITS", (0, 0, 0))
+    monkeypatch.setattr("dspy_cevolve.comparison.compare._WAITS", (0, 0, 0))
 
 
 def test_scores_differences_and_costs():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dspy_cevolve import ConfigError
-from dspy_cevolve.report.intervals import mean_interval, paired_interval
+from dspy_cevolve.comparison.intervals import mean_interval, paired_interval
 
 
 def test_pass_fail_scores_get_wilsons_interval():

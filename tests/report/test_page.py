@@ -10,7 +10,7 @@ import pytest
 from dspy_cevolve import ConfigError, Run, compare
 from dspy_cevolve.report import write_report
 from dspy_cevolve.spend import Spend
-from dspy_cevolve.store.run import Scores
+from dspy_cevolve.store.record import Scores
 from tests.report.reading import parse, read_report
 from tests.report.runs import MARKUP, SEED, case, holdout, long_run, small_run
 

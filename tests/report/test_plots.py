@@ -5,7 +5,7 @@ import pytest
 from IPython.core.formatters import DisplayFormatter
 
 from dspy_cevolve import ConfigError, Run, report
-from dspy_cevolve.store.run import Birth
+from dspy_cevolve.store.record import Birth
 from tests.report.runs import holdout, small_run
 
 PLOTS = [getattr(report, name) for name in report.__all__ if name.startswith("plot_")]

@@ -1,6 +1,6 @@
 import pytest
 
-from dspy_cevolve.runtime import pacing
+from dspy_cevolve.lm import backoff as pacing
 
 
 @pytest.fixture(autouse=True)

@@ -95,7 +95,7 @@ def test_a_cap_on_seconds_ends_a_run_whose_requests_hang(threads):
 def test_a_cap_on_seconds_is_planned_for(strategy, monkeypatch):
     """On a clock that moves by a second with each request, so that the machine's speed plays no part."""
     with quiz.serve() as server:
-        monkeypatch.setattr("dspy_cevolve.runtime.ledger.Ledger.seconds", lambda self: float(server.requests))
+        monkeypatch.setattr("dspy_cevolve.lm.ledger.Ledger.seconds", lambda self: float(server.requests))
         ensemble = quiz.run(server.lm(), Budget(seconds=300), strategy=strategy, num_threads=1)
     assert 100 < server.requests <= 300
     assert len(ensemble.members) > 1

@@ -8,9 +8,9 @@ from dspy.clients.requests import build_request
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dspy_cevolve.runtime.faults import Fault
-from dspy_cevolve.runtime.ledger import Claim, Halt, Ledger
-from dspy_cevolve.runtime.pricing import Pricing, most_input_tokens
+from dspy_cevolve.lm.faults import Fault
+from dspy_cevolve.lm.ledger import Claim, Halt, Ledger
+from dspy_cevolve.lm.pricing import Pricing, most_input_tokens
 from dspy_cevolve.spend import Spend
 from dspy_cevolve.store.folder import working_in
 

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.server import Server, connect, error
 from dspy_cevolve import Budget, ProviderError, load_run
-from dspy_cevolve.runtime import pacing
+from dspy_cevolve.lm import backoff as pacing
 from tests.support import quiz
 from tests.support.clean import clean
 

@@ -29,7 +29,7 @@ from dspy_cevolve import (
     RayExecutor,
     load_run,
 )
-from dspy_cevolve.runtime.ray.connection import LOOPBACK, loopback_only
+from dspy_cevolve.evaluation.ray.connection import LOOPBACK, loopback_only
 from tests.runtime.ray_task import Sorter, make_locked, metric, optimize, outcome, private_ray, reply
 
 ray = pytest.importorskip("ray")

@@ -7,8 +7,8 @@ import pytest
 
 from benchmarks.server import connect
 from dspy_cevolve import Consensus
-from dspy_cevolve.runtime.ray.fleet import Layout
-from dspy_cevolve.runtime.ray.pickling import Packer
+from dspy_cevolve.evaluation.ray.pickling import Packer
+from dspy_cevolve.evaluation.ray.pool import Layout
 
 NODE = {"CPU": 32, "GPU": 4, "memory": 64e9}
 

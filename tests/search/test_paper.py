@@ -8,11 +8,11 @@ import pytest
 
 from dspy_cevolve import ConfigError, Paper
 from dspy_cevolve.search.individual import Individual
-from dspy_cevolve.search.islands import Island, Resident, final_group, migrate, sample_group
-from dspy_cevolve.search.lab import Draft
-from dspy_cevolve.search.lanes import drive
-from dspy_cevolve.search.paper import PaperSearch, updated
-from dspy_cevolve.search.scores import ema, sample, softmax, voting_score
+from dspy_cevolve.search.paper.islands import Island, Resident, final_group, migrate, sample_group
+from dspy_cevolve.search.paper.scores import ema, sample, softmax, voting_score
+from dspy_cevolve.search.paper.search import PaperSearch, updated
+from dspy_cevolve.search.protocols import Draft
+from dspy_cevolve.search.scheduler import drive
 
 A, B, C, D, E = (Individual((name,)) for name in "ABCDE")
 SCORED = [((A, B, C), 0.9), ((A, B, D), 0.5), ((A, E, D), 0.4)]

@@ -7,12 +7,12 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
-from dspy_cevolve.search.effects import REMEMBERED, Belief, Effects
-from dspy_cevolve.search.heats import SETTLED
 from dspy_cevolve.search.individual import Demo, Individual
-from dspy_cevolve.search.lab import Origin
-from dspy_cevolve.search.pool import Child, Pool
-from dspy_cevolve.search.tuning import Tuning
+from dspy_cevolve.search.protocols import Origin
+from dspy_cevolve.search.racing.effects import REMEMBERED, Belief, Effects
+from dspy_cevolve.search.racing.heats import SETTLED
+from dspy_cevolve.search.racing.pool import Child, Pool
+from dspy_cevolve.search.racing.tuning import Tuning
 
 SEED = Individual(("Sort it.",))
 

@@ -11,13 +11,13 @@ from benchmarks.direct import WorldLab, search
 from benchmarks.search.simulated import Simulated
 from benchmarks.search.tasks import make_world
 from dspy_cevolve import Paper, Racing
-from dspy_cevolve.preflight import auto_rollouts
 from dspy_cevolve.search.individual import Demo, Individual
-from dspy_cevolve.search.lab import Draft
-from dspy_cevolve.search.lanes import Turn, drive, relay, together
-from dspy_cevolve.search.merge import merged
-from dspy_cevolve.search.racing import RacingSearch
-from dspy_cevolve.search.tuning import Tuning
+from dspy_cevolve.search.protocols import Draft
+from dspy_cevolve.search.racing.merge import merged
+from dspy_cevolve.search.racing.search import RacingSearch
+from dspy_cevolve.search.racing.tuning import Tuning
+from dspy_cevolve.search.scheduler import Turn, drive, relay, together
+from dspy_cevolve.session.preflight import auto_rollouts
 
 
 def test_lanes_resume_in_the_order_of_their_turns_even_when_nested():

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.server import error
 from dspy_cevolve import Budget, MetricError, ProviderError, Racing, StoreError, load_run
-from dspy_cevolve.runtime import pacing
+from dspy_cevolve.lm import backoff as pacing
 from tests.support import quiz
 from tests.support.clean import clean
 
@@ -77,7 +77,7 @@ def test_another_cap_that_is_already_used_up_changes_nothing(folder, server):
 
 def test_a_smaller_auto_bounds_a_run_that_began_with_a_larger_plan(tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "dspy_cevolve.preflight.auto_rollouts", lambda level, *sizes: {"light": 60, "heavy": 900}[level]
+        "dspy_cevolve.session.preflight.auto_rollouts", lambda level, *sizes: {"light": 60, "heavy": 900}[level]
     )
     with quiz.serve(fault=lambda n, body: error(401, "invalid_api_key") if n == 20 else None) as server:
         with pytest.raises(ProviderError):

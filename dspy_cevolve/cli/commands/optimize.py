@@ -9,9 +9,9 @@ from typing import Any
 
 from ...consensus import Consensus
 from ...errors import BudgetError, Interrupted
+from ...run import Run
 from ...spend import Spend
 from ...store.folder import working_in
-from ...store.run import Run
 from .. import allowance
 from ..console import Console, Result
 from ..holdout import score_held_out

@@ -12,9 +12,9 @@ from typing import Any
 import dspy
 from tqdm import tqdm
 
+from ..._util.digest import digest
 from ...budget import caps_of
 from ...consensus import Consensus
-from ...digest import digest
 from ...errors import ConfigError, ProgramError
 from ...spend import Spend
 from ...store.database import Database

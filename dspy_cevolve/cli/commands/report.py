@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ...report import write_report
-from ...store.folder import load_run
+from ...run import load_run
 from ..console import Console, Result
 from ..flags import in_flags
 from ..results import REPORT_FILE, holdout_table, read_holdout, search_data

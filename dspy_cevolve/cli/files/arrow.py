@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from ..._util.extras import require
 from ...errors import CEvolveError
-from ...extras import require
 from .table import MAX_COLUMNS, DataError, Row, Table, listing
 
 

@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..._util.extras import require
 from ...errors import CEvolveError
-from ...extras import require
 from .table import MAX_DOCUMENT_BYTES, MAX_WORKBOOK_BYTES, DataError, Line, Table, find_header, grid_table, listing
 
 _LAST_ROW = 1_048_576  # Excel's own

@@ -10,8 +10,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from ..._util.extras import require
 from ...errors import ConfigError
-from ...extras import require
 from ..values import as_text, to_json
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".xlsx", ".parquet")

@@ -1,0 +1,1 @@
+"""Scores several programs on the same examples, with intervals."""

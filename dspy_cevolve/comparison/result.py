@@ -1,0 +1,108 @@
+"""The result of `compare`, as values, text and HTML."""
+
+import html
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import dspy
+
+from .._util.text import show
+from .._util.values import Unencodable, encode
+
+
+@dataclass(frozen=True)
+class Row:
+    """One program's results. Scores are on 0 to 1; `calls` and `tokens` are means for one example."""
+
+    name: str
+    score: float
+    interval: tuple[float, float]
+    difference: float | None  # from the first program, which has None here
+    difference_interval: tuple[float, float] | None
+    calls: float
+    cached_calls: float  # of `calls`, those that reported no tokens
+    tokens: float
+    latency: float  # the median, in seconds
+    failures: int  # examples on which the program or the metric raised; they score 0
+    scores: tuple[float, ...] = field(repr=False)
+    predictions: tuple[dspy.Prediction | None, ...] = field(repr=False)
+    errors: tuple[str | None, ...] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A row for each program, in the order given: `result["vote"].score`, `print(result)`, `result.to_dict()`."""
+
+    rows: tuple[Row, ...]
+    indices: tuple[int, ...]  # in the test set, of the examples behind each row's scores
+    left_out: tuple[int, ...] = ()  # examples that the provider kept failing on, for any program
+
+    def __getitem__(self, name: str) -> Row:
+        return {row.name: row for row in self.rows}[name]
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.rows)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything, as JSON values."""
+        rows = [{part.name: _plain(getattr(row, part.name)) for part in fields(row)} for row in self.rows]
+        return {
+            "examples": len(self.indices),
+            "rows": rows,
+            "indices": list(self.indices),
+            "left_out": list(self.left_out),
+        }
+
+    def __repr__(self) -> str:
+        table = self._table()
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines = [
+            "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip() for name, *cells in table
+        ]
+        return "\n".join([*lines, *self._notes()])
+
+    def _repr_html_(self) -> str:
+        rows = [
+            "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells)
+            for tag, cells in zip(["th"] + ["td"] * len(self.rows), self._table(), strict=True)
+        ]
+        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self._notes())
+        return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>" + notes
+
+    def _table(self) -> list[list[str]]:
+        table = [["program", "score", "95% interval", "difference", "95% interval", "calls", "tokens", "latency"]]
+        for row in self.rows:
+            cells = [row.name, f"{row.score:.1%}", "{:.1%} to {:.1%}".format(*row.interval), "", ""]
+            if row.difference_interval:
+                cells[3:] = f"{row.difference:+.1%}", "{:+.1%} to {:+.1%}".format(*row.difference_interval)
+            table.append([*cells, f"{row.calls:.2f}", f"{row.tokens:,.0f}", f"{row.latency:.2f} s"])
+        return table
+
+    def _notes(self) -> list[str]:
+        notes = [f"{len(self.indices)} examples. Calls and tokens are means for one example; latency is the median."]
+        if self.left_out:
+            notes.append(f"{len(self.left_out)} more are left out for every program: the provider kept failing.")
+        if any(row.cached_calls for row in self.rows):
+            notes.append(
+                "Some calls reported no tokens, as cached ones do. For true tokens and latency, use an LM with "
+                "cache=False."
+            )
+        for row in self.rows:
+            if row.failures:
+                first = next(error for error in row.errors if error)
+                notes.append(f"{row.name}: {row.failures} raised an error and scored 0. The first: {first}")
+        return notes
+
+
+def _plain(value: Any) -> Any:
+    """JSON for people and other tools: a value that JSON lacks becomes text."""
+    if isinstance(value, dspy.Prediction):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    try:
+        encoded = encode(value)
+    except Unencodable:
+        return show(value)
+    return show(value) if isinstance(encoded, dict) and "$" in encoded else encoded

@@ -1,0 +1,1 @@
+"""Turns what a search asks for into stored results."""

@@ -1,0 +1,117 @@
+"""The lab of a real run: what the search asks for becomes jobs, and their results come back in a fixed order."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._util.digest import digest
+from ..evolver.evolver import Evolver
+from ..lm.meter import Bill, Tab
+from ..search.individual import Demo, Group, Individual
+from ..search.protocols import EVOLVER_LAG, Brief, Draft, Split
+from ..search.scheduler import Turn
+from .demos import DemoSource
+from .dispatch import Dispatcher
+from .feedback import Briefing
+from .group_scorer import Votes
+from .plan import Plan
+from .rollout_scores import Scoreboard
+from .worker import Job
+
+NO_ROOM = "The evolver's max_tokens no longer fitted under the cap. Lower it, or raise the cap."
+
+
+class LiveLab:
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        plan: Plan,
+        board: Scoreboard,
+        votes: Votes,
+        evolver: Evolver,
+        classes: Sequence[str],
+    ) -> None:
+        task = dispatcher.worker.task
+        self.seed, self.classes = task.blueprint.seed, classes
+        self.feedback_size, self.metric_size = len(task.examples["feedback"]), len(task.examples["metric"])
+        self.max_chars = evolver.max_chars
+        self.board, self.votes, self.plan = board, votes, plan
+        self.problems: Counter[str] = Counter()  # why drafts gave no child
+        self._dispatcher, self._evolver, self._task = dispatcher, evolver, task
+        self._briefing = Briefing(task, board, votes, classes)
+        self._demos = DemoSource(task)
+        self._clock = 0  # jobs handed out
+
+    async def run(self, individual: Individual, split: Split, examples: Sequence[int]) -> np.ndarray:
+        await self._roll((individual,), split, examples)
+        entries = self.board.entries(individual, split)
+        return np.array([entries[example].score for example in examples], dtype=float)
+
+    def known(self, individual: Individual, split: Split) -> np.ndarray:
+        return self.board.known(individual, split)
+
+    async def vote(self, group: Group, split: Split, examples: Sequence[int], *, exact: bool = True) -> np.ndarray:
+        await self._roll(group, split, examples)
+        slots = self.votes.request(group, split, examples, exact)
+        await self._turn(sum(isinstance(slot, str) for slot in slots))
+        return np.array(self.votes.collect(slots), dtype=float)
+
+    async def evolve(self, brief: Brief) -> Draft:
+        if not self.plan.fits("edit"):
+            self.problems[NO_ROOM] += 1
+            return Draft(None, problem=NO_ROOM)
+        groups = [[member.id for member in group] for group, _ in brief.groups]
+        key = digest("draft", brief.parent.id, brief.examples, brief.serial, brief.focus, brief.angle, groups)
+        parent, examples = self._briefing.parent(brief), self._briefing.examples(brief)
+
+        def work(tab: Tab) -> dict[str, Any]:
+            draft = self._evolver.draft(
+                brief, parent, examples, lambda role: tab.charging(role, "evolver", shared=role == "compressor")
+            )
+            return {**vars(draft), "child": draft.child and draft.child.instructions}
+
+        self.plan.expect("edit")
+        pending = self._dispatcher.local("draft", key, work)
+        await self._turn(1, lag=EVOLVER_LAG)
+        result = self._dispatcher.wait(pending)
+        self.plan.book("edit", Bill.load(result["bill"]))
+        child = result["child"] and Individual(tuple(result["child"]), brief.parent.demos)
+        if child is None:
+            self.problems[result["problem"]] += 1
+        return Draft(child, result["reply"], result["feedback"], result["problem"])
+
+    async def demo(self, individual: Individual, example: int) -> Demo | None:
+        if labelled := self._demos.labelled(example):
+            return labelled
+        author = None if self._task.teacher is not None else individual
+        await self._roll((author,), "feedback", [example])
+        return self._demos.bootstrapped(example, self.board.rollout(Job(author, "feedback", example)))
+
+    def reaches(self, individual: Individual, example: int, focus: int) -> bool:
+        names = self._task.blueprint.names
+        if len(names) == 1:
+            return True
+        rollout = self.board.rollout(Job(individual, "feedback", example))
+        return names[focus] in rollout.reached or bool(rollout.blame)
+
+    def room(self) -> float:
+        return self.plan.room()
+
+    def edit_cost(self) -> float:
+        return self.plan.cost("edit") if self.plan.fits("edit") else math.inf
+
+    def vote_cost(self, *, exact: bool = True) -> float:
+        return self.plan.cost(self.votes.kind(exact))
+
+    async def _roll(self, members: Sequence[Individual | None], split: Split, examples: Sequence[int]) -> None:
+        jobs = [job for member in members for job in self.board.request(member, split, examples)]
+        await self._turn(len(jobs))
+        self.board.collect(jobs)
+
+    async def _turn(self, jobs: int, lag: int = 0) -> None:
+        if jobs:
+            self._clock += jobs
+            await Turn(self._clock + lag)

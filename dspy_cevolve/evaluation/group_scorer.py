@@ -1,0 +1,154 @@
+"""Scores a group from its members' stored answers. No program runs again."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dspy
+
+from .._util.digest import digest
+from .._util.text import clip, show_fields
+from ..aggregators import Majority, Medoid, answer_of
+from ..errors import ConfigError
+from ..lm.meter import Bill, Tab
+from ..program.invoke import as_prediction, run_coroutine
+from ..search.individual import Group, Individual
+from ..search.protocols import Split
+from .dispatch import Dispatcher, Pending
+from .plan import Plan
+from .rollout_scores import Scoreboard
+from .worker import Job, describe_error
+
+ANSWER_CHARS = 600
+FIRST_VOTES = 8  # if the rule or the metric raises on all of these, it is broken
+
+
+@dataclass(frozen=True)
+class Outcome:
+    score: float
+    text: str
+    backers: int
+
+
+class Votes:
+    def __init__(
+        self, dispatcher: Dispatcher, board: Scoreboard, plan: Plan, rule: Any, fields: Sequence[str], lm: Any
+    ) -> None:
+        self._dispatcher, self._board, self._plan = dispatcher, board, plan
+        self.rule, self.fields, self._lm = rule, fields, lm
+        self._examples = dispatcher.worker.task.examples
+        self._stand_in = Medoid(fields) if getattr(rule, "uses_model", False) else None
+        self._inputs: dict[tuple[Split, int], Mapping[str, Any]] = {}
+        self._pending: dict[str, tuple[str, Pending[dict[str, Any]]]] = {}
+        self._scores: dict[str, float] = {}
+        self._errors = 0
+
+    def kind(self, exact: bool) -> str:
+        """Which of the plan's kinds of job such a vote is."""
+        return "vote" if exact or self._stand_in is None else "stand-in"
+
+    def request(self, group: Group, split: Split, examples: Sequence[int], exact: bool) -> list[float | str]:
+        """For each example its score, or the key to `collect` it by. The members have been run."""
+        kind = self.kind(exact)
+        tables = [(member, self._board.entries(member, split)) for member in group]
+        slots: list[float | str] = []
+        for example in examples:
+            voters = [(member, table[example]) for member, table in tables if table[example].answer is not None]
+            if self._is_plain(voters):
+                slots.append(voters[self._winner(voters, split, example)][1].score if voters else 0.0)
+                continue
+            key = _key(kind, split, example, voters)
+            if key not in self._scores and key not in self._pending:
+                self._plan.expect(kind)
+                self._pending[key] = kind, self._start(kind, key, [member for member, _ in voters], split, example)
+            slots.append(self._scores.get(key, key))
+        return slots
+
+    def collect(self, slots: Sequence[float | str]) -> list[float]:
+        for key in slots:
+            if isinstance(key, str) and key in self._pending:
+                kind, pending = self._pending[key]
+                result = self._dispatcher.wait(pending)
+                del self._pending[key]
+                self._plan.book(kind, Bill.load(result["bill"]))
+                self._scores[key] = result["score"]
+                if result.get("error"):
+                    self._count_error(result["error"])
+        return [self._scores[slot] if isinstance(slot, str) else slot for slot in slots]
+
+    def outcome(self, group: Group, split: Split, example: int, predictions: Sequence[Any]) -> Outcome:
+        """Of a vote that has been collected; `predictions` are the members'."""
+        voted = self.voting(group, split, example, predictions)
+        voters = [(member, self._board.entries(member, split)[example]) for member, _ in voted]
+        if not voters:
+            return Outcome(0.0, "", 0)
+        if self._is_plain(voters):
+            index = self._winner(voters, split, example)
+            backers = sum(entry.answer == voters[index][1].answer for _, entry in voters)
+            return Outcome(voters[index][1].score, self.text(voted[index][1]), backers)
+        keys = [key for kind in ("vote", "stand-in") if (key := _key(kind, split, example, voters)) in self._scores]
+        if not keys:  # a checkpoint of one member, which the user's own rule has not seen
+            return Outcome(voters[0][1].score, self.text(voted[0][1]), 1)
+        result = self._dispatcher.database.result(keys[0])
+        return Outcome(result["score"], result["text"], result["backers"])
+
+    def voting(self, group: Group, split: Split, example: int, predictions: Sequence[Any]) -> list[tuple[Any, Any]]:
+        """The members that do not abstain, each with its prediction."""
+        seats = zip(group, predictions, strict=True)
+        return [seat for seat in seats if self._board.entries(seat[0], split)[example].answer is not None]
+
+    def text(self, prediction: Any) -> str:
+        """The voting fields, for a person or the evolver to read."""
+        fields = {name: prediction[name] for name in self.fields if name in prediction} or prediction
+        text = show_fields(fields)
+        return clip(text.partition(": ")[2] if len(fields) == 1 else text, ANSWER_CHARS)
+
+    def _is_plain(self, voters: Sequence[Any]) -> bool:
+        """Whether the result is one member's prediction, found without loading any."""
+        return type(self.rule) is Majority or not voters or (len(voters) == 1 and hasattr(self.rule, "settled"))
+
+    def _winner(self, voters: Sequence[Any], split: Split, example: int) -> int:
+        if len(voters) == 1:
+            return 0
+        return self.rule.choose(self._inputs_of(split, example), [entry.answer for _, entry in voters])
+
+    def _inputs_of(self, split: Split, example: int) -> Mapping[str, Any]:
+        if (split, example) not in self._inputs:
+            self._inputs[split, example] = dict(self._examples[split][example].inputs().items())
+        return self._inputs[split, example]
+
+    def _start(self, kind: str, key: str, members: list[Individual], split: Split, example: int) -> Pending[Any]:
+        rule, inputs = self.rule if kind == "vote" else self._stand_in, dict(self._inputs_of(split, example))
+
+        def work(tab: Tab) -> dict[str, Any]:
+            rollouts = [self._board.rollout(Job(member, split, example)) for member in members]
+            predictions = [rollout.prediction for rollout in rollouts]
+            try:
+                with tab.charging("aggregator", f"vote/{split}/{example}", shared=True, trace=None, lm=self._lm):
+                    result = _decide(rule, inputs, predictions)
+                known = [rollout.score for rollout in rollouts if rollout.prediction is result]
+                score = known[0] if known else self._dispatcher.worker.grade(tab, split, example, result).score
+            except Exception as error:
+                return {"score": 0.0, "text": "", "backers": 0, "error": describe_error(error)}
+            answer = answer_of(rule, result)
+            backers = sum(answer_of(rule, prediction) == answer for prediction in predictions)
+            return {"score": score, "text": self.text(result), "backers": backers}
+
+        return self._dispatcher.local("vote", key, work)
+
+    def _count_error(self, error: str) -> None:
+        self._errors += 1
+        self._board.failures += 1
+        self._board.first_error = self._board.first_error or error
+        if self._errors == len(self._scores) >= min(FIRST_VOTES, len(self._examples["metric"])):
+            raise ConfigError(f"The aggregator, or the metric on its result, raised on every vote so far: {error}")
+
+
+def _decide(rule: Any, inputs: dict[str, Any], predictions: list[Any]) -> dspy.Prediction:
+    result = rule(inputs, predictions)
+    return as_prediction(run_coroutine(result) if inspect.isawaitable(result) else result, rule)
+
+
+def _key(kind: str, split: Split, example: int, voters: Sequence[Any]) -> str:
+    return digest(kind, split, int(example), [entry.answer for _, entry in voters])

@@ -1,0 +1,162 @@
+"""A worker process: one `Worker`, many threads, and a mailbox that the driver fills and empties in batches.
+
+To the worker:  ("individual", id, individual), ("forget",), ("job", number, id, split, example),
+                ("answer", ticket, stored reply or None), ("halt", ticket).
+To the driver:  ("open", ticket, key, role, model, ceiling, shared), ("settle", key, paid, reply), ("fail", key, fault),
+                ("usage", model, entries), ("done", number, rollout, pickled prediction), ("raised", number, error).
+
+Each direction keeps its order, so a reply is stored before its rollout is done, without a wait for the receipt.
+"""
+
+import itertools
+import pickle
+import queue
+import threading
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import dspy
+from dspy.utils.usage_tracker import UsageTracker
+
+from ...errors import CEvolveError, ConfigError, ProgramError
+from ...lm.faults import Fault, redact
+from ...lm.ledger import Claim, Halt
+from ...search.individual import Individual
+from ...spend import Spend
+from ..executor import Threads
+from ..worker import Job, Rollout, Worker
+from .payload import unpack
+from .pickling import dump_back, load_back
+
+Message = tuple[Any, ...]
+LINGER = 0.002  # seconds for which a message waits for company
+LONGEST_POLL = 10.0
+
+
+class Mailbox:
+    """The ledger's `Gate`, from afar."""
+
+    def __init__(self) -> None:
+        self._outbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._tickets = itertools.count()
+        self._waiting: dict[int, queue.SimpleQueue[Message]] = {}
+        self.post = self._outbox.put
+
+    def open(self, claim: Claim) -> str | None:
+        ticket = next(self._tickets)
+        answers = self._waiting[ticket] = queue.SimpleQueue()
+        self.post(("open", ticket, claim.key, claim.role, claim.model, claim.ceiling.row(), claim.shared))
+        answer = answers.get()
+        if answer[0] == "halt":
+            raise Halt
+        return answer[2]
+
+    def settle(self, claim: Claim, paid: Spend, reply: str | None) -> None:
+        self.post(("settle", claim.key, paid.row(), reply))
+
+    def fail(self, claim: Claim, fault: Fault) -> None:
+        self.post(("fail", claim.key, fault))  # if that ends the run, the next `open` says so
+
+    def deliver(self, answer: Message) -> None:
+        self._waiting.pop(answer[1]).put(answer)
+
+    def collect(self) -> list[Message]:
+        try:
+            first = self._outbox.get(timeout=LONGEST_POLL)
+        except queue.Empty:
+            return []
+        time.sleep(LINGER)
+        return [first, *(self._outbox.get() for _ in range(self._outbox.qsize()))]
+
+
+class RolloutWorker:
+    """The constructor takes nothing, since Ray keeps an actor's arguments in its cluster-wide store."""
+
+    def __init__(self) -> None:
+        self._pieces: dict[int, Sequence[bytes]] = {}
+        self._mailbox, self._usage = Mailbox(), UsageTracker()
+        self._individuals: dict[str, Individual] = {}
+        self._early: dict[int, bytes] = {}  # batches that overtook an earlier one
+        self._next = 0
+        self._lock = threading.Lock()
+
+    def receive(self, number: int, *pieces: bytes) -> None:
+        self._pieces[number] = pieces
+
+    def load(self, arrays: Any, paths: Sequence[str], threads: int, tracks_usage: bool) -> CEvolveError | None:
+        """Returns its error, so that Ray does not write it to a log."""
+        secret = b"".join(piece for number in sorted(self._pieces) for piece in self._pieces.pop(number))
+        try:
+            task, self._classes = unpack(secret, arrays, paths)
+            if tracks_usage:
+                dspy.configure(usage_tracker=self._usage)
+            self._worker, self._threads = Worker(task, self._mailbox), Threads(threads)
+        except CEvolveError as error:
+            return error
+        except Exception as error:
+            advice = (
+                'Install it on every node, or call ray.init(runtime_env={"working_dir": "."}) before compile.'
+                if isinstance(error, ImportError)
+                else "Every node needs the same packages and files as this machine."
+            )
+            return ConfigError(f"A Ray worker could not build the program: {_describe(error)}. {advice}")
+        return None
+
+    def push(self, number: int, batch: bytes) -> None:
+        with self._lock:
+            self._early[number] = batch
+            while self._next in self._early:
+                for message in pickle.loads(self._early.pop(self._next)):
+                    self._take(message)
+                self._next += 1
+
+    def exchange(self, number: int, batch: bytes) -> bytes:
+        """`push`, then wait for something to say."""
+        self.push(number, batch)
+        messages, usage = self._mailbox.collect(), []
+        for model, entries in list(self._usage.usage_data.items()):
+            if count := len(entries):
+                usage.append(("usage", model, entries[:count]))
+                del entries[:count]
+        return pickle.dumps(usage + messages)
+
+    def _take(self, message: Message) -> None:
+        match message:
+            case ("job", number, name, split, example):
+                job = Job(self._individuals.get(name), split, example)
+                self._threads.submit(partial(self._roll, job), partial(self._report, number))
+            case ("individual", name, individual):
+                self._individuals[name] = individual
+            case ("forget",):
+                self._individuals.clear()
+            case _:
+                self._mailbox.deliver(message)
+
+    def _roll(self, job: Job) -> tuple[dict[str, Any], bytes | None]:
+        rollout: Rollout = self._worker.roll(job)
+        if rollout.prediction is None or rollout.encoded is not None:
+            return rollout.dump(), None
+        try:
+            return rollout.dump(), dump_back(dict(rollout.prediction.items()), self._classes)
+        except Exception as error:
+            raise ProgramError(
+                f"The program's prediction cannot be sent back from a Ray worker ({error}). Return plain values, "
+                "dataclasses or pydantic models."
+            ) from None
+
+    def _report(self, number: int, result: Any) -> None:
+        if not isinstance(result, BaseException):
+            self._mailbox.post(("done", number, *result))
+            return
+        try:
+            error = dump_back(result, self._classes)
+            load_back(error, self._classes)
+        except Exception:
+            error = pickle.dumps(ProgramError(f"A rollout raised {_describe(result)}"))
+        self._mailbox.post(("raised", number, error))
+
+
+def _describe(error: BaseException) -> str:
+    return redact(f"{type(error).__name__}: {error}", dspy.settings.lm)

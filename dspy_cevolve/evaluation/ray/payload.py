@@ -1,0 +1,171 @@
+"""What each worker is sent once: the task, DSPy's settings, and the provider's environment variables."""
+
+import io
+import logging
+import os
+import pickle
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dspy
+import numpy as np
+
+from ...errors import ConfigError
+from ...program.copying import all_predictors
+from ...program.template import Blueprint
+from ..worker import Task
+from .pickling import Packer, obstacle
+
+logger = logging.getLogger(__name__)
+
+_THIS_PROCESS = {"trace", "usage_tracker", "caller_predict", "caller_modules", "send_stream", "stream_listeners"}
+_ESSENTIAL = ("lm", "adapter", "rm", "interpreter_factory")  # without these, the rollouts would be different ones
+# Variables that do not start with their provider's name.
+_PREFIXES = {
+    "bedrock": ("AWS_",),
+    "sagemaker": ("AWS_",),
+    "gemini": ("GOOGLE_API_KEY",),
+    "huggingface": ("HF_TOKEN",),
+    "together": ("TOGETHERAI_",),
+    "vertex": ("VERTEXAI_",),
+}
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """`secret` may hold keys anywhere, so it must never enter Ray's object store, which can spill to disk."""
+
+    secret: bytes
+    arrays: list[np.ndarray]
+    classes: list[type]  # those pickled by value
+    paths: list[str]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """In place of the blueprint: the factory, and the state that the caller's program has in its predictors."""
+
+    factory: Callable[[], dspy.Module]
+    states: dict[str, dict[str, Any]]
+    frozen: list[str]
+
+    def build(self) -> Blueprint:
+        program = self.factory()
+        if not isinstance(program, dspy.Module):
+            raise ConfigError(f"The factory must return a dspy.Module, not a {type(program).__name__}.")
+        predictors = dict(program.named_predictors())
+        if list(predictors) != list(self.states):
+            raise ConfigError(
+                f"The factory builds a program with the predictors {list(predictors)}, but the one given to compile "
+                f"has {list(self.states)}. Build both with the factory."
+            )
+        for name, state in self.states.items():
+            vars(predictors[name]).update(state)
+        return Blueprint(program, self.frozen)
+
+
+def pack(task: Task, factory: Callable[[], dspy.Module] | None) -> Parcel:
+    """Raises if the workers could not do what this process would."""
+    source = task.blueprint if factory is None else _recipe(task.blueprint, factory)
+    settings, packer = _settings(lenient=factory is not None), Packer()
+    bare = replace(task, blueprint=None)  # type: ignore[arg-type]
+    try:
+        packer.dump((source, bare, settings))
+    except Exception as error:
+        raise _refusal(task, factory, settings, error) from None
+    own = [predictor.lm for predictor in all_predictors(task.blueprint.program).values()]
+    variables = _variables([*packer.lms, *own, dspy.settings.lm])
+    classes = list(packer.classes)
+    packer.dump(([(kind, kind.__qualname__) for kind in classes], variables, _cache_settings()))
+    arrays = [np.frombuffer(array, np.uint8) for array in packer.arrays]
+    return Parcel(packer.file.getvalue(), arrays, classes, [os.path.abspath(path) for path in sys.path])
+
+
+def unpack(secret: bytes, arrays: Sequence[np.ndarray], paths: Sequence[str]) -> tuple[Task, list[type]]:
+    """In a worker, whose whole process takes on the caller's settings."""
+    sys.path += [path for path in paths if path not in sys.path]
+    unpickler = pickle.Unpickler(io.BytesIO(secret), buffers=arrays)
+    source, task, settings = unpickler.load()
+    named, variables, cache = unpickler.load()
+    for kind, name in named:
+        if kind.__qualname__ != name:  # lost in the pickle, and stored values are found by it
+            kind.__qualname__ = name
+    for name, value in variables.items():
+        os.environ.setdefault(name, value)
+    if cache:
+        if not os.path.isdir(cache["disk_cache_dir"] or ""):
+            del cache["disk_cache_dir"]
+        dspy.configure_cache(**cache)
+    dspy.configure(**settings)
+    if isinstance(source, Recipe):
+        source = source.build()
+        dspy.configure(**settings)  # they outrank any that the factory made
+        if dspy.settings.lm is None and any(predictor.lm is None for predictor in source.predictors.values()):
+            raise ConfigError(
+                "The LM cannot be pickled, so the factory must set it: call dspy.configure(lm=...) there."
+            )
+    return replace(task, blueprint=source), [kind for kind, _ in named]
+
+
+def _recipe(blueprint: Blueprint, factory: Callable[[], dspy.Module]) -> Recipe:
+    states = {}
+    for name, predictor in blueprint.predictors.items():
+        state = {key: getattr(predictor, key) for key in ("signature", "demos", "config", "lm")}
+        states[name] = {key: value for key, value in state.items() if not obstacle(key, value)}
+    return Recipe(factory, states, [name for name in blueprint.predictors if name not in blueprint.names])
+
+
+def _settings(*, lenient: bool) -> dict[str, Any]:
+    settings = {}
+    for name, value in dspy.settings.copy().items():
+        if name in _THIS_PROCESS or name.startswith("cevolve_"):
+            continue
+        if name == "callbacks":
+            settings[name] = [one for one in value if _travels("dspy.settings.callbacks[...]", one)]
+        elif (name in _ESSENTIAL and not lenient) or _travels(f"dspy.settings.{name}", value):
+            settings[name] = value
+    return settings
+
+
+def _travels(name: str, value: Any) -> bool:
+    if found := obstacle(name, value):
+        logger.warning("Ray's workers do not get %s, since it cannot be pickled: %s.", name, found)
+    return not found
+
+
+def _cache_settings() -> dict[str, Any] | None:
+    cache = vars(dspy).get("cache")  # absent until it is first used or configured
+    names = ("enable_disk_cache", "enable_memory_cache", "disk_cache_dir")
+    return {name: getattr(cache, name) for name in names} if all(hasattr(cache, name) for name in names) else None
+
+
+def _variables(lms: Iterable[dspy.BaseLM | None]) -> dict[str, str]:
+    """Only those of the providers in use: the rest of the environment is none of the cluster's business."""
+    prefixes = {"LITELLM_LOCAL_MODEL_COST_MAP"}
+    for lm in lms:
+        if lm is not None and isinstance(getattr(lm, "engine", None), str):
+            provider = lm.model.partition("/")[0] if "/" in lm.model else "openai"
+            family = provider.replace("-", "_").partition("_")[0].lower()
+            prefixes.update((f"{family.upper()}_", *_PREFIXES.get(family, ())))
+    return {name: value for name, value in os.environ.items() if name.startswith(tuple(prefixes))}
+
+
+def _refusal(task: Task, factory: Any, settings: dict[str, Any], error: Exception) -> ConfigError:
+    in_factory = "Build it in a function that each worker calls once: RayExecutor(factory=make_program)."
+    on_use = "Create it on first use, or keep it in a module that the workers can import."
+    suspects = [
+        ("program", task.blueprint.program, in_factory) if factory is None else ("factory", factory, on_use),
+        *(
+            (f"dspy.settings.{name}", settings.get(name), f"{in_factory} Call dspy.configure({name}=...) in it.")
+            for name in _ESSENTIAL
+        ),
+        ("metric", task.metric.metric, on_use),
+        ("teacher", task.teacher, on_use),
+        *((f"the {split} examples", list(rows), "Use plain values.") for split, rows in task.examples.items()),
+    ]
+    for name, value, way_out in suspects:
+        if found := obstacle(name, value):
+            return ConfigError(f"Ray's workers need a copy of {found}, which cannot be pickled. {way_out}")
+    return ConfigError(f"The task cannot be pickled for Ray's workers: {error}. {in_factory}")

@@ -1,0 +1,206 @@
+"""Keeps workers on the cluster's nodes, and the driver's end of the line to each."""
+
+import logging
+import math
+import pickle
+import queue
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from ...errors import CEvolveError, ConfigError
+from ...lm.ledger import Claim
+from ..worker import Job
+from .actor import Message, RolloutWorker
+from .payload import Parcel
+
+logger = logging.getLogger(__name__)
+
+# Ray sends an argument straight to the actor if it is under 100 KiB, and a call's arguments under 10 MiB together.
+PIECE_BYTES, PIECES_A_CALL = 64 * 1024, 64
+SURVEY_SECONDS = 2.0  # between looks for nodes that have joined
+MOST_LOCAL_WORKERS = 8
+MOST_INDIVIDUALS = 256  # that a worker remembers
+FAILED_STARTS = 3  # on one node in a row, before it is given up
+
+
+@dataclass(frozen=True)
+class Layout:
+    needs: Mapping[str, float]  # of one worker, by Ray's names
+    per_node: int | str | None
+    threads: int
+    timeout: float
+    heavy: bool  # each worker loads the program's data anew
+
+    def room(self, resources: Mapping[str, float], *, alone: bool) -> int:
+        """How many workers a node gets. It is `alone` if the cluster has no other."""
+        shares = [resources.get(name, 0) / amount for name, amount in self.needs.items()]
+        fit = math.floor(min(shares, default=resources.get("CPU", 1)) + 1e-9)
+        if isinstance(self.per_node, int):
+            return min(fit, self.per_node) if self.needs else self.per_node
+        if self.per_node == "max" or "GPU" in self.needs:
+            return fit
+        return min(fit, MOST_LOCAL_WORKERS if alone and not self.heavy else 1)
+
+
+@dataclass
+class Order:
+    job: Job
+    done: Callable[[Any], None]
+    deaths: int = 0  # of workers that had it in hand
+
+
+class Link:
+    """One worker: what it has in hand, and what it is yet to be told."""
+
+    def __init__(self, actor: Any, node: str) -> None:
+        self.actor, self.node = actor, node
+        self.placed = self.ready = self.listening = self.gone = False
+        self.uploaded = 0  # bytes of the parcel
+        self.orders: dict[int, Order] = {}
+        self.claims: dict[str, Claim] = {}  # reserved
+        self.outbox: list[Message] = []
+        self._individuals: set[str] = set()
+        self._jobs = self._batches = 0
+
+    def give(self, order: Order) -> None:
+        job = order.job
+        name = job.individual.id if job.individual else ""  # the teacher has none
+        if name and name not in self._individuals:
+            if len(self._individuals) >= MOST_INDIVIDUALS:
+                self._individuals.clear()
+                self.outbox.append(("forget",))
+            self._individuals.add(name)
+            self.outbox.append(("individual", name, job.individual))
+        self._jobs += 1
+        self.orders[self._jobs] = order
+        self.outbox.append(("job", self._jobs, name, job.split, job.example))
+
+    def batch(self) -> tuple[int, bytes]:
+        messages, self.outbox = self.outbox, []
+        self._batches += 1
+        return self._batches - 1, pickle.dumps(messages)
+
+
+class Fleet:
+    """Used by one thread. Ray's own threads only put `(link, stage, future)` in `events` when a call ends."""
+
+    def __init__(self, ray: Any, layout: Layout, parcel: Parcel) -> None:
+        self.ray, self.layout, self.parcel = ray, layout, parcel
+        self.links: list[Link] = []
+        self.events: queue.SimpleQueue[tuple[Link, str, Any] | None] = queue.SimpleQueue()
+        self.tracks_usage = False
+        self.planned = 0  # workers
+        self._failed_starts: Counter[str] = Counter()
+        self._next_survey = 0.0
+        self._staffed = time.monotonic()  # when a worker last had a process
+        nodes = self._nodes()
+        self._alone = len(nodes) == 1
+        if not any(layout.room(resources, alone=self._alone) for resources in nodes.values()):
+            most = {name: max((node.get(name, 0) for node in nodes.values()), default=0) for name in layout.needs}
+            raise ConfigError(
+                f"No node of the Ray cluster fits a worker that needs {_amounts(layout.needs)}; the most on any node "
+                f"is {_amounts(most)}. Ask RayExecutor for less, or add such a node."
+            )
+        self._arrays = ray.put(parcel.arrays) if parcel.arrays else []
+        self._actor_class = ray.remote(RolloutWorker)
+
+    def survey(self) -> None:
+        """Fill each node's empty places. Raises once the cluster has had no worker for too long."""
+        if (now := time.monotonic()) < self._next_survey:
+            return
+        self._next_survey = now + SURVEY_SECONDS
+        if any(link.placed for link in self.links):
+            self._staffed = now
+        present = Counter(link.node for link in self.links)
+        for node, resources in self._nodes().items():
+            if self._failed_starts[node] < FAILED_STARTS:
+                for _ in range(self.layout.room(resources, alone=self._alone) - present[node]):
+                    self._hire(node)
+        self.planned = len(self.links)
+        if now - self._staffed > max(self.layout.timeout, SURVEY_SECONDS / 2):
+            why = "other work holds its resources" if self.links else "no node that fits one is left"
+            raise CEvolveError(
+                f"The Ray cluster has had no worker with {_amounts(self.layout.needs)} for {now - self._staffed:.0f} "
+                f"s: {why}. See `ray status`, or raise RayExecutor(timeout=...). With log_dir, the same call resumes."
+            )
+
+    def advance(self, link: Link, stage: str, result: Any) -> None:
+        """The next step of a worker's start."""
+        link.placed = True
+        secret = self.parcel.secret
+        if stage == "load":
+            if result is not None:
+                raise result
+            link.ready, self._failed_starts[link.node] = True, 0
+        elif link.uploaded < len(secret):
+            first, link.uploaded = link.uploaded, min(len(secret), link.uploaded + PIECE_BYTES * PIECES_A_CALL)
+            pieces = [secret[start : start + PIECE_BYTES] for start in range(first, link.uploaded, PIECE_BYTES)]
+            self._watch(link, "receive", link.actor.receive.remote(first, *pieces))
+        else:
+            call = link.actor.load.remote(self._arrays, self.parcel.paths, self.layout.threads, self.tracks_usage)
+            self._watch(link, "load", call)
+
+    def flush(self) -> None:
+        for link in self.links:
+            if link.ready and not link.listening:
+                link.listening = True
+                self._watch(link, "exchange", link.actor.exchange.remote(*link.batch()))
+            elif link.outbox:
+                self._watch(link, "push", link.actor.push.remote(*link.batch()))
+
+    def drop(self, link: Link, error: BaseException) -> None:
+        """A worker that cannot be heard may still be running, so it is ended."""
+        link.gone = True
+        self.links.remove(link)
+        self._kill(link)
+        if link.ready:
+            self._next_survey = 0.0
+            return
+        self._failed_starts[link.node] += 1
+        if self._failed_starts[link.node] < FAILED_STARTS or link.node not in self._nodes():
+            return
+        message = f"Ray's workers keep dying as they start on the node {link.node[:8]}: {error}"
+        if not self.links:
+            raise ConfigError(
+                f"{message}\nEvery node needs dspy-cevolve, the same Python and Ray, and memory for the program."
+            )
+        logger.warning("%s\nThe run goes on without that node.", message)
+
+    def disband(self) -> None:
+        for link in self.links:
+            self._kill(link)
+        self._arrays = []
+
+    def _nodes(self) -> dict[str, Mapping[str, float]]:
+        return {node["NodeID"]: node["Resources"] for node in self.ray.nodes() if node["Alive"]}
+
+    def _hire(self, node: str) -> None:
+        custom = dict(self.layout.needs)
+        actor = self._actor_class.options(
+            num_cpus=custom.pop("CPU", 0),
+            num_gpus=custom.pop("GPU", 0),
+            memory=custom.pop("memory", None),
+            resources=custom,
+            scheduling_strategy=self.ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False),
+            max_concurrency=2,  # an exchange that waits, and a push
+            max_restarts=0,
+            enable_task_events=False,
+        ).remote()
+        self.links.append(link := Link(actor, node))
+        self._watch(link, "receive", actor.receive.remote(-1))
+
+    def _watch(self, link: Link, stage: str, call: Any) -> None:
+        call.future().add_done_callback(lambda future: self.events.put((link, stage, future)))
+
+    def _kill(self, link: Link) -> None:
+        with suppress(Exception):  # it, or the cluster, is gone already
+            if self.ray.is_initialized():  # or the call would start a new Ray
+                self.ray.kill(link.actor)
+
+
+def _amounts(resources: Mapping[str, float]) -> str:
+    return ", ".join(f"{name}={amount:g}" for name, amount in resources.items()) or "no resources"

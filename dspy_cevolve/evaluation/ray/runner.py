@@ -1,0 +1,241 @@
+"""The driver's side of a run: deals out rollouts, answers for the ledger, and makes up for workers that die."""
+
+import heapq
+import logging
+import pickle
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import dspy
+
+from ..._util.text import clip, show_fields
+from ...errors import ProgramError, StoreError
+from ...lm.ledger import Claim, Halt, Ledger
+from ...spend import Spend
+from ..worker import Job, Rollout, Task
+from .actor import Message
+from .connection import Connection
+from .pickling import load_back
+from .pool import Fleet, Link, Order
+
+logger = logging.getLogger(__name__)
+
+ROUND = 0.002  # the least seconds from one round of messages to the next: a Ray call costs more than a message
+RECHECK = 0.02  # the same, for claims that have to wait
+IDLE = 0.2
+HURRIED_EXIT, PATIENT_EXIT = 0.3, 30.0  # seconds to wait for the workers and Ray to go; the rest is done unwatched
+SUSPECT_DEATHS = 2  # after these a rollout runs alone, so that one more death is known to be its doing
+
+
+class RayRunner:
+    """All but `submit` and `close` happens on one thread of its own."""
+
+    def __init__(self, task: Task, ledger: Ledger, fleet: Fleet, connection: Connection) -> None:
+        self._task, self._ledger, self._fleet, self._connection = task, ledger, fleet, connection
+        self._tracker = dspy.settings.usage_tracker
+        fleet.tracks_usage = self._tracker is not None
+        self.slots = 0
+        self._backlog: deque[Order] = deque()
+        self._suspects: deque[Order] = deque()
+        self._waiting: list[tuple[Link, int, Claim]] = []
+        self._next_recheck = 0.0
+        self._asleep = self._closed = False
+        self._error: BaseException | None = None
+        self._begun = threading.Event()
+        self._thread = threading.Thread(target=self._serve, name="cevolve-ray", daemon=True)
+
+    def start(self) -> None:
+        """Returns once a worker is ready, and raises if none will be."""
+        try:
+            self._thread.start()
+            with suppress(Halt):  # a cap on seconds, which the first rollout will report
+                while not self._begun.wait(IDLE):
+                    self._ledger.check()
+            if self._error is not None:
+                raise self._error
+        except BaseException as error:
+            self._ledger.halt(error)
+            self.close()
+            raise
+
+    def submit(self, job: Job, done: Callable[[Rollout | BaseException], None]) -> None:
+        self._backlog.append(Order(job, done))
+        if self._error is not None:
+            self._refuse(self._error)
+        elif self._asleep:
+            self._asleep = False
+            self._fleet.events.put(None)
+
+    def close(self) -> None:
+        hurry = isinstance(self._ledger.error, KeyboardInterrupt) or self._ledger.cap == "seconds"
+        self._closed = True
+        self._fleet.events.put(None)
+        self._thread.join(HURRIED_EXIT if hurry else PATIENT_EXIT)
+
+    def _serve(self) -> None:
+        try:
+            while not self._closed:
+                self._round()
+        except BaseException as error:
+            self._error = error
+            self._ledger.halt(error)
+            for link in self._fleet.links:
+                self._backlog.extend(self._release(link))
+            self._refuse(error)
+        finally:
+            self._begun.set()
+            self._fleet.disband()
+            self._connection.close()
+
+    def _round(self) -> None:
+        fleet = self._fleet
+        if self._ledger.halted:
+            self._refuse(Halt())
+        else:
+            fleet.survey()
+            self.slots = max(1, fleet.planned) * fleet.layout.threads
+        self._recheck()
+        self._asleep = True  # before the backlog is read, so that no job goes unnoticed
+        self._deal()
+        fleet.flush()
+        time.sleep(ROUND)
+        try:
+            events = [fleet.events.get(timeout=RECHECK if self._waiting else IDLE)]
+        except queue.Empty:
+            return
+        self._asleep = False
+        events += [fleet.events.get() for _ in range(fleet.events.qsize())]
+        for event in events:
+            if event is not None and not event[0].gone and not self._closed:
+                self._hear(*event)
+
+    def _deal(self) -> None:
+        """Each job goes to the worker with the least in hand."""
+        links = [link for link in self._fleet.links if link.ready and not _isolating(link)]
+        kept = len(self._suspects)  # these workers get nothing else until they are empty
+        for link in links[:kept]:
+            if not link.orders:
+                link.give(self._suspects.popleft())
+        if not self._backlog:
+            return
+        loads = [(len(link.orders), number, link) for number, link in enumerate(links[kept:])]
+        heapq.heapify(loads)
+        while self._backlog and loads and loads[0][0] < self._fleet.layout.threads:
+            load, number, link = loads[0]
+            link.give(self._backlog.popleft())
+            heapq.heapreplace(loads, (load + 1, number, link))
+
+    def _hear(self, link: Link, stage: str, future: Any) -> None:
+        try:
+            result = future.result()
+        except Exception as error:
+            self._bury(link, error)
+            return
+        if stage == "exchange":
+            link.listening = False
+            with self._ledger.together():
+                for message in pickle.loads(result):
+                    with suppress(Halt):  # the ledger keeps the reason, and each worker learns at its next claim
+                        self._handle(link, message)
+            if isinstance(self._ledger.error, StoreError):  # SQLite may have undone the whole batch's reservations
+                raise self._ledger.error
+        elif stage != "push":
+            self._fleet.advance(link, stage, result)
+            if link.ready:
+                self._begun.set()
+
+    def _handle(self, link: Link, message: Message) -> None:
+        match message:
+            case ("open", ticket, key, role, model, ceiling, shared):
+                self._open(link, ticket, Claim(key, role, model, Spend(*ceiling), shared))
+            case ("settle", key, paid, reply):
+                self._ledger.settle(link.claims.pop(key), Spend(*paid), reply)
+            case ("done", number, data, pickled):
+                rollout = self._rebuild(data, pickled)
+                link.orders.pop(number).done(rollout)
+            case ("fail", key, fault):
+                self._ledger.fail(link.claims.pop(key), fault)
+            case ("raised", number, pickled):
+                error = load_back(pickled, self._fleet.parcel.classes)
+                link.orders.pop(number).done(error)
+            case ("usage", model, entries):
+                for entry in entries:
+                    self._tracker.add_usage(model, entry)
+
+    def _open(self, link: Link, ticket: int, claim: Claim) -> None:
+        try:
+            answer = self._ledger.try_open(claim)
+        except Halt:
+            link.outbox.append(("halt", ticket))
+            return
+        if isinstance(answer, float):
+            self._waiting.append((link, ticket, claim))
+            return
+        if answer is None:
+            link.claims[claim.key] = claim
+        link.outbox.append(("answer", ticket, answer))
+
+    def _recheck(self) -> None:
+        """Thousands of claims may wait out a rate limit; asking again gets a fifth of the time at most."""
+        if not self._waiting or (started := time.monotonic()) < self._next_recheck:
+            return
+        waiting, self._waiting = self._waiting, []
+        for link, ticket, claim in waiting:
+            if not link.gone:
+                self._open(link, ticket, claim)
+        self._next_recheck = started + max(RECHECK, 5 * (time.monotonic() - started))
+
+    def _rebuild(self, data: dict[str, Any], pickled: bytes | None) -> Rollout:
+        rollout = Rollout.load(data)
+        if pickled is not None:
+            rollout.prediction = dspy.Prediction(load_back(pickled, self._fleet.parcel.classes))
+        if not rollout.whole:
+            raise ProgramError(
+                "A Ray worker's prediction holds an object of a class that this process has not loaded. Import the "
+                f"class at the top of the program's module. The prediction: {clip(str(data['encoded']), 300)}"
+            )
+        return rollout
+
+    def _bury(self, link: Link, error: Exception) -> None:
+        orders = self._release(link)
+        if link.ready:
+            logger.warning("A Ray worker was lost. Its %d rollouts in flight are run again.", len(orders))
+            logger.debug("Ray's account of the loss: %s", error)
+        for order in reversed(orders):
+            order.deaths += 1
+            if order.deaths > SUSPECT_DEATHS:
+                order.done(self._killer(order, error))
+            else:
+                (self._suspects if order.deaths == SUSPECT_DEATHS else self._backlog).appendleft(order)
+        self._fleet.drop(link, error)
+
+    def _release(self, link: Link) -> list[Order]:
+        orders, claims, link.orders, link.claims = link.orders, link.claims, {}, {}
+        for claim in claims.values():
+            with suppress(Halt):
+                self._ledger.abandon(claim)
+        return list(orders.values())
+
+    def _killer(self, order: Order, error: Exception) -> ProgramError:
+        example = self._task.examples[order.job.split][order.job.example]
+        return ProgramError(
+            f"{order.deaths} Ray workers died while running the example "
+            f"{{{clip(show_fields(example, separator=', '), 300)}}}, the last with nothing else in hand. The program "
+            f"or the metric crashes on it, or runs out of memory. Fix that, or leave the example out.\n"
+            f"Ray says: {clip(str(error), 1_000)}"
+        )
+
+    def _refuse(self, error: BaseException) -> None:
+        for orders in (self._suspects, self._backlog):
+            with suppress(IndexError):  # `submit` may be emptying it too
+                while True:
+                    orders.popleft().done(error)
+
+
+def _isolating(link: Link) -> bool:
+    return len(link.orders) == 1 and next(iter(link.orders.values())).deaths >= SUSPECT_DEATHS

@@ -1,0 +1,110 @@
+"""The rollouts that the search has asked for, and the little of each that stays in memory."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._util.digest import digest
+from .._util.text import clip, show_fields
+from ..aggregators import Majority
+from ..errors import CEvolveError, MetricError, ProgramError
+from ..search.individual import Individual
+from ..search.protocols import Split
+from .dispatch import Dispatcher, Pending
+from .plan import Plan
+from .worker import Job, Rollout
+
+HOPELESS = 30  # rollouts in a row from the start, all of them errors
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    score: float
+    answer: Hashable  # what a vote depends on; None for an abstention
+
+
+class Scoreboard:
+    def __init__(self, dispatcher: Dispatcher, plan: Plan, rule: Any, max_errors: int | None) -> None:
+        self._dispatcher, self._plan, self._rule, self._max_errors = dispatcher, plan, rule, max_errors
+        self._task = dispatcher.worker.task
+        self._entries: dict[tuple[Individual | None, Split], dict[int, Entry]] = defaultdict(dict)
+        self._pending: dict[Job, Pending[Rollout]] = {}
+        self._collected = self._seed_failures = 0
+        self._shared: dict[Entry, Entry] = {}
+        self.failures = 0
+        self.first_error = ""
+
+    def entries(self, individual: Individual | None, split: Split) -> dict[int, Entry]:
+        return self._entries.get((individual, split), {})
+
+    def known(self, individual: Individual, split: Split) -> np.ndarray:
+        scores = np.full(len(self._task.examples[split]), np.nan)
+        for example, entry in self.entries(individual, split).items():
+            scores[example] = entry.score
+        return scores
+
+    def request(self, individual: Individual | None, split: Split, examples: Sequence[int]) -> list[Job]:
+        """Start what is missing, and return the jobs to `collect`."""
+        entries = self.entries(individual, split)
+        jobs = [Job(individual, split, int(example)) for example in examples if example not in entries]
+        for job in jobs:
+            if job not in self._pending:
+                self._plan.expect("rollout")
+                self._pending[job] = self._dispatcher.rollout(job)
+        return jobs
+
+    def collect(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            if job in self._pending:
+                rollout = self._dispatcher.wait(self._pending[job])
+                del self._pending[job]
+                self._collected += 1
+                self._plan.book("rollout", rollout.bill)
+                self._entries[job.individual, job.split][job.example] = self._entry(job, rollout)
+                if rollout.blame:
+                    self._count_failure(job, rollout)
+
+    def rollout(self, job: Job) -> Rollout:
+        """The whole of one that has been collected."""
+        rollout = self._dispatcher.stored(job)
+        assert rollout is not None
+        return rollout
+
+    def _entry(self, job: Job, rollout: Rollout) -> Entry:
+        if rollout.prediction is None:
+            answer = None
+        elif type(self._rule) is Majority:
+            try:
+                answer = self._rule.answer(rollout.prediction)
+            except Exception:  # the rule's key cannot read it, so it abstains, as it does in a Consensus
+                answer = None
+        else:
+            answer = job.key if rollout.encoded is None else digest(rollout.encoded)
+        entry = Entry(rollout.score, answer)
+        return self._shared.setdefault(entry, entry)
+
+    def _count_failure(self, job: Job, rollout: Rollout) -> None:
+        self.failures += 1
+        self.first_error = self.first_error or rollout.error
+        if self.failures == self._collected >= min(HOPELESS, len(self._task.examples["metric"])):
+            raise failure(self._task, job, rollout, f"each of the first {self.failures} rollouts")
+        if job.individual != self._task.blueprint.seed:
+            return  # a child that breaks the program only scores badly
+        self._seed_failures += 1
+        if self._max_errors is not None and self._seed_failures > self._max_errors:
+            raise failure(self._task, job, rollout, f"more than max_errors={self._max_errors} examples")
+
+
+def failure(task: Any, job: Job, rollout: Rollout, where: str) -> CEvolveError:
+    example = clip(show_fields(task.examples[job.split][job.example], separator=", "), 300)
+    detail = f"raised on {where}. On {{{example}}}: {rollout.error}"
+    if rollout.blame == "metric":
+        return MetricError(f"The metric {task.metric.name} {detail}\nFix the metric, and run again.")
+    if rollout.blame == "format":
+        return ProgramError(
+            f"The program {detail}\nThe model cannot follow this adapter. Try another model or adapter."
+        )
+    return ProgramError(f"The program {detail}\nFix the program, and run again.")

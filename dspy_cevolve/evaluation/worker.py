@@ -1,0 +1,186 @@
+"""One rollout: an individual runs on an example, and the metric scores it."""
+
+import threading
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import dspy
+
+from .._util.text import clip, show, show_fields
+from .._util.values import Unencodable, decode, encode
+from ..errors import CEvolveError, VoteError
+from ..lm.faults import redact
+from ..lm.ledger import Gate
+from ..lm.meter import STRAY_LINES, Bill, Line, Meter, Tab
+from ..lm.pricing import Pricing
+from ..program.copying import copy_program
+from ..program.invoke import call_program
+from ..program.metric import Grade, Metric
+from ..program.template import Blueprint
+from ..search.individual import Individual
+from ..search.protocols import Split
+
+FIELD_CHARS = 8_000  # kept of each value in a trace
+PROGRAMS_KEPT = 64
+STEPS_KEPT = 24  # of a trace: its first and its last
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that a process needs to do rollouts, besides DSPy's settings."""
+
+    blueprint: Blueprint
+    teacher: dspy.Module | None
+    metric: Metric
+    examples: Mapping[Split, Sequence[dspy.Example]]
+    pricing: Pricing
+    keeps_replies: bool
+
+
+@dataclass(frozen=True)
+class Job:
+    individual: Individual | None  # None is the teacher
+    split: Split
+    example: int
+
+    @property
+    def key(self) -> str:
+        return f"{self.individual.id if self.individual else 'teacher'}/{self.split}/{self.example}"
+
+
+@dataclass
+class Rollout:
+    """On the feedback set it also holds the trace, the metric's advice and the makings of a worked example."""
+
+    score: float = 0.0
+    feedback: str = ""
+    encoded: Any = None  # the prediction's fields; None if there is none, or they have no JSON form
+    blame: str = ""  # for an error: "program", "format" or "metric"
+    error: str = ""
+    steps: list[list[str]] = field(default_factory=list)  # predictor, inputs, outputs
+    reached: list[str] = field(default_factory=list)
+    advice: list[list[str]] = field(default_factory=list)  # predictor, feedback
+    demo: list[list[str]] = field(default_factory=list)
+    seconds: float = 0.0
+    bill: Bill = field(default_factory=Bill)
+    prediction: dspy.Prediction | None = None
+
+    def dump(self) -> dict[str, Any]:
+        data = {name: value for name, value in vars(self).items() if name != "prediction" and value}
+        return {**data, "encoded": self.encoded, "bill": self.bill.dump()}
+
+    @classmethod
+    def load(cls, data: dict[str, Any]) -> "Rollout":
+        """Without a prediction if the stored one cannot be rebuilt; see `whole`."""
+        rollout = cls(**{**data, "bill": Bill.load(data["bill"])})
+        if rollout.encoded is not None:
+            try:
+                rollout.prediction = dspy.Prediction(decode(rollout.encoded))
+            except Unencodable:
+                rollout.encoded = None
+        return rollout
+
+    @property
+    def whole(self) -> bool:
+        return self.prediction is not None or self.blame in ("program", "format")
+
+
+class Worker:
+    def __init__(self, task: Task, gate: Gate) -> None:
+        self.task = task
+        self.meter = Meter(gate, task.pricing, keeps_replies=task.keeps_replies)
+        self._tag = uuid.uuid4().hex
+        self._strays = STRAY_LINES[self._tag] = Line(Tab(self.meter), "task", "stray", shared=False)
+        self._built, self._building = lru_cache(PROGRAMS_KEPT)(self._build), threading.Lock()
+
+    def roll(self, job: Job) -> Rollout:
+        started = time.monotonic()
+        example, tab = self.task.examples[job.split][job.example], Tab(self.meter)
+        rollout, trace = Rollout(), list[Any]()
+        try:
+            with tab.charging("task", job.key, trace=trace):
+                rollout.prediction = call_program(self._program(job.individual), example.inputs())
+        except Exception as error:
+            _blame(rollout, "format" if isinstance(error, dspy.AdapterParseError) else "program", error)
+        if self._strays.tab.void is not None:
+            raise self._strays.tab.void
+        if rollout.prediction is not None:
+            self._score(rollout, job, tab)
+        if job.split == "feedback":
+            self._explain(rollout, job, tab, trace)
+        rollout.bill, rollout.seconds = tab.take(), round(time.monotonic() - started, 3)
+        rollout.bill.own += self._strays.tab.take().own
+        return rollout
+
+    def grade(self, tab: Tab, split: Split, example: int, prediction: dspy.Prediction) -> Grade:
+        with tab.charging("judge", f"judge/{split}/{example}", shared=True, trace=None):
+            return self.task.metric.grade(self.task.examples[split][example], prediction)
+
+    def _program(self, individual: Individual | None) -> dspy.Module:
+        with self._building:  # a batch asks on many threads at once
+            return self._built(individual)
+
+    def _build(self, individual: Individual | None) -> dspy.Module:
+        program: dspy.Module = self.task.blueprint.build(individual) if individual else copy_program(self.task.teacher)
+        for name, predictor in program.named_predictors():
+            predictor.stage = f"{self._tag}:{name}"  # survives the private copies that BestOfN and Refine make
+        return program
+
+    def _score(self, rollout: Rollout, job: Job, tab: Tab) -> None:
+        prediction = rollout.prediction
+        assert prediction is not None
+        try:
+            rollout.encoded = encode(dict(prediction.items()))
+        except Unencodable:
+            rollout.encoded = None
+        try:
+            grade = self.grade(tab, job.split, job.example, prediction)
+        except Exception as error:
+            _blame(rollout, "metric", error)
+        else:
+            rollout.score = grade.score
+            rollout.feedback = clip(show(grade.feedback), FIELD_CHARS) if job.split == "feedback" else ""
+
+    def _explain(self, rollout: Rollout, job: Job, tab: Tab, trace: list[Any]) -> None:
+        named = [(self._name(step[0]), step) for step in trace]
+        kept = named if len(named) <= STEPS_KEPT else named[: STEPS_KEPT // 2] + named[-STEPS_KEPT // 2 :]
+        rollout.steps = [
+            [name, show_fields(inputs, limit=FIELD_CHARS), show_fields(outputs, limit=FIELD_CHARS)]
+            for name, (_, inputs, outputs) in kept
+        ]
+        last = {name: step for name, step in named if name in self.task.blueprint.names}
+        rollout.reached = list(last)
+        if rollout.blame:
+            return
+        for name, (_, inputs, outputs) in last.items():
+            if text := self.task.blueprint.demo_step(name, {**inputs, **dict(outputs.items())}):
+                rollout.demo.append([name, text])
+        if self.task.metric.advises_predictors and rollout.score < 1:
+            example = self.task.examples[job.split][job.example]
+            for name, step in last.items():
+                try:
+                    with tab.charging("judge", f"judge/{job.split}/{job.example}", shared=True, trace=None):
+                        advice = self.task.metric.advise(example, rollout.prediction, trace, name, step)
+                except Exception as error:  # the score stands; only the advice is missing
+                    advice = f"The metric could not advise: {describe_error(error)}"
+                if advice:
+                    rollout.advice.append([name, clip(show(advice), FIELD_CHARS)])
+
+    def _name(self, predictor: Any) -> str:
+        tag, _, name = str(getattr(predictor, "stage", "")).partition(":")
+        return name if tag == self._tag else "a fixed step"
+
+
+def describe_error(error: Exception) -> str:
+    """For an error that costs one example its score. One of ours would recur on every example, so it is raised."""
+    if isinstance(error, CEvolveError) and not isinstance(error, VoteError):
+        raise error
+    return clip(redact(show(f"{type(error).__name__}: {error}"), dspy.settings.lm), 1_000)
+
+
+def _blame(rollout: Rollout, blame: str, error: Exception) -> None:
+    rollout.blame, rollout.error = blame, describe_error(error)

@@ -1,0 +1,220 @@
+"""The one place that counts spend. Every request asks here before it is sent, and reports here afterwards."""
+
+import math
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from ..errors import ProviderError, StoreError
+from ..spend import NOTHING, ONE_CALL, Spend
+from ..store.database import Database
+from .backoff import Pace
+from .faults import Fault
+
+_RESERVED_CAPS = ("calls", "tokens", "dollars")
+
+
+class Halt(BaseException):
+    """Unwinds work that may not go on. Not an `Exception`, so that a program's `except` lets it pass."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One request, and the most that one attempt at it can cost."""
+
+    key: str
+    role: str
+    model: str
+    ceiling: Spend
+    shared: bool  # other jobs may make the same request
+
+
+class Gate(Protocol):
+    """The ledger as a worker sees it, in this process or from another. Any method may raise `Halt`."""
+
+    def open(self, claim: Claim) -> str | None:
+        """Wait, then return the stored reply, or None once one attempt is reserved and may be sent."""
+
+    def settle(self, claim: Claim, paid: Spend, reply: str | None) -> None: ...
+
+    def fail(self, claim: Claim, fault: Fault) -> None:
+        """The attempt failed. Unless the request itself was at fault, `open` it again."""
+
+
+class Ledger:
+    """A reservation is on disk before its request leaves, so not even `kill -9` loses count of one."""
+
+    def __init__(self, database: Database, caps: Mapping[str, float]) -> None:
+        self._database, self._caps = database, caps
+        self._paid, self._earlier_seconds = database.spend()
+        self._lost: dict[str, Spend] = defaultdict(Spend, database.lost())
+        self._reserved: dict[str, Claim] = {}
+        self._held: dict[str, Spend] = defaultdict(Spend)  # the reservations, by role
+        self._paces: dict[str, Pace] = defaultdict(Pace)
+        self._rollouts = database.count_results("rollout")
+        self._started = time.monotonic()
+        self._changed = threading.Condition()
+        self._storing = _Storing(self._changed, self.halt)
+        self.has_sent = False
+        self.halted = False
+        self.error: BaseException | None = None  # why it halted; None for a cap, or a run that is over
+        self.cap: str | None = None
+
+    def seconds(self) -> float:
+        return self._earlier_seconds + time.monotonic() - self._started
+
+    def by_role(self) -> dict[str, Spend]:
+        """Requests in flight count at their ceiling."""
+        with self._changed:
+            return {role: self._charged(role) for role in sorted({*self._paid, *self._held})}
+
+    def total(self) -> Spend:
+        """All but the rollouts, which the store counts as they finish."""
+        return replace(sum(self.by_role().values(), Spend()), seconds=self.seconds())
+
+    def lost(self) -> Spend:
+        """The part of the total that brought no reply: failed attempts, and those in flight at a crash."""
+        with self._changed:
+            return sum(self._lost.values(), Spend())
+
+    def admit_rollout(self) -> None:
+        with self._changed:
+            if self._rollouts + 1 > self._caps.get("rollouts", math.inf):
+                self._stop_at("rollouts")
+            self._rollouts += 1
+
+    def open(self, claim: Claim) -> str | None:
+        with self._changed:
+            while isinstance(answer := self.try_open(claim), float):
+                self._changed.wait(min(answer, 1.0))
+            return answer
+
+    def try_open(self, claim: Claim) -> str | float | None:
+        """As `open`, but where that would wait, return the seconds after which to ask again at the latest."""
+        with self._storing:
+            self.check()
+            if claim.key in self._reserved:  # its twin is in flight, and will store the reply
+                return math.inf
+            if (reply := self._database.reply(claim.key)) is not None:
+                return reply
+            pace = self._paces[claim.model]
+            if wait := self._shortage(claim) or pace.delay(claim.key, time.monotonic()):
+                return wait
+            self._hold(claim.role, self._held[claim.role] + claim.ceiling)
+            self._reserved[claim.key] = claim
+            pace.in_flight += 1
+            self.has_sent = True
+            return None
+
+    def settle(self, claim: Claim, paid: Spend, reply: str | None) -> None:
+        with self._storing:
+            self._paces[claim.model].answered(claim.key)
+            self._release(claim, paid, reply)
+
+    def fail(self, claim: Claim, fault: Fault) -> None:
+        with self._storing:
+            pace = self._paces[claim.model]
+            if fault.kind == "request":
+                pace.answered(claim.key)
+                self._release(claim, ONE_CALL, None)
+                return
+            self._lose(claim, claim.ceiling if fault.maybe_billed else ONE_CALL)
+            reason = "refused" if fault.kind == "fatal" else pace.failed(claim.key, fault, time.monotonic())
+            if reason:
+                heading = "refused a request" if fault.kind == "fatal" else f"is unavailable: {reason}"
+                self.halt(ProviderError(f"The {claim.role} model {claim.model} {heading}. {fault.message}"))
+                raise Halt
+
+    def abandon(self, claim: Claim) -> None:
+        """The worker that held this reservation is gone; the request may have been sent and billed."""
+        with self._storing:
+            self._lose(claim, claim.ceiling)
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """One write for all the block's entries. What it reserves may be sent only once it has ended without error."""
+        with self._changed, self._database.together():
+            yield
+
+    def halt(self, error: BaseException | None = None) -> None:
+        """Send nothing more. The first reason stands."""
+        with self._changed:
+            if not self.halted:
+                self.halted, self.error = True, error
+            self._changed.notify_all()
+
+    def check(self) -> None:
+        if not self.halted and self.seconds() >= self._caps.get("seconds", math.inf):
+            self._stop_at("seconds")
+        if self.halted:
+            raise Halt
+
+    def drain(self, seconds: float) -> None:
+        """Give the requests in flight, which are paid for, this long to arrive and be stored."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._reserved, seconds)
+
+    def _charged(self, role: str) -> Spend:
+        return self._paid.get(role, NOTHING) + self._held[role]
+
+    def _shortage(self, claim: Claim) -> float:
+        """Infinite if the claim fits only once other reservations are settled; halts if it never will."""
+        wait = 0.0
+        for name in _RESERVED_CAPS:
+            if (cap := self._caps.get(name)) is None:
+                continue
+            needed = getattr(claim.ceiling, name) + sum(getattr(spend, name) for spend in self._paid.values())
+            if needed > cap:
+                self._stop_at(name)
+            if self._reserved and needed + sum(getattr(spend, name) for spend in self._held.values()) > cap:
+                wait = math.inf
+        return wait
+
+    def _lose(self, claim: Claim, paid: Spend) -> None:
+        self._lost[claim.role] += paid
+        self._release(claim, paid, None)
+
+    def _release(self, claim: Claim, paid: Spend, reply: str | None) -> None:
+        del self._reserved[claim.key]
+        self._paces[claim.model].in_flight -= 1
+        held = self._held[claim.role] - claim.ceiling
+        self._held[claim.role] = held = held if held.calls else NOTHING  # no rounding dust
+        self._paid[claim.role] = self._paid.get(claim.role, NOTHING) + paid
+        self._changed.notify_all()
+        self._hold(claim.role, held, None if reply is None else (claim.key, reply))
+
+    def _hold(self, role: str, held: Spend, reply: tuple[str, str] | None = None) -> None:
+        """On disk, the requests in flight count as paid and lost, which is what a crash would make them."""
+        if self._database.durable or reply:
+            paid = self._paid.get(role, NOTHING)
+            self._database.charge(role, paid + held, self._lost[role] + held, self.seconds(), reply)
+        self._held[role] = held
+
+    def _stop_at(self, cap: str) -> None:
+        with self._changed:
+            if not self.halted:
+                self.cap = cap
+            self.halt()
+        raise Halt
+
+
+class _Storing:
+    """Holds the lock, and halts the run if the store fails. A class, since every request enters it twice."""
+
+    def __init__(self, lock: threading.Condition, halt: Callable[[BaseException], None]) -> None:
+        self._lock, self._halt = lock, halt
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            if isinstance(error, StoreError):
+                self._halt(error)
+                raise Halt from error
+        finally:
+            self._lock.release()

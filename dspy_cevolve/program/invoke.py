@@ -1,0 +1,97 @@
+"""Calling any DSPy program, from sync or async code."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+import dspy
+
+from ..errors import ProgramError
+
+T = TypeVar("T")
+
+
+def call_program(program: Any, inputs: Mapping[str, Any], args: tuple[Any, ...] = ()) -> dspy.Prediction:
+    """Run `program` once and wait for it, also if it has only `aforward`."""
+    if _defined_at(program, "forward") is None and _defined_at(program, "aforward") is not None:
+        return run_coroutine(acall_program(program, inputs, args))
+    result = program(*map(_own, args), **{name: _own(value) for name, value in inputs.items()})
+    if isinstance(result, Awaitable):
+        result = run_coroutine(result)
+    return as_prediction(result, program)
+
+
+async def acall_program(program: Any, inputs: Mapping[str, Any], args: tuple[Any, ...] = ()) -> dspy.Prediction:
+    """Run `program` once without blocking the loop, also if it has only `forward`."""
+    plain, awaited = _defined_at(program, "forward"), _defined_at(program, "aforward")
+    # An `aforward` inherited from above an overridden `forward` would skip the subclass's logic.
+    if awaited is None or (plain is not None and plain < awaited):
+        return await asyncio.wrap_future(in_thread(lambda: call_program(program, inputs, args)))
+    result = await program.acall(*map(_own, args), **{name: _own(value) for name, value in inputs.items()})
+    return as_prediction(result, program)
+
+
+def as_prediction(result: Any, source: Any) -> dspy.Prediction:
+    """`result` as a Prediction. A dict or an Example names its fields; anything else is refused."""
+    if isinstance(result, dspy.Prediction):
+        return result
+    if isinstance(result, dspy.Example | Mapping) and all(isinstance(name, str) for name in result):
+        return dspy.Prediction(dict(result.items()))
+    name = getattr(source, "__name__", type(source).__name__)
+    raise ProgramError(
+        f"{name} returned {type(result).__name__}, which has no named fields to vote on or score. "
+        "Return a dspy.Prediction, such as dspy.Prediction(answer=...)."
+    )
+
+
+def run_coroutine(coroutine: Awaitable[T]) -> T:
+    """Run to completion from sync code, in the caller's `dspy.context`, whether or not a loop is running."""
+
+    async def wait() -> T:
+        return await coroutine
+
+    if _loop_is_running():
+        return in_thread(lambda: asyncio.run(wait())).result()
+    return asyncio.run(wait())
+
+
+def _loop_is_running() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+def in_thread(function: Callable[[], T]) -> "Future[T]":
+    """Start `function` on a thread of its own, in a copy of the caller's context.
+
+    A pool would cap how many callers are served at once, and would hold up exit for a request that hangs.
+    """
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(work,), name="cevolve-call", daemon=True).start()
+    return future
+
+
+def _defined_at(program: Any, method: str) -> int | None:
+    """How far up the program's classes `method` is. Reading `program.forward` would make DSPy log a warning."""
+    owners = (program, *type(program).__mro__)
+    return next((level for level, owner in enumerate(owners) if method in getattr(owner, "__dict__", ())), None)
+
+
+def _own(value: Any) -> Any:
+    """ReAct appends to the History that it is given."""
+    if isinstance(value, dspy.History):
+        return value.model_copy(update={"messages": [dict(message) for message in value.messages]})
+    return value

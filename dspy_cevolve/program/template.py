@@ -1,0 +1,114 @@
+"""Between a DSPy program and the individuals that the search evolves."""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, get_args
+
+import dspy
+
+from .._util.values import Unencodable, decode, encode
+from ..errors import ConfigError
+from ..search.individual import Individual
+from .copying import copy_program
+
+DEMO_CHARS = 6_000  # a longer step makes a poor worked example, and is paid for in every call
+_REACT_PROTOCOL = "You are an Agent. Use the supplied tools"
+
+
+class Blueprint:
+    """A program, and which of its text may change."""
+
+    def __init__(self, program: dspy.Module, frozen: Collection[str] = ()) -> None:
+        self.program = copy_program(program)
+        self.predictors: dict[str, dspy.Predict] = dict(self.program.named_predictors())
+        if not self.predictors:
+            raise ConfigError(
+                "The program has no predictors to evolve. Give it a dspy.Predict, ChainOfThought or ReAct as an "
+                "attribute. Those inside a compiled sub-module or a Consensus are left alone."
+            )
+        for name in frozen:
+            if not any(_covers(name, other) for other in self.predictors):
+                raise ConfigError(f"frozen names {name!r}, but the program's predictors are {list(self.predictors)}.")
+        self.names = tuple(name for name in self.predictors if not any(_covers(one, name) for one in frozen))
+        if not self.names:
+            raise ConfigError("Every predictor is frozen, so there is nothing to evolve. Take one out of frozen.")
+        agents = {id(module.react) for _, module in self.program.named_sub_modules(dspy.ReAct)}
+        parts = [_split(self.predictors[name], agents) for name in self.names]
+        self.seed = Individual(tuple(text for text, _ in parts))
+        self._protocols = tuple(protocol for _, protocol in parts)
+
+    def fields(self) -> dict[str, str]:
+        return {name: describe_signature(predictor.signature) for name, predictor in self.predictors.items()}
+
+    def editable(self, individual: Individual) -> dict[str, str]:
+        return dict(zip(self.names, individual.instructions, strict=True))
+
+    def instructions(self, individual: Individual) -> dict[str, str]:
+        """Every predictor's whole instruction."""
+        texts = {name: predictor.signature.instructions for name, predictor in self.predictors.items()}
+        for name, text, protocol in zip(self.names, individual.instructions, self._protocols, strict=True):
+            texts[name] = text + protocol
+        return texts
+
+    def demos(self, individual: Individual) -> dict[str, list[dict[str, Any]]]:
+        demos: dict[str, list[dict[str, Any]]] = {}
+        for demo in individual.demos:
+            for name, text in demo.steps:
+                demos.setdefault(name, []).append(json.loads(text))
+        return demos
+
+    def build(self, individual: Individual) -> dspy.Module:
+        return dress(self.program, self.instructions(individual), self.demos(individual))
+
+    def demo_step(self, name: str, values: Mapping[str, Any]) -> str | None:
+        """One predictor's part of a worked example, as JSON, if it can be one."""
+        if name not in self.names:
+            return None
+        fields = self.predictors[name].signature.fields
+        if any(field.annotation in (dspy.History, dspy.ToolCalls) for field in fields.values()):
+            return None  # a turn of a conversation means nothing alone
+        try:
+            text = json.dumps(encode({key: values[key] for key in fields if key in values}), ensure_ascii=False)
+        except Unencodable:
+            return None
+        return text if len(text) <= DEMO_CHARS else None
+
+
+def dress(
+    program: dspy.Module, instructions: Mapping[str, str], demos: Mapping[str, Sequence[dict[str, Any]]]
+) -> dspy.Module:
+    """A copy of the program with these instructions, and these demos after its own."""
+    member = copy_program(program)
+    for name, predictor in member.named_predictors():
+        if instructions[name] != predictor.signature.instructions:
+            predictor.signature = predictor.signature.with_instructions(instructions[name])
+        predictor.demos = [*predictor.demos, *(dspy.Example(decode(demo)) for demo in demos.get(name, ()))]
+    return member
+
+
+def field_names(program: dspy.Module) -> dict[str, str]:
+    return {name: predictor.signature.signature for name, predictor in program.named_predictors()}
+
+
+def describe_signature(signature: Any) -> str:
+    sides = (signature.input_fields, signature.output_fields)
+    return " -> ".join(", ".join(_describe_field(name, field) for name, field in side.items()) for side in sides)
+
+
+def _describe_field(name: str, field: Any) -> str:
+    annotation, description = field.annotation, field.json_schema_extra.get("desc", "")
+    kind = str(annotation).replace("typing.", "") if get_args(annotation) else getattr(annotation, "__name__", "")
+    text = name if annotation is str else f"{name}: {kind}"
+    return text if not description or description.startswith("${") else f"{text} ({description})"
+
+
+def _covers(prefix: str, name: str) -> bool:
+    return name == prefix or name.startswith((f"{prefix}.", f"{prefix}["))
+
+
+def _split(predictor: dspy.Predict, agents: Collection[int]) -> tuple[str, str]:
+    """ReAct's tool protocol is the end of its instruction, and must survive every edit."""
+    text = predictor.signature.instructions
+    if id(predictor) in agents and (start := text.rfind(f"\n{_REACT_PROTOCOL}")) > 0:
+        return text[:start], text[start:]
+    return text, ""

@@ -1,1 +1,0 @@
-"""Rollouts, metric shapes, the budget, retries and the places where work runs."""

@@ -1,0 +1,1 @@
+"""The `Paper` strategy: C-Evolve as published."""

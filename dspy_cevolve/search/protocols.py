@@ -1,0 +1,130 @@
+"""All that a strategy knows of the world: it asks, and the lab runs, pays and remembers."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+
+from .individual import Demo, Group, Individual
+
+StopReason = Literal["finished", "perfect", "budget", "stalled", "interrupted"]
+Split = Literal["feedback", "metric"]
+# The evolver is slower than a rollout. Its reply is read only after this much other work, so that no slot waits for it.
+EVOLVER_LAG = 80
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What the evolver is to be shown."""
+
+    parent: Individual
+    examples: tuple[int, ...]  # of the feedback set; the parent and the groups have been run on them
+    serial: int  # differs for each request of a run, so that no cache repeats a reply
+    focus: int = 0  # the instruction that the request asks about
+    groups: tuple[tuple[Group, float | None], ...] = ()  # groups with the parent, each with its metric-set score
+    angle: str = ""
+
+
+@dataclass(frozen=True)
+class Draft:
+    """The evolver's answer: a child, or the reason why there is none."""
+
+    child: Individual | None
+    reply: str = ""
+    feedback: str = ""
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class Origin:
+    parents: tuple[Individual, ...]
+    island: int
+    stage: str
+    iteration: int
+    operator: str
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The work that a strategy expects to ask for."""
+
+    rollouts: float
+    edits: float
+    votes: float
+
+
+class Lab(Protocol):
+    """Examples are numbered from 0 in each set. Any first part of the metric set is a fair sample of it."""
+
+    seed: Individual
+    feedback_size: int
+    metric_size: int
+    max_chars: int  # of one instruction
+    classes: Sequence[str]  # each feedback example's class; all "" where the task has none
+
+    async def run(self, individual: Individual, split: Split, examples: Sequence[int]) -> np.ndarray:
+        """The individual's scores. Each rollout is paid for once."""
+
+    def known(self, individual: Individual, split: Split) -> np.ndarray:
+        """The scores that `run` has returned so far, and NaN for the other examples."""
+
+    async def vote(self, group: Group, split: Split, examples: Sequence[int], *, exact: bool = True) -> np.ndarray:
+        """The scores of the group's consensus. Unless `exact`, a rule that needs a model is stood in for."""
+
+    async def evolve(self, brief: Brief) -> Draft: ...
+
+    async def demo(self, individual: Individual, example: int) -> Demo | None:
+        """A worked example, from the labels or from a successful rollout, if one can be had."""
+
+    def reaches(self, individual: Individual, example: int, focus: int) -> bool:
+        """Whether a finished rollout on the feedback set called the predictor."""
+
+    def room(self) -> float:
+        """How many more rollouts the plan can pay for."""
+
+    def edit_cost(self) -> float:
+        """What one `evolve` takes from `room`; infinite once it no longer fits under a cap."""
+
+    def vote_cost(self, *, exact: bool = True) -> float:
+        """What one `vote` on one example takes from `room`."""
+
+
+class Journal(Protocol):
+    """Where a strategy says what it did."""
+
+    def born(
+        self,
+        child: Individual,
+        origin: Origin,
+        *,
+        kept: bool,
+        draft: Draft | None = None,
+        estimate: float | None = None,
+    ) -> None:
+        """`estimate` is of its score, where the strategy has more to go on than the child's own rollouts."""
+
+    def migrated(self, individual: Individual, source: int, target: int, iteration: int) -> None: ...
+
+    def stepped(self, stage: str, iteration: int, fittest: Sequence[tuple[Individual, float]]) -> None: ...
+
+    def chose(self, group: Group, examples: Sequence[int]) -> None:
+        """The best group so far, which has been run on these examples of the metric set, as has the seed."""
+
+
+class Search(Protocol):
+    async def run(self) -> StopReason:
+        """Search until the lab's room is used. Called again after the budget is raised."""
+
+    def forecast(self) -> Forecast: ...
+
+
+def missing(lab: Lab, individuals: Sequence[Individual], examples: Sequence[int]) -> int:
+    """The rollouts that it takes to score the individuals on these examples of the metric set."""
+    return sum(int(np.isnan(lab.known(one, "metric")[list(examples)]).sum()) for one in individuals)
+
+
+def stream(seed: int, *purpose: object) -> random.Random:
+    """Random numbers of their own for one purpose, so that one draw more here changes none there."""
+    return random.Random(repr((seed, *purpose)))

@@ -1,0 +1,1 @@
+"""The `Racing` strategy, which is the default."""

@@ -1,0 +1,1 @@
+"""One `compile` or `estimate`: its arguments, checks, wiring and record."""

@@ -1,0 +1,186 @@
+"""One `compile`, from the first rollout to the ensemble, however it ends."""
+
+import logging
+import math
+from contextlib import suppress
+from dataclasses import asdict, replace
+from typing import Any
+
+from ..aggregators import dump_rule, load_rule, resolve_rule
+from ..consensus import Consensus
+from ..errors import CEvolveError, Interrupted, ProviderError, StoreError
+from ..evaluation.dispatch import Dispatcher
+from ..evaluation.evaluator import LiveLab
+from ..evaluation.plan import Losses
+from ..program.copying import copy_program
+from ..program.template import field_names
+from ..run import Run
+from ..search.paper.search import Paper, PaperSearch
+from ..search.protocols import Search, StopReason
+from ..search.racing.search import RacingSearch
+from ..search.scheduler import drive
+from ..store.budgets import begin_sitting, is_over, to_enforce
+from ..store.database import Database
+from ..store.folder import working_in
+from ..store.record import Birth
+from ..store.snapshot import read_run
+from .preflight import Setup, auto_rollouts
+from .progress import Bar
+from .recorder import Recorder, notify
+from .resume import claim
+from .wiring import build_lab, dispatching, probe
+
+logger = logging.getLogger(__name__)
+
+
+def compile_ensemble(setup: Setup) -> Consensus:
+    for warning in setup.warnings:
+        logger.warning(warning)
+    with working_in(setup.options.log_dir) as database:
+        claim(database, setup)
+        caps = to_enforce(database, setup.planned, setup.caps)
+        return Session(replace(setup, caps=caps), database).compile()
+
+
+def start_search(setup: Setup, lab: LiveLab, journal: Any) -> Search:
+    options = setup.options
+    kind: Any = PaperSearch if isinstance(options.strategy, Paper) else RacingSearch
+    return kind(options.strategy, lab, journal, options.num_islands, options.seed)
+
+
+def plan_for(setup: Setup, lab: LiveLab, caps: dict[str, float]) -> None:
+    lab.plan.caps = caps
+    if lab.room() == math.inf:  # a dollar cap on a free model
+        size = auto_rollouts("light", len(lab.seed.instructions), lab.metric_size, setup.options.num_islands)
+        lab.plan.caps = {**caps, "rollouts": size}
+
+
+class Session:
+    def __init__(self, setup: Setup, database: Database) -> None:
+        self._setup, self._options, self._database = setup, setup.options, database
+        self._bar = Bar(setup.options.progress)
+        self._settings = _settings(setup)
+        self._recorder: Recorder | None = None
+
+    def compile(self) -> Consensus:
+        notify(self._options.callbacks, "on_start", self._settings)
+        over = is_over(self._database, self._setup.planned, self._setup.caps)
+        run = Run.of(read_run(self._database)) if over else self._work()
+        ensemble = self._ensemble(run)
+        self._bar.summarise(run)
+        notify(self._options.callbacks, "on_end", run)
+        if run.stop_reason == "interrupted":
+            raise Interrupted(f"Interrupted. The best so far is this error's `.ensemble`. {self._way_back()}", ensemble)
+        return ensemble
+
+    def _work(self) -> Run:
+        with dispatching(self._setup, self._database) as dispatcher:
+            try:
+                return self._search(dispatcher)
+            except BaseException as error:
+                return self._stop(dispatcher, error)
+            finally:
+                self._bar.close()
+
+    def _search(self, dispatcher: Dispatcher) -> Run:
+        """A resumed run replays from the start, through each budget that it has had."""
+        setup = self._setup
+        lab, notes = build_lab(setup, dispatcher, probe(dispatcher))
+        lab.plan.losses = Losses(self._database, dispatcher.ledger)
+        legs = begin_sitting(self._database, setup.planned, setup.caps)
+        self._settings["aggregator"] = dump_rule(lab.votes.rule)["name"]
+        recorder = self._recorder = Recorder(dispatcher, lab, self._settings, self._options.callbacks)
+        recorder.notes += [*setup.warnings, *notes]
+
+        def tick() -> None:
+            self._bar.show(recorder.progress())
+            recorder.keep_current()
+
+        dispatcher.on_tick = tick
+        search = start_search(setup, lab, recorder)
+        for leg, caps in enumerate(legs):
+            plan_for(setup, lab, caps)
+            if leg == 0 or lab.room() >= 1:
+                reason = drive(search.run())
+        # Paper has a schedule, and says itself whether that was cut.
+        if lab.plan.shortened and reason == "finished" and not isinstance(self._options.strategy, Paper):
+            return self._record(dispatcher, "budget", "Failed attempts took part of the budget, so the plan was cut.")
+        return self._record(dispatcher, reason)
+
+    def _stop(self, dispatcher: Dispatcher, error: BaseException) -> Run:
+        """Returns the run after a cap or Ctrl-C, and raises any other cause."""
+        cause = dispatcher.stop(error)
+        if isinstance(cause, KeyboardInterrupt):
+            return self._record(dispatcher, "interrupted")
+        if cause is None:
+            note = f"The cap on {dispatcher.ledger.cap} cut the plan short. {self._way_back('With a higher cap, the')}"
+            return self._record(dispatcher, "budget", note)
+        with suppress(StoreError):
+            run = self._record(dispatcher, None)
+            notify(self._options.callbacks, "on_end", run)
+            if isinstance(cause, ProviderError):
+                cause.ensemble = self._ensemble(run)
+        dispatcher.forget_failures(cause)
+        if isinstance(cause, ProviderError | StoreError):
+            cause.args = (f"{cause}\n{self._way_back()}",)
+        raise cause from (None if isinstance(cause, CEvolveError) else cause.__cause__)
+
+    def _record(self, dispatcher: Dispatcher, reason: StopReason | None, *notes: str) -> Run:
+        recorder, ledger = self._recorder, dispatcher.ledger
+        if recorder is None or (ledger.halted and recorder.replaying):  # the store knows more than the search
+            run = Run.of(read_run(self._database))
+            return replace(
+                run if run.members else self._seed_alone(),
+                stop_reason=reason,
+                notes=(*run.notes, *notes),
+                spend=replace(ledger.total(), rollouts=run.spend.rollouts),
+                spend_by_role=ledger.by_role(),
+            )
+        recorder.notes += notes
+        self._bar.show(recorder.progress())
+        run = recorder.run(reason)
+        recorder.store(run)
+        return run
+
+    def _seed_alone(self) -> Run:
+        blueprint = self._setup.blueprint
+        return Run(
+            settings=self._settings,
+            members=(blueprint.seed.id,),
+            lineage=(Birth(blueprint.seed.id, (), None, "seed", 0, "seed", blueprint.instructions(blueprint.seed)),),
+            aggregator={"name": "majority"},
+        )
+
+    def _ensemble(self, run: Run) -> Consensus:
+        setup, spec = self._setup, self._options.aggregator
+        # A program whose predictors all have an LM may be served with none configured, so the rule needs its own.
+        self_contained = all(predictor.lm is not None for predictor in setup.blueprint.predictors.values())
+        lm = setup.aggregator_lm if self_contained else self._options.aggregator_lm
+        rule = resolve_rule(load_rule(run.aggregator, None if spec == "auto" else spec), lm=lm)
+        ensemble = run.ensemble(copy_program(setup.program), aggregator=rule)
+        ensemble._compiled = True
+        return ensemble
+
+    def _way_back(self, opening: str = "The") -> str:
+        if self._options.log_dir is None:
+            return "Pass log_dir=... to make a run resumable."
+        return f"{opening} same call resumes the run from {self._options.log_dir}."
+
+
+def _settings(setup: Setup) -> dict[str, Any]:
+    options = setup.options
+    return {
+        "strategy": type(options.strategy).__name__,
+        "strategy_settings": asdict(options.strategy),
+        "num_islands": options.num_islands,
+        "seed": options.seed,
+        "task_model": ", ".join(dict.fromkeys(lm.model for lm in setup.task_lms.values())),
+        "evolver_model": setup.evolver_lm.model,
+        "aggregator": "auto" if options.aggregator == "auto" else dump_rule(resolve_rule(options.aggregator))["name"],
+        "budget": setup.planned,
+        "feedback_examples": len(setup.data.feedback),
+        "metric_examples": len(setup.data.metric),
+        "score_range": [options.metric.worst, options.metric.best],
+        "task_description": setup.description,
+        "predictors": field_names(setup.blueprint.program),
+    }

@@ -1,0 +1,102 @@
+"""What a run will cost, from a handful of rollouts."""
+
+import math
+from dataclasses import dataclass, replace
+
+from ..errors import BudgetError
+from ..evaluation.evaluator import LiveLab
+from ..evaluation.worker import Rollout
+from ..evolver.feedback import FEEDBACK_CHARS
+from ..spend import Spend
+from ..store.folder import working_in
+from .compile import plan_for, start_search
+from .preflight import Setup, edit_guess
+from .resume import claim
+from .wiring import build_lab, dispatching, probe
+
+EVOLVER_SLOWNESS = 8  # an evolver request is taken to last as long as this many of the program's
+ROLLOUTS_IN_AN_EDIT = 4  # an evolver request is about as long as this many rollouts, up to its limit
+TOKEN_GROWTH = 1.5  # evolved instructions and worked examples make prompts longer than the seed's
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A forecast for `compile` with the same arguments. `dollars` is None where a model has no known price."""
+
+    calls: int
+    rollouts: int
+    tokens: int
+    dollars: float | None
+    seconds: float
+    calls_by_role: dict[str, int]
+    spent: Spend  # on the estimate itself; with log_dir, `compile` does not pay for it again
+
+    def __str__(self) -> str:
+        price = "no known price" if self.dollars is None else f"${self.dollars:,.{2 if self.dollars >= 0.1 else 4}f}"
+        roles = ", ".join(f"{calls:,} {role}" for role, calls in self.calls_by_role.items() if calls)
+        time = f"{self.seconds / 60:,.0f} min" if self.seconds >= 120 else f"{self.seconds:,.0f} s"
+        work = f"{self.calls:,} calls ({roles}), {self.rollouts:,} rollouts"
+        return f"About {work}, {self.tokens:,} tokens, {price}, {time}."
+
+
+def estimate_run(setup: Setup) -> Estimate:
+    with working_in(setup.options.log_dir) as database:
+        claim(database, setup)
+        with dispatching(setup, database) as dispatcher:
+            ledger = dispatcher.ledger
+            before = replace(ledger.total(), rollouts=database.count_results("rollout"))
+            try:
+                rollouts = probe(dispatcher)
+                lab, _ = build_lab(setup, dispatcher, rollouts)
+            except BaseException as error:
+                cause = dispatcher.stop(error)
+                dispatcher.forget_failures(cause)
+                raise cause or BudgetError(f"The cap on {ledger.cap} is used up. Raise it.") from None
+            spent = replace(ledger.total(), rollouts=database.count_results("rollout")) - before
+            each = _seconds_per_rollout(setup, rollouts, dispatcher.runner.slots)
+    return _forecast(setup, lab, rollouts, each, spent)
+
+
+def _seconds_per_rollout(setup: Setup, rollouts: list[Rollout], slots: int) -> float:
+    latencies = [rollout.seconds for rollout in rollouts]
+    if all(lm.model.startswith("local/") for lm in setup.task_lms.values()):  # it serves one request at a time
+        queued = min(slots, len(rollouts)) - 1
+        return (max(latencies) - min(latencies)) / queued if queued else sum(latencies) / len(latencies)
+    return sum(latencies) / len(latencies) / slots
+
+
+def _forecast(setup: Setup, lab: LiveLab, rollouts: list[Rollout], each: float, spent: Spend) -> Estimate:
+    kinds = lab.plan.kinds
+    kinds["rollout"].grow(TOKEN_GROWTH)
+    caps = dict(setup.planned)
+    if seconds := caps.pop("seconds", None):
+        caps["rollouts"] = min(caps.get("rollouts", math.inf), seconds / max(each, 1e-4))
+    plan_for(setup, lab, caps)
+    counts = start_search(setup, lab, None).forecast()
+    jobs = {"rollout": counts.rollouts + len(rollouts), "edit": counts.edits, "vote": counts.votes}
+    typical = {name: kinds[name].typical() for name in jobs}
+    typical["edit"], _ = edit_guess(setup, min(FEEDBACK_CHARS / 4, ROLLOUTS_IN_AN_EDIT * typical["rollout"].tokens))
+    costs = {name: typical[name] * count for name, count in jobs.items()}
+    # The search does less of everything rather than pass a cap.
+    planned = sum(costs.values(), Spend())
+    share = min([1.0, *(cap / max(getattr(planned, name), cap) for name, cap in caps.items())])
+    costs = {name: cost * share for name, cost in costs.items()}
+    jobs = {name: count * share for name, count in jobs.items()}
+    total = sum(costs.values(), Spend())
+    judged = sum(spend.calls for rollout in rollouts for spend in rollout.bill.shared.values()) / len(rollouts)
+    roles = {
+        "task": costs["rollout"].calls - judged * jobs["rollout"],
+        "judge": judged * jobs["rollout"],
+        "evolver": costs["edit"].calls,
+        "aggregator": costs["vote"].calls,
+    }
+    per_call = each / max(1.0, kinds["rollout"].each("calls"))
+    return Estimate(
+        calls=round(total.calls),
+        rollouts=round(total.rollouts),
+        tokens=round(total.tokens),
+        dollars=None if total.unpriced_calls else total.dollars,
+        seconds=each * jobs["rollout"] + per_call * (EVOLVER_SLOWNESS * roles["evolver"] + roles["aggregator"]),
+        calls_by_role={role: round(calls) for role, calls in roles.items()},
+        spent=spent,
+    )

@@ -1,0 +1,170 @@
+"""Everything that can be checked before the first paid call."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import dspy
+
+from .._util.text import show_fields
+from ..aggregators import resolve_rule
+from ..budget import PLANNED_SHARE, caps_of
+from ..errors import BudgetError, ConfigError
+from ..lm.pricing import MESSAGE_TOKENS, Pricing, max_tokens_of
+from ..program.copying import all_predictors, tool_names
+from ..program.template import Blueprint
+from ..spend import Spend
+from .data import Data, prepare
+from .options import Options
+
+AUTO_CANDIDATES = {"light": 6, "medium": 12, "heavy": 18}
+EDIT_TOKENS = (2_000, 500)  # a guess at an evolver request and its reply, until one has been seen
+_SHORT_REPLY_TOKENS = 10
+_ADAPTER_CHARS = 300  # an adapter's own text in a prompt, and as much again for every four fields
+
+
+@dataclass(frozen=True)
+class Setup:
+    options: Options
+    program: dspy.Module
+    teacher: dspy.Module | None
+    blueprint: Blueprint
+    data: Data
+    task_lms: dict[str, dspy.BaseLM]  # by predictor
+    evolver_lm: dspy.BaseLM
+    aggregator_lm: dspy.BaseLM
+    pricing: Pricing
+    caps: dict[str, float]  # enforced
+    planned: dict[str, float]  # those, and the rollouts of `auto`
+    description: str
+    warnings: list[str]
+
+
+def preflight(options: Options, program: Any, trainset: Any, valset: Any, teacher: Any) -> Setup:
+    if not isinstance(program, dspy.Module):
+        raise ConfigError(f"The program must be a dspy.Module, such as dspy.Predict('text -> label'), not {program!r}.")
+    blueprint = Blueprint(program, options.frozen)
+    _check_teacher(teacher, blueprint)
+    for name, text in blueprint.editable(blueprint.seed).items():
+        if len(text) > options.max_instruction_chars:
+            raise ConfigError(
+                f"The instruction of {name} already has {len(text):,} characters. Raise max_instruction_chars from "
+                f"{options.max_instruction_chars:,}, or add the predictor to frozen."
+            )
+    data = prepare(blueprint.program, trainset, valset, options.seed)
+    task_lms = {name: _lm_of(name, predictor) for name, predictor in blueprint.predictors.items()}
+    default = dspy.settings.lm or next(iter(task_lms.values()))
+    caps = caps_of(options.budget)
+    planned = dict(caps)
+    if options.auto or not caps:
+        rollouts = auto_rollouts(options.auto or "light", len(blueprint.names), len(data.metric), options.num_islands)
+        planned["rollouts"] = min(rollouts, caps.get("rollouts", rollouts))
+    warnings = list(data.warnings)
+    if tools := tool_names(program):
+        warnings.append(
+            f"The program calls tools ({', '.join(tools)}). Their side effects happen in every rollout of the search, "
+            "and once per member in every answer. If that is unsafe, compile with harmless tools, and use "
+            "num_islands=1 or vote on the decision before the action."
+        )
+    setup = Setup(
+        options=options,
+        program=program,
+        teacher=teacher,
+        blueprint=blueprint,
+        data=data,
+        task_lms=task_lms,
+        evolver_lm=options.evolver_lm or default,
+        aggregator_lm=getattr(options.aggregator, "lm", None) or options.aggregator_lm or default,
+        pricing=Pricing(caps, options.budget.prices),
+        caps=caps,
+        planned=planned,
+        description=options.task_description or _describe(blueprint, data),
+        warnings=warnings,
+    )
+    _check_budget(setup)
+    return setup
+
+
+def auto_rollouts(level: str, predictors: int, metric_size: int, islands: int) -> int:
+    """What GEPA allows itself at that level, and at least enough to score the seed and a group on the metric set."""
+    candidates = AUTO_CANDIDATES[level]
+    trials = int(max(4 * predictors * math.log2(candidates), 1.5 * candidates))
+    gepa = metric_size * (2 + (trials + 1) // 5) + 5 * candidates + 35 * trials
+    return max(gepa, math.ceil((islands + 1) * metric_size / (0.8 * PLANNED_SHARE)) + 1)
+
+
+def edit_guess(setup: Setup, inputs: float = EDIT_TOKENS[0]) -> tuple[Spend, Spend]:
+    """The likely cost of one evolver request, and what it has to reserve."""
+    lm, outputs = setup.evolver_lm, EDIT_TOKENS[1]
+    longest = max_tokens_of(lm)
+    likely = setup.pricing.cost(lm, inputs, min(outputs, longest or outputs))
+    return likely, setup.pricing.ceiling(lm, inputs, longest)
+
+
+def _lm_of(name: str, predictor: dspy.Predict) -> dspy.BaseLM:
+    lm = predictor.lm or dspy.settings.lm
+    if not isinstance(lm, dspy.BaseLM):
+        raise ConfigError(
+            f"The predictor {name} has no LM{'' if lm is None else f' (only {lm!r})'}. Call "
+            'dspy.configure(lm=dspy.LM("provider/model")) or program.set_lm(...) first.'
+        )
+    return lm
+
+
+def _check_teacher(teacher: Any, blueprint: Blueprint) -> None:
+    if teacher is None:
+        return
+    if not isinstance(teacher, dspy.Module) or list(dict(teacher.named_predictors())) != list(blueprint.predictors):
+        raise ConfigError(f"teacher must be a program with the same predictors, {list(blueprint.predictors)}.")
+    for name, predictor in teacher.named_predictors():
+        _lm_of(f"{name} of the teacher", predictor)
+
+
+def _describe(blueprint: Blueprint, data: Data) -> str:
+    example = data.feedback[0]
+    last = list(blueprint.predictors.values())[-1].signature.output_fields
+    outputs = [name for name in last if name in example.labels()] or [name for name in last if name != "reasoning"]
+    text = f"Given {', '.join(example.inputs().keys())}, produce {', '.join(outputs)}."
+    classes = data.answers
+    if 1 < len(classes) <= 30 and sum(map(len, classes)) <= 600:
+        text += f" The expected answers include: {', '.join(classes)}."
+    return text
+
+
+def _frame_chars(predictor: dspy.Predict) -> int:
+    """About how long a prompt is without its inputs."""
+    signature = predictor.signature
+    demos = sum(len(show_fields(demo)) for demo in predictor.demos)
+    return int(_ADAPTER_CHARS * (1 + len(signature.fields) / 4)) + len(signature.instructions) + demos
+
+
+def _check_budget(setup: Setup) -> None:
+    """What scoring the seed costs with short replies must fit, and so must each model's reservation."""
+    pricing, size = setup.pricing, len(setup.data.metric)
+    programs = [setup.blueprint.program, *([setup.teacher] if setup.teacher else [])]
+    users = [
+        (one.lm or dspy.settings.lm, one.config) for program in programs for one in all_predictors(program).values()
+    ]
+    users.append((setup.evolver_lm, {}))
+    if setup.options.aggregator != "auto" and getattr(resolve_rule(setup.options.aggregator), "uses_model", False):
+        users.append((setup.aggregator_lm, {}))
+    ceilings = [pricing.ceiling(lm, 0, max_tokens_of(lm, config)) for lm, config in users if lm is not None]
+    least = Spend(calls=size * len(setup.task_lms), rollouts=size)
+    if pricing.reserves:
+        inputs = [len(show_fields(example.inputs())) for example in setup.data.metric]
+        for name, lm in setup.task_lms.items():
+            predictor = setup.blueprint.predictors[name]
+            frame = _frame_chars(predictor)
+            cost = pricing.cost(lm, (sum(inputs) + size * frame) / 4, size * _SHORT_REPLY_TOKENS)
+            least += Spend(tokens=cost.tokens, dollars=cost.dollars)
+            longest = max(inputs) + frame + 4 * MESSAGE_TOKENS
+            ceilings.append(pricing.ceiling(lm, longest, max_tokens_of(lm, predictor.config)))
+    for name, cap in setup.caps.items():
+        reserved = max(getattr(ceiling, name) for ceiling in ceilings) if name != "calls" else 0
+        needed = max(getattr(least, name) / PLANNED_SHARE, getattr(least, name) + reserved)
+        needed = math.ceil(needed * 10_000) / 10_000 if name == "dollars" else math.ceil(round(needed, 6))
+        if cap < needed:
+            raise BudgetError(
+                f"Budget({name}={cap:g}) is too small to score the seed on the {size} metric examples. The smallest "
+                f"budget that would do is Budget({name}={needed}); a useful search takes five times that or more."
+            )

@@ -1,0 +1,203 @@
+"""Turns what the search reports into a `Run`, on disk as it goes and in the user's callbacks."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._util.text import clip, show_fields
+from ..aggregators import answer_of, dump_rule
+from ..callbacks import Progress, ProgressCallback
+from ..evaluation.dispatch import Dispatcher
+from ..evaluation.evaluator import LiveLab
+from ..evaluation.group_scorer import ANSWER_CHARS
+from ..evaluation.worker import Job
+from ..run import Run
+from ..search.individual import Group, Individual
+from ..search.protocols import Draft, Origin, StopReason
+from ..search.result import EPSILON
+from ..store.record import Birth, Case, Migration, Scores, Step
+from ..store.snapshot import KINDS, write_event, write_snapshot
+
+logger = logging.getLogger(__name__)
+
+SNAPSHOT_SECONDS = 2.0  # at least, and fifty times as long as the last one took
+
+
+def notify(callbacks: Sequence[ProgressCallback], event: str, value: Any) -> None:
+    for callback in callbacks:
+        try:
+            getattr(callback, event)(value)
+        except Exception:
+            logger.exception("%s.%s failed; the run goes on.", type(callback).__name__, event)
+
+
+class Recorder:
+    def __init__(
+        self, dispatcher: Dispatcher, lab: LiveLab, settings: dict[str, Any], callbacks: Sequence[ProgressCallback]
+    ) -> None:
+        self._dispatcher, self._lab, self._settings, self._callbacks = dispatcher, lab, settings, callbacks
+        self._task, self._database = dispatcher.worker.task, dispatcher.database
+        self.notes: list[str] = []
+        self._events: dict[type, list[Any]] = {kind: [] for kind in KINDS}
+        self._born: dict[Individual, int] = {}  # with their places in the lineage
+        self._choice: tuple[Group, Sequence[int]] = (lab.seed,), ()
+        self._cases: tuple[Case, ...] | None = None  # of that choice, once they have been loaded
+        self._stage, self._iteration = "seed", 0
+        self._best: float | None = None
+        self._due = 0.0
+        # While a resumed run replays, the stored record is further on than this one.
+        self._replayed_steps = len(self._database.events("step"))
+        self._add_birth(lab.seed, Birth(lab.seed.id, (), None, "seed", 0, "seed", {}))
+
+    def born(
+        self,
+        child: Individual,
+        origin: Origin,
+        *,
+        kept: bool,
+        draft: Draft | None = None,
+        estimate: float | None = None,
+    ) -> None:
+        if child in self._born:
+            if kept:
+                self._keep(self._born[child])
+            return
+        parents = tuple(parent.id for parent in origin.parents)
+        birth = Birth(child.id, parents, origin.island, origin.stage, origin.iteration, origin.operator, {})
+        birth = replace(birth, kept=kept, estimate=estimate)
+        if draft:
+            birth = replace(birth, reply=draft.reply, feedback=draft.feedback)
+        notify(self._callbacks, "on_child", self._add_birth(child, birth))
+
+    def migrated(self, individual: Individual, source: int, target: int, iteration: int) -> None:
+        self._add(Migration(individual.id, source, target, iteration))
+
+    def stepped(self, stage: str, iteration: int, fittest: Sequence[tuple[Individual, float]]) -> None:
+        rollouts = self._lab.plan.kinds["rollout"].count
+        for island, (individual, fitness) in enumerate(fittest):
+            self._add(Step(stage, iteration, island, individual.id, float(fitness), rollouts))
+        self._stage, self._iteration = stage, iteration
+        self._best = float(max(fitness for _, fitness in fittest))
+        notify(self._callbacks, "on_iteration", self.progress())
+
+    def chose(self, group: Group, examples: Sequence[int]) -> None:
+        self._choice, self._cases = (group, examples), None
+
+    def progress(self) -> Progress:
+        spend = replace(self._dispatcher.ledger.total(), rollouts=self._lab.plan.kinds["rollout"].count)
+        return Progress(self._stage, self._iteration, self._best, spend, self._lab.plan.fraction(spend.seconds))
+
+    @property
+    def replaying(self) -> bool:
+        return len(self._events[Step]) < self._replayed_steps
+
+    def keep_current(self) -> None:
+        """For `load_run` on a live run."""
+        if self._database.durable and not self.replaying and (started := time.monotonic()) >= self._due:
+            write_snapshot(self._database, self.run(None))
+            self._due = time.monotonic() + max(SNAPSHOT_SECONDS, 50 * (time.monotonic() - started))
+
+    def store(self, run: Run) -> None:
+        if self._database.durable:
+            for kind, events in self._events.items():
+                self._database.trim_events(KINDS[kind], len(events))
+            write_snapshot(self._database, run)
+
+    def run(self, stop_reason: StopReason | None) -> Run:
+        group, examples = self._choice
+        if self._cases is None:
+            self._cases = tuple(self._case(group, example) for example in examples)
+        cases, scores = self._cases, None
+        if cases:
+            members = np.mean([case.member_scores for case in cases], axis=0)
+            seed, vote = np.mean([(case.seed_score, case.vote_score) for case in cases], axis=0)
+            scores = Scores(float(seed), tuple(map(float, members)), float(vote), len(cases))
+        ledger = self._dispatcher.ledger
+        return Run(
+            settings=self._settings,
+            stop_reason=stop_reason,
+            scores=scores,
+            members=tuple(member.id for member in group),
+            lineage=tuple(map(self._measured, self._born, self._events[Birth])),
+            migrations=tuple(self._events[Migration]),
+            history=tuple(self._events[Step]),
+            cases=cases,
+            spend=replace(ledger.total(), rollouts=self._database.count_results("rollout")),
+            spend_by_role=ledger.by_role(),
+            failures=self._lab.board.failures,
+            notes=(*self.notes, *(self._verdicts(scores, stop_reason) if stop_reason else ())),
+            aggregator=dump_rule(self._lab.votes.rule),
+        )
+
+    def _add(self, event: Birth | Migration | Step) -> None:
+        events = self._events[type(event)]
+        if self._database.durable:
+            write_event(self._database, len(events), event)
+        events.append(event)
+
+    def _add_birth(self, individual: Individual, birth: Birth) -> Birth:
+        blueprint = self._task.blueprint
+        birth = replace(birth, instructions=blueprint.instructions(individual), demos=blueprint.demos(individual))
+        birth = self._measured(individual, birth)
+        self._born[individual] = len(self._born)
+        self._add(birth)
+        return birth
+
+    def _keep(self, place: int) -> None:
+        """A child that was dropped can win later, as when the budget is raised."""
+        births = self._events[Birth]
+        births[place] = replace(births[place], kept=True)
+        if self._database.durable:
+            write_event(self._database, place, births[place])
+
+    def _measured(self, individual: Individual, birth: Birth) -> Birth:
+        scores = [entry.score for entry in self._lab.board.entries(individual, "metric").values()]
+        return replace(birth, score=float(np.mean(scores)) if scores else None, examples=len(scores))
+
+    def _case(self, group: Group, index: int) -> Case:
+        example, votes = self._task.examples["metric"][index], self._lab.votes
+        seed, *members = (self._lab.board.rollout(Job(one, "metric", int(index))) for one in (self._lab.seed, *group))
+        predictions = [member.prediction for member in members]
+        outcome = votes.outcome(group, "metric", index, predictions)
+        return Case(
+            inputs=clip(show_fields(example.inputs()), ANSWER_CHARS),
+            expected=votes.text(example.labels()),
+            seed_answer="" if seed.prediction is None else votes.text(seed.prediction),
+            seed_score=seed.score,
+            member_answers=tuple(None if one is None else votes.text(one) for one in predictions),
+            member_scores=tuple(member.score for member in members),
+            vote_answer=outcome.text,
+            vote_score=outcome.score,
+            backers=outcome.backers,
+            distinct=len({answer_of(votes.rule, one) for _, one in votes.voting(group, "metric", index, predictions)}),
+        )
+
+    def _verdicts(self, scores: Scores | None, stop_reason: StopReason) -> list[str]:
+        lab, group, notes = self._lab, self._choice[0], []
+        if lab.board.failures:
+            notes.append(f"The first error was {clip(' '.join(lab.board.first_error.split()), 300)}")
+        if lab.problems:
+            commonest = lab.problems.most_common(1)[0][0]
+            notes.append(f"Evolver requests that gave no child: {lab.problems.total()}. Most often: {commonest}")
+        elif stop_reason == "stalled":
+            notes.append("The evolver kept giving children that were already known, or that lost.")
+        if scores is None:
+            return [*notes, "The run stopped before the seed was scored, so the result is the seed."]
+        if scores.examples < lab.metric_size:
+            notes.append(f"The budget allowed scores on {scores.examples} of the {lab.metric_size} metric examples.")
+        if group == (lab.seed,):
+            perfect = stop_reason == "perfect"
+            why = "The seed is already perfect on the metric set" if perfect else "Nothing beat the seed"
+            notes.append(f"{why}, so the ensemble holds the seed alone.")
+        elif len(group) == 1:
+            notes.append("No vote was better than the best member, so the ensemble holds that member alone.")
+        elif scores.vote <= scores.best_member + EPSILON:
+            notes.append(
+                f"The vote is no better than its best member. Serve ensemble.members[{int(np.argmax(scores.members))}] "
+                f"alone, for 1/{len(group)} of the calls."
+            )
+        return notes

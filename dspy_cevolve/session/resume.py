@@ -1,0 +1,130 @@
+"""What makes a stored run the same run."""
+
+import inspect
+import json
+import logging
+from dataclasses import asdict
+from typing import Any
+
+import dspy
+from dspy.clients.backend_selection import CLIENT_KEYS
+
+from .._util.digest import digest
+from .._util.secrets import is_secret
+from .._util.text import clip
+from ..aggregators import dump_rule, resolve_rule
+from ..errors import StoreError
+from ..program.copying import all_predictors
+from ..program.template import describe_signature
+from ..store.database import Database
+from .data import fingerprint
+from .preflight import Setup
+
+logger = logging.getLogger(__name__)
+
+_BY_ROLE = {"evolver model": ("evolver", "compressor"), "aggregator model": ("aggregator",)}
+_HASHED = ("data", "demos", "options", "instructions", "description")
+
+
+def claim(database: Database, setup: Setup) -> None:
+    """Make the folder this run's, or refuse it and name what differs."""
+    if not database.durable:
+        return
+    ours, sources = json.loads(json.dumps(_identity(setup), default=str)), _sources(setup)  # as it is read back
+    theirs = database.meta("identity")
+    # Until the search has results, a mistake in the call can be mended; so can a model that has never answered.
+    if theirs is not None and database.meta("legs") and database.count_results("rollout"):
+        differences = [
+            _difference(name, theirs.get(name), value)
+            for name, value in ours.items()
+            if theirs.get(name) != value and _has_mattered(name, database)
+        ]
+        if differences:
+            raise StoreError(
+                f"The log_dir holds another run. It differs in: {'; '.join(differences)}. Nothing in "
+                f"{database.path} was changed. Restore those to resume it, or use another log_dir."
+            )
+        if changed := [name for name, code in database.meta("sources", {}).items() if sources.get(name) != code]:
+            logger.warning(
+                "The source code of the %s has changed since this run began, and its stored scores are used as they "
+                "are. If the change affects them, use another log_dir; a new run_tag makes this folder refuse it.",
+                " and the ".join(changed),
+            )
+        sources = database.meta("sources", sources)
+    elif theirs is not None and theirs != ours:
+        database.start_over()
+    if theirs != ours or sources != database.meta("sources"):
+        database.set_meta(identity=ours, sources=sources)
+
+
+def _has_mattered(name: str, database: Database) -> bool:
+    roles = _BY_ROLE.get(name.removesuffix(" options"))
+    if roles is None:
+        return True
+    return any(map(database.has_replies, roles)) or ("evolver" in roles and database.count_results("draft") > 0)
+
+
+def _difference(name: str, stored: Any, given: Any) -> str:
+    if name.endswith(_HASHED):
+        return name
+    return f"{name} (stored {clip(repr(stored), 200)}, given {clip(repr(given), 200)})"
+
+
+def _identity(setup: Setup) -> dict[str, Any]:
+    options, predictors = setup.options, all_predictors(setup.blueprint.program)
+    adapter = dspy.settings.adapter or dspy.XMLAdapter()
+    teacher = all_predictors(setup.teacher) if setup.teacher else {}
+    return {
+        "training data": _examples(setup.data.feedback),
+        "validation data": _examples(setup.data.metric),
+        "signatures": {name: describe_signature(one.signature) for name, one in predictors.items()},
+        "seed instructions": digest([one.signature.instructions for one in predictors.values()]),
+        "demos": digest([[fingerprint(demo) for demo in one.demos] for one in predictors.values()]),
+        "task model": {name: lm.model for name, lm in setup.task_lms.items()},
+        "task model options": digest([_predictor_options(one) for one in predictors.values()]),
+        "evolver model": setup.evolver_lm.model,
+        "evolver model options": _options(setup.evolver_lm.kwargs),
+        "aggregator model": setup.aggregator_lm.model,
+        "aggregator model options": _options(setup.aggregator_lm.kwargs),
+        "teacher options": digest([(one.signature.instructions, _predictor_options(one)) for one in teacher.values()]),
+        "adapter": type(adapter).__name__,
+        "adapter options": _options({k: v for k, v in vars(adapter).items() if isinstance(v, str | int | float)}),
+        "aggregator": "auto" if options.aggregator == "auto" else dump_rule(resolve_rule(options.aggregator)),
+        "strategy": {"name": type(options.strategy).__name__, **asdict(options.strategy)},
+        "score_range": [options.metric.worst, options.metric.best],
+        "frozen": [name for name in setup.blueprint.predictors if name not in setup.blueprint.names],
+        "task_description": digest(options.task_description),
+        **{name: getattr(options, name) for name in ("num_islands", "seed", "max_instruction_chars", "run_tag")},
+    }
+
+
+def _examples(examples: list[dspy.Example]) -> str:
+    return digest([(fingerprint(example), sorted(example.inputs().keys())) for example in examples])
+
+
+def _predictor_options(predictor: dspy.Predict) -> tuple[str | None, str]:
+    lm = predictor.lm or dspy.settings.lm
+    return getattr(lm, "model", None), _options({**getattr(lm, "kwargs", {}), **predictor.config})
+
+
+def _options(options: dict[str, Any]) -> str:
+    """Keys, addresses and timeouts may change between two sittings."""
+    kept = {name: value for name, value in options.items() if name not in CLIENT_KEYS and not is_secret(name)}
+    return fingerprint({name: value for name, value in kept.items() if value is not None})
+
+
+def _sources(setup: Setup) -> dict[str, str]:
+    metric = setup.options.metric.metric
+    return {"metric": _source(getattr(metric, "func", metric)), "program": _source(setup.program)}
+
+
+def _source(thing: Any) -> str:
+    """Of an object, its class's methods: reading a whole class parses its file, which on 3.11 is not thread-safe."""
+    if not inspect.isroutine(thing):
+        own = [kind for kind in type(thing).__mro__ if kind.__module__.partition(".")[0] != "dspy"]
+        return digest([_source(one) for kind in own for one in vars(kind).values() if inspect.isfunction(one)])
+    try:
+        return digest(inspect.getsource(thing))
+    except (OSError, TypeError):  # typed at a prompt, or built in
+        code = getattr(thing, "__code__", None)
+        return digest(code and (code.co_code.hex(), code.co_names))

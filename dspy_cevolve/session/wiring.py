@@ -1,0 +1,113 @@
+"""Wires the runtime for one `compile` or `estimate`."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from ..aggregators import Majority, Medoid, Select, choose_rule, resolve_rule, voting_fields
+from ..aggregators.registry import is_built_in
+from ..errors import ConfigError
+from ..evaluation.dispatch import Dispatcher
+from ..evaluation.evaluator import LiveLab
+from ..evaluation.executor import ThreadRunner, Threads
+from ..evaluation.group_scorer import Votes
+from ..evaluation.plan import Clock, Kind, Plan
+from ..evaluation.rollout_scores import Scoreboard, failure
+from ..evaluation.worker import Job, Rollout, Task, Worker
+from ..evolver.evolver import Evolver
+from ..evolver.guards import Guards
+from ..lm.ledger import Ledger
+from ..lm.pricing import max_tokens_of
+from ..search.paper.search import Paper
+from ..search.scheduler import drive
+from ..spend import Spend
+from ..store.database import Database
+from .preflight import Setup, edit_guess
+
+logger = logging.getLogger(__name__)
+
+PROBE = 8  # rollouts of the seed that come before all else, so that a broken set-up costs no more
+
+
+@contextmanager
+def dispatching(setup: Setup, database: Database) -> Iterator[Dispatcher]:
+    options = setup.options
+    examples: Any = {"feedback": setup.data.feedback, "metric": setup.data.metric}
+    task = Task(setup.blueprint, setup.teacher, options.metric, examples, setup.pricing, database.durable)
+    ledger, threads = Ledger(database, setup.caps), Threads(options.num_threads)
+    worker = Worker(task, ledger)
+    runner = options.executor.start(task, ledger) if options.executor else ThreadRunner(worker, threads)
+    try:
+        yield Dispatcher(database, ledger, worker, threads, runner)
+    finally:
+        ledger.halt()
+        runner.close()
+        threads.close()
+
+
+def probe(dispatcher: Dispatcher) -> list[Rollout]:
+    task = dispatcher.worker.task
+    jobs = [Job(task.blueprint.seed, "metric", index) for index in range(min(PROBE, len(task.examples["metric"])))]
+    rollouts = [dispatcher.wait(pending) for pending in [dispatcher.rollout(job) for job in jobs]]
+    # A model that misses the format on a few examples may be taught it; the seed's full score will tell.
+    if all(rollout.blame for rollout in rollouts):
+        for job, rollout in zip(jobs, rollouts, strict=True):
+            if rollout.blame != "format":
+                raise failure(task, job, rollout, f"each of the first {len(jobs)} examples")
+    return rollouts
+
+
+def build_lab(setup: Setup, dispatcher: Dispatcher, rollouts: Sequence[Rollout]) -> tuple[LiveLab, list[str]]:
+    """The lab, with the probe's rollouts booked, and notes for the user."""
+    options = setup.options
+    rule, fields, notes = _choose_rule(setup, rollouts)
+    clock = Clock(dispatcher.database, dispatcher.ledger.seconds, dispatcher.runner.slots)
+    clock.latency = sum(rollout.seconds for rollout in rollouts) / len(rollouts)
+    plan = Plan(clock)
+    board = Scoreboard(dispatcher, plan, rule, options.max_errors)
+    guards = Guards(setup.data.feedback, options.max_instruction_chars)
+    answers = [name if setup.data.answers else "" for name in setup.data.classes]
+    evolver = Evolver(setup.evolver_lm, setup.description, answers, guards, options.max_instruction_chars, options.seed)
+    votes = Votes(dispatcher, board, plan, rule, fields, setup.aggregator_lm)
+    lab = LiveLab(dispatcher, plan, board, votes, evolver, setup.data.classes)
+    drive(lab.run(lab.seed, "metric", range(len(rollouts))))
+    likely, ceiling = edit_guess(setup)
+    plan.kinds["edit"] = Kind(likely, trust=1, ceiling=ceiling)
+    plan.kinds["vote"] = Kind(_vote_guess(setup, rule, rollouts), trust=20)
+    if not is_built_in(rule):  # only trying it shows whether it calls a model
+        drive(lab.vote((lab.seed,), "metric", range(len(rollouts))))
+    return lab, notes
+
+
+def _choose_rule(setup: Setup, rollouts: Sequence[Rollout]) -> tuple[Any, tuple[str, ...], list[str]]:
+    options, notes = setup.options, []
+    samples = [rollout.prediction for rollout in rollouts if rollout.prediction is not None]
+    signatures = [predictor.signature for predictor in setup.blueprint.predictors.values()]
+    annotations = {name: field.annotation for one in signatures for name, field in one.output_fields.items()}
+    outputs = list(dict.fromkeys(name for sample in samples for name in sample.keys())) or signatures[-1].output_fields  # noqa: SIM118
+    given = getattr(options.aggregator, "fields", None)
+    if samples and (unknown := [name for name in given or () if name not in outputs and name not in annotations]):
+        raise ConfigError(f"The aggregator votes on {unknown}, but the program returns {list(outputs)}.")
+    fields = tuple(given or voting_fields(outputs, setup.data.metric[0].labels().keys()))
+    spec = options.aggregator
+    if spec == "auto":
+        spec, reason = choose_rule(fields, annotations, samples)
+        notes.append(f'Voting by "{spec}", because {reason}.')
+        logger.info(notes[-1])
+    ties = "lot" if isinstance(options.strategy, Paper) else "strongest"
+    return resolve_rule(spec, fields=fields, lm=options.aggregator_lm, seed=options.seed, ties=ties), fields, notes
+
+
+def _vote_guess(setup: Setup, rule: Any, rollouts: Sequence[Rollout]) -> Spend:
+    """A rule's own request shows every member's answer; a result that is no member's is judged anew."""
+    guess = Spend()
+    if type(rule) not in (Majority, Medoid, Select):
+        judged = sum((spend for rollout in rollouts for spend in rollout.bill.shared.values()), Spend())
+        guess += judged * (1 / len(rollouts))
+    if getattr(rule, "uses_model", False):
+        lm = setup.aggregator_lm
+        setup.pricing.ceiling(lm, 0, max_tokens_of(lm))
+        answer = sum(len(str(rollout.encoded)) for rollout in rollouts) / len(rollouts) / 4
+        guess += setup.pricing.cost(lm, 200 + (setup.options.num_islands + 1) * answer, answer)
+    return guess

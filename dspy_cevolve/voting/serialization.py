@@ -1,0 +1,137 @@
+"""The saved form of an ensemble's members, and the file that holds it."""
+
+import json
+import os
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import dspy
+
+from .._util.values import Unencodable, decode, encode
+from ..errors import StoreError
+from ..program.copying import all_predictors, copy_program
+
+FORMAT, VERSION = "dspy-cevolve-ensemble", 1
+# Of a predictor's settings, those that shape its answers. Others may be endpoints or keys.
+_SAMPLING = ("temperature", "top_p", "max_tokens", "n", "seed", "stop", "rollout_id", "reasoning_effort")
+
+
+def dump_member(member: dspy.Module, ensemble: type) -> dict[str, Any]:
+    """The state of each predictor, frozen ones too. A part of the class `ensemble` saves itself."""
+    return {
+        name: part.dump_state() if isinstance(part, ensemble) else _dump_predictor(name, part)  # type: ignore[attr-defined]
+        for name, part in all_predictors(member, ensemble).items()
+    }
+
+
+def load_member(state: dict[str, Any], programs: Sequence[dspy.Module], ensemble: type) -> dspy.Module:
+    """A copy of the first of `programs` that has the saved predictors and fields, given their state."""
+    differences = []
+    for program in programs:
+        member = copy_program(program)
+        parts = all_predictors(member, ensemble)
+        if difference := _difference(state, parts):
+            differences.append(difference)
+            continue
+        for name, part in parts.items():
+            if isinstance(part, dspy.Predict):
+                _load_predictor(part, state[name])
+            else:
+                part.load_state(state[name])
+        return member
+    raise StoreError(f"It was saved from another program: {differences[0]}. Load it with the program it was made from.")
+
+
+def check_format(state: Any) -> None:
+    if not isinstance(state, dict) or state.get("format") != FORMAT:
+        raise StoreError("It is not a saved ensemble. A single program's file is loaded with program.load(path).")
+    if state["version"] > VERSION:
+        raise StoreError(
+            f"It has format version {state['version']}, and this dspy-cevolve reads up to {VERSION}. "
+            "Upgrade dspy-cevolve."
+        )
+
+
+def read(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        raise StoreError(f"{error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise StoreError(f"It is damaged, or not JSON ({error}).") from error
+
+
+def write(path: Path, state: dict[str, Any]) -> None:
+    """Replace the file in one step, so that a crash or a full disk leaves the old one whole."""
+    text = json.dumps(state, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+    target = path.resolve()
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("xb") as file:
+                file.write(text.encode(errors="backslashreplace"))  # a lone surrogate becomes its JSON escape
+                file.flush()
+                os.fsync(file.fileno())
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            os.replace(draft, target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise StoreError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def _dump_predictor(name: str, predictor: dspy.Predict) -> dict[str, Any]:
+    signature = predictor.signature
+    try:
+        return {
+            "instructions": signature.instructions,
+            "inputs": {key: _wording(field) for key, field in signature.input_fields.items()},
+            "outputs": {key: _wording(field) for key, field in signature.output_fields.items()},
+            "demos": encode(list(predictor.demos)),
+            "config": encode({key: value for key, value in predictor.config.items() if key in _SAMPLING}),
+            "decisions": encode(predictor.fields),
+        }
+    except Unencodable as error:
+        raise StoreError(f"Cannot save the demos of predictor {name!r}. {error}") from error
+
+
+def _wording(field: Any) -> dict[str, str]:
+    return {key: field.json_schema_extra[key] for key in ("prefix", "desc")}
+
+
+def _difference(state: dict[str, Any], parts: dict[str, Any]) -> str | None:
+    if set(state) != set(parts):
+        return f"it has the predictors {sorted(state)}, and this program has {sorted(parts)}"
+    for name, part in parts.items():
+        if isinstance(part, dspy.Predict) == ("format" in state[name]):
+            return f"{name!r} is an ensemble in one and a predictor in the other"
+        if isinstance(part, dspy.Predict):
+            saved = _arrow(state[name]["inputs"], state[name]["outputs"])
+            ours = _arrow(part.signature.input_fields, part.signature.output_fields)
+            if saved != ours:
+                return f"its predictor {name!r} is {saved!r}, and this program's is {ours!r}"
+    return None
+
+
+def _arrow(inputs: dict[str, Any], outputs: dict[str, Any]) -> str:
+    return f"{', '.join(sorted(inputs))} -> {', '.join(sorted(outputs))}"
+
+
+def _load_predictor(predictor: dspy.Predict, state: dict[str, Any]) -> None:
+    signature, instructions, demos = predictor.signature, state["instructions"], decode(state["demos"])
+    if not isinstance(instructions, str):
+        raise TypeError("instructions must be text")
+    if not isinstance(demos, list) or not all(isinstance(demo, dict | dspy.Example) for demo in demos):
+        raise TypeError("demos must be a list of examples")
+    for name, saved in {**state["inputs"], **state["outputs"]}.items():
+        if saved != _wording(signature.fields[name]):
+            signature = signature.with_updated_fields(name, prefix=saved["prefix"], desc=saved["desc"])
+    signature = signature.with_instructions(instructions)
+    if signature.instructions != instructions:  # DSPy dedents all lines but the first, so the text must start lower
+        signature = signature.with_instructions("\n" + instructions)
+    predictor.signature, predictor.demos, predictor.fields = signature, demos, decode(state["decisions"])
+    predictor.config.update({key: value for key, value in decode(state["config"]).items() if key in _SAMPLING})
