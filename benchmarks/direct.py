@@ -13,7 +13,7 @@ import numpy as np
 from dspy_cevolve.budget import PLANNED_SHARE
 from dspy_cevolve.search.individual import Demo, Group, Individual
 from dspy_cevolve.search.paper.search import Paper, PaperSearch
-from dspy_cevolve.search.protocols import EVOLVER_LAG, Brief, Draft, Split, stream
+from dspy_cevolve.search.protocols import EVOLVER_LAG, Draft, MutationRequest, Split, seeded_rng
 from dspy_cevolve.search.racing.search import Racing, RacingSearch
 from dspy_cevolve.search.racing.tuning import Tuning
 from dspy_cevolve.search.scheduler import Turn, drive
@@ -53,7 +53,7 @@ class WorldLab:
         self._world, self._caps, self._seed, self._draws_lots = world, (calls, rollouts), seed, lots
         self._sets = {
             "feedback": world.feedback,
-            "metric": stream(seed, "order").sample(world.metric, self.metric_size),
+            "metric": seeded_rng(seed, "order").sample(world.metric, self.metric_size),
         }
         self._gold = {split: np.array([hash(one.gold) for one in questions]) for split, questions in self._sets.items()}
         self._lots = np.random.default_rng(seed).random((ISLANDS, self.feedback_size + self.metric_size))
@@ -62,7 +62,7 @@ class WorldLab:
     async def run(self, individual: Individual, split: Split, examples: Sequence[int]) -> np.ndarray:
         return await self.vote((individual,), split, examples)
 
-    def known(self, individual: Individual, split: Split) -> np.ndarray:
+    def cached_scores(self, individual: Individual, split: Split) -> np.ndarray:
         return self._table(individual, split).known.copy()
 
     async def vote(self, group: Group, split: Split, examples: Sequence[int], *, exact: bool = True) -> np.ndarray:
@@ -82,13 +82,13 @@ class WorldLab:
         lots = self._lots[: len(group), chosen] if self._draws_lots else 0
         return (answers[(backers + lots).argmax(axis=0), range(len(chosen))] == self._gold[split][chosen]).astype(float)
 
-    async def evolve(self, brief: Brief) -> Draft:
+    async def evolve(self, mutation: MutationRequest) -> Draft:
         self.edits += 1
         await Turn(self.rollouts + self.edits + EVOLVER_LAG)
-        scores = self.known(brief.parent, "feedback")
-        shown = [(self._world.feedback[example], bool(scores[example])) for example in brief.examples]
-        text = self._world.propose(brief.parent.instructions[0], shown, (self._seed, brief.serial))
-        return Draft(Individual((text,), brief.parent.demos))
+        scores = self.cached_scores(mutation.parent, "feedback")
+        shown = [(self._world.feedback[example], bool(scores[example])) for example in mutation.examples]
+        text = self._world.propose(mutation.parent.instructions[0], shown, (self._seed, mutation.serial))
+        return Draft(Individual((text,), mutation.parent.demos))
 
     async def demo(self, individual: Individual, example: int) -> Demo | None:
         return Demo(example, (("self", str(example)),))
@@ -96,7 +96,7 @@ class WorldLab:
     def reaches(self, individual: Individual, example: int, focus: int) -> bool:
         return True
 
-    def room(self) -> float:
+    def remaining_rollouts(self) -> float:
         calls, rollouts = self._caps
         return min(PLANNED_SHARE * calls - self.rollouts - self.edits, PLANNED_SHARE * rollouts - self.rollouts)
 
@@ -106,16 +106,16 @@ class WorldLab:
     def vote_cost(self, *, exact: bool = True) -> float:
         return 0.0
 
-    def born(self, *arguments: Any, **options: Any) -> None:
+    def on_child(self, *arguments: Any, **options: Any) -> None:
         self.children += 1
 
-    def migrated(self, *arguments: Any) -> None:
+    def on_migration(self, *arguments: Any) -> None:
         """Not kept."""
 
-    def stepped(self, *arguments: Any) -> None:
+    def on_iteration(self, *arguments: Any) -> None:
         """Not kept."""
 
-    def chose(self, group: Group, examples: Sequence[int]) -> None:
+    def on_best_group(self, group: Group, examples: Sequence[int]) -> None:
         self.group = group
 
     def _table(self, individual: Individual, split: Split) -> "Table":
@@ -138,12 +138,15 @@ def search(
     seed: int = 0,
     tuning: Tuning | None = None,
 ) -> Result:
-    lab = WorldLab(world, calls or math.inf, rollouts or math.inf, seed, lots=isinstance(strategy, Paper))
-    drive(lab.run(lab.seed, "metric", range(PROBE)))
+    evaluator = WorldLab(world, calls or math.inf, rollouts or math.inf, seed, lots=isinstance(strategy, Paper))
+    drive(evaluator.run(evaluator.seed, "metric", range(PROBE)))
     if isinstance(strategy, Paper):
-        drive(PaperSearch(strategy, lab, lab, ISLANDS, seed).run())
+        drive(PaperSearch(strategy, evaluator, evaluator, ISLANDS, seed).run())
     else:
-        drive(RacingSearch(strategy, lab, lab, ISLANDS, seed, tuning).run())
+        drive(RacingSearch(strategy, evaluator, evaluator, ISLANDS, seed, tuning).run())
     return Result(
-        [member.instructions[0] for member in lab.group], lab.rollouts + lab.edits, lab.rollouts, lab.children
+        [member.instructions[0] for member in evaluator.group],
+        evaluator.rollouts + evaluator.edits,
+        evaluator.rollouts,
+        evaluator.children,
     )

@@ -23,9 +23,9 @@ from dspy.lm15 import Message, Request, Response, Usage
 
 from dspy_cevolve import Budget, CEvolve, Paper, ProgressCallback, Racing, RayExecutor
 from dspy_cevolve.evaluation.ray.connection import LOOPBACK, loopback_only
-from dspy_cevolve.evaluation.worker import Job, Rollout, Worker
-from dspy_cevolve.lm.ledger import Claim
-from dspy_cevolve.lm.meter import Bill
+from dspy_cevolve.evaluation.worker import Rollout, RolloutJob, Worker
+from dspy_cevolve.lm.ledger import Reservation
+from dspy_cevolve.lm.meter import JobCost
 from dspy_cevolve.spend import Spend
 
 KINDS = 60  # of item; the model knows a third, and any other that its instruction names
@@ -79,15 +79,17 @@ def metric(example: dspy.Example, prediction: dspy.Prediction) -> bool:
 def stand_in() -> dspy.Module:
     """A factory that makes its worker nearly free: a rollout claims and settles one request, and skips DSPy."""
 
-    def roll(worker: Worker, job: Job) -> Rollout:
+    def roll(worker: Worker, job: RolloutJob) -> Rollout:
         assert job.individual is not None
         example, paid = worker.task.examples[job.split][job.example], Spend(calls=1, tokens=200, unpriced_calls=1)
-        claim = Claim(f"{crc32(job.key.encode())}{job.key}", "task", "scripted/model", Spend(calls=1), shared=False)
+        claim = Reservation(
+            f"{crc32(job.key.encode())}{job.key}", "task", "scripted/model", Spend(calls=1), shared=False
+        )
         if worker.meter.gate.open(claim) is None:
             worker.meter.gate.settle(claim, paid, "r" * REPLY_CHARS if worker.task.keeps_replies else None)
         label = answer(job.individual.instructions[0], int(example.text.split()[1]))
         steps = [["sort", f"text: {example.text}", f"label: {label}"]] if job.split == "feedback" else []
-        return Rollout(float(label == example.label), encoded={"label": label}, steps=steps, bill=Bill(paid))
+        return Rollout(float(label == example.label), encoded={"label": label}, steps=steps, bill=JobCost(paid))
 
     Worker.roll = roll  # type: ignore[assignment]
     return Sorter()
@@ -110,7 +112,7 @@ class Stopwatch(ProgressCallback):
     def start(self, task: Any, ledger: Any) -> Any:
         assert self.executor is not None
         runner: Any = self.executor.start(task, ledger)
-        while not all(link.ready for link in runner._fleet.links) and not ledger.halted:
+        while not all(link.ready for link in runner._pool.links) and not ledger.halted:
             time.sleep(0.02)
         self.start_up = time.perf_counter() - self.marks.pop()[0]
         self.mark()

@@ -8,7 +8,7 @@ import dspy
 from .aggregators import load_rule
 from .consensus import Consensus
 from .errors import ConfigError, StoreError
-from .program.template import dress, field_names
+from .program.template import field_names, with_prompts
 from .store.folder import read_folder
 from .store.record import RunRecord
 
@@ -35,7 +35,7 @@ class Run(RunRecord):
                 f"The run was made from a program with the predictors {self.settings['predictors']}, not {given}. "
                 "Pass that program."
             )
-        members = [dress(program, births[member].instructions, births[member].demos) for member in self.members]
+        members = [with_prompts(program, births[member].instructions, births[member].demos) for member in self.members]
         ensemble = Consensus(members, aggregator=load_rule(self.aggregator, aggregator))
         ensemble.run = self
         return ensemble

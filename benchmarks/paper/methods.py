@@ -161,13 +161,13 @@ def _rival(trial: Trial) -> Found:
 
     folder = trial.folder / "-".join(f"{amount}-{unit}" for unit, amount in trial.cap.items())
     with working_in(folder) as database, Metered(database, {}, Budget(prices=trial.prices), 1) as metered:
-        tab = metered.tab()
+        account = metered.account()
 
         def spent() -> int:
-            return int(tab.bill.own.calls) // trial.calls_per_rollout if "calls" in trial.cap else 0
+            return int(account.bill.own.calls) // trial.calls_per_rollout if "calls" in trial.cap else 0
 
         try:
-            with tab.charging("search", trial.method, callbacks=[rollouts]), rivals.quiet():
+            with account.charging("search", trial.method, callbacks=[rollouts]), rivals.quiet():
                 best = rivals.gepa(job, task.metric, spent)[0] if trial.method == "gepa" else rivals.mipro(job, score)
         except Halt:
             raise metered.ledger.error or RuntimeError(f"{trial} was stopped.") from None

@@ -70,15 +70,15 @@ class Scorer:
     def _stored(self, role: str, key: str, work: Callable[[], Any]) -> Answer:
         database = self._metered.database
         if (body := database.result(key)) is None:
-            tab, start, fields, error = self._metered.tab(), time.perf_counter(), None, None
+            account, start, fields, error = self._metered.account(), time.perf_counter(), None, None
             try:
-                with tab.charging(role, key, trace=[]):
+                with account.charging(role, key, trace=[]):
                     fields = dict(work().items())
             except CEvolveError:
                 raise
             except Exception as failure:
                 error = f"{type(failure).__name__}: {failure}"[:300]
-            body = asdict(Answer(fields, replace(tab.bill.own, seconds=time.perf_counter() - start), error))
+            body = asdict(Answer(fields, replace(account.bill.own, seconds=time.perf_counter() - start), error))
             database.add_result(key, "answer", body, failed=fields is None)
         return Answer(body["fields"], Spend(**body["spend"]), body["error"])
 

@@ -69,17 +69,17 @@ def _count_rollouts(metered: Metered, keys: Iterable[str]) -> None:
 
 def _outcome(program: Any, example: dspy.Example, metric: Metric, metered: Metered, scope: str) -> Outcome:
     """The three programs share a scope, so the vote gets its first member's replies without paying again."""
-    tab, score = metered.tab(), None
+    account, score = metered.account(), None
     try:
-        with tab.charging("task", scope, trace=[]):
+        with account.charging("task", scope, trace=[]):
             prediction = call_program(program, dict(example.inputs().items()))
-        with metered.tab().charging("judge", scope):
+        with metered.account().charging("judge", scope):
             score = metric.grade(example, prediction).score
     except (BudgetError, MetricError, MissingExtra, StoreError):
         raise
     except Exception:
         pass  # As in the search, a program or a metric that raises scores the worst; the summary counts it.
-    cost = tab.bill.own
+    cost = account.bill.own
     return Outcome(score or 0.0, score is None, cost.calls, cost.tokens, cost.dollars)
 
 

@@ -49,7 +49,7 @@ class Labeller:
     def _ask(self, inputs: Values, key: str, failures: int) -> Answer:
         try:
             # The number of failures is in the scope, so that a second try does not replay the first one's replies.
-            with self._metered.tab().charging("task", f"{key}.{failures}", trace=None):
+            with self._metered.account().charging("task", f"{key}.{failures}", trace=None):
                 prediction = self._ensemble(**inputs)
             outputs = {output.name: prediction[output.name] for output in self._fields.outputs}
         except (BudgetError, StoreError):

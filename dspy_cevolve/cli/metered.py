@@ -11,7 +11,7 @@ from typing import TypeVar
 from ..budget import CAPS, Budget
 from ..errors import BudgetError
 from ..lm.ledger import Halt, Ledger
-from ..lm.meter import Meter, Tab
+from ..lm.meter import JobAccount, Meter
 from ..lm.pricing import Pricing
 from ..program.invoke import in_thread
 from ..spend import Spend
@@ -59,8 +59,8 @@ class Metered:
         self.ledger.halt()
         self.ledger.drain(_LAST_REPLIES_SECONDS)
 
-    def tab(self) -> Tab:
-        return Tab(self._meter)
+    def account(self) -> JobAccount:
+        return JobAccount(self._meter)
 
     def map(self, work: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[tuple[Item, Answer | None]]:
         """Each item with its answer, in order, holding few at a time. The answer is None where a cap stopped it."""

@@ -6,15 +6,15 @@ from typing import Any
 import pydantic
 
 from ..search.individual import Demo
-from .worker import Rollout, Task
+from .worker import Rollout, RolloutContext
 
 GOOD_ENOUGH = 0.8  # the score from which a rollout may serve as a worked example
 
 
 class DemoSource:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: RolloutContext) -> None:
         self._task = task
-        predictors = task.blueprint.predictors
+        predictors = task.template.predictors
         self._only = next(iter(predictors)) if len(predictors) == 1 and task.teacher is None else None
         self._labelled: dict[int, Demo | None] = {}
 
@@ -22,7 +22,7 @@ class DemoSource:
         """Free, where a single predictor's fields are the example's own."""
         if self._only is not None and index not in self._labelled:
             values = self._values(self._only, self._task.examples["feedback"][index])
-            text = values and self._task.blueprint.demo_step(self._only, values)
+            text = values and self._task.template.demo_step(self._only, values)
             self._labelled[index] = Demo(index, ((self._only, text),)) if text else None
         return self._labelled.get(index)
 
@@ -32,7 +32,7 @@ class DemoSource:
         return Demo(index, tuple((name, text) for name, text in rollout.demo))
 
     def _values(self, name: str, example: Any) -> Mapping[str, Any] | None:
-        signature, inputs = self._task.blueprint.predictors[name].signature, example.inputs()
+        signature, inputs = self._task.template.predictors[name].signature, example.inputs()
         if any(field not in inputs for field in signature.input_fields):
             return None
         values = dict(inputs.items())

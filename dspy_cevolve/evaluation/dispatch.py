@@ -8,10 +8,10 @@ from typing import Any, Generic, TypeVar
 
 from ..errors import ConfigError, MetricError, ProgramError, StoreError
 from ..lm.ledger import Halt, Ledger
-from ..lm.meter import Tab
+from ..lm.meter import JobAccount
 from ..store.database import Database
 from .executor import Runner, Threads
-from .worker import Job, Rollout, Worker
+from .worker import Rollout, RolloutJob, Worker
 
 T = TypeVar("T")
 TICK = 0.1  # seconds between looks at the ledger and the progress bar while waiting
@@ -42,7 +42,7 @@ class Dispatcher:
         self._idle = threading.Condition()
         self._opaque: dict[str, Rollout] = {}  # those whose prediction has no JSON form
 
-    def rollout(self, job: Job) -> Pending[Rollout]:
+    def rollout(self, job: RolloutJob) -> Pending[Rollout]:
         stored = self.stored(job)
         if stored is not None and stored.whole:
             return Pending[Rollout]().set(stored)
@@ -61,22 +61,22 @@ class Dispatcher:
         self.runner.submit(job, self._finisher(pending, store))
         return pending
 
-    def stored(self, job: Job) -> Rollout | None:
+    def stored(self, job: RolloutJob) -> Rollout | None:
         key = job.key
         if key in self._opaque:
             return self._opaque[key]
         data = self.database.result(key)
         return None if data is None else Rollout.load(data)
 
-    def local(self, kind: str, key: str, work: Callable[[Tab], dict[str, Any]]) -> Pending[dict[str, Any]]:
+    def local(self, kind: str, key: str, work: Callable[[JobAccount], dict[str, Any]]) -> Pending[dict[str, Any]]:
         """Work for this process's threads. Its result gains the key "bill"."""
         pending: Pending[dict[str, Any]] = Pending()
         if (stored := self.database.result(key)) is not None:
             return pending.set(stored)
 
         def billed() -> dict[str, Any]:
-            tab = Tab(self.worker.meter)
-            return {**work(tab), "bill": tab.bill.dump()}
+            account = JobAccount(self.worker.meter)
+            return {**work(account), "bill": account.bill.dump()}
 
         def store(result: dict[str, Any]) -> None:
             self.database.add_result(key, kind, result, failed=bool(result.get("error")))

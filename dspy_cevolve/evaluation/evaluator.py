@@ -9,49 +9,49 @@ import numpy as np
 
 from .._util.digest import digest
 from ..evolver.evolver import Evolver
-from ..lm.meter import Bill, Tab
+from ..lm.meter import JobAccount, JobCost
 from ..search.individual import Demo, Group, Individual
-from ..search.protocols import EVOLVER_LAG, Brief, Draft, Split
+from ..search.protocols import EVOLVER_LAG, Draft, MutationRequest, Split
 from ..search.scheduler import Turn
 from .demos import DemoSource
 from .dispatch import Dispatcher
-from .feedback import Briefing
-from .group_scorer import Votes
+from .feedback import FeedbackBuilder
+from .group_scorer import GroupScorer
 from .plan import Plan
-from .rollout_scores import Scoreboard
-from .worker import Job
+from .rollout_scores import RolloutScores
+from .worker import RolloutJob
 
 NO_ROOM = "The evolver's max_tokens no longer fitted under the cap. Lower it, or raise the cap."
 
 
-class LiveLab:
+class ProgramEvaluator:
     def __init__(
         self,
         dispatcher: Dispatcher,
         plan: Plan,
-        board: Scoreboard,
-        votes: Votes,
+        rollout_scores: RolloutScores,
+        votes: GroupScorer,
         evolver: Evolver,
         classes: Sequence[str],
     ) -> None:
         task = dispatcher.worker.task
-        self.seed, self.classes = task.blueprint.seed, classes
+        self.seed, self.classes = task.template.seed, classes
         self.feedback_size, self.metric_size = len(task.examples["feedback"]), len(task.examples["metric"])
         self.max_chars = evolver.max_chars
-        self.board, self.votes, self.plan = board, votes, plan
+        self.rollout_scores, self.votes, self.plan = rollout_scores, votes, plan
         self.problems: Counter[str] = Counter()  # why drafts gave no child
         self._dispatcher, self._evolver, self._task = dispatcher, evolver, task
-        self._briefing = Briefing(task, board, votes, classes)
+        self._feedback = FeedbackBuilder(task, rollout_scores, votes, classes)
         self._demos = DemoSource(task)
         self._clock = 0  # jobs handed out
 
     async def run(self, individual: Individual, split: Split, examples: Sequence[int]) -> np.ndarray:
         await self._roll((individual,), split, examples)
-        entries = self.board.entries(individual, split)
+        entries = self.rollout_scores.entries(individual, split)
         return np.array([entries[example].score for example in examples], dtype=float)
 
-    def known(self, individual: Individual, split: Split) -> np.ndarray:
-        return self.board.known(individual, split)
+    def cached_scores(self, individual: Individual, split: Split) -> np.ndarray:
+        return self.rollout_scores.cached_scores(individual, split)
 
     async def vote(self, group: Group, split: Split, examples: Sequence[int], *, exact: bool = True) -> np.ndarray:
         await self._roll(group, split, examples)
@@ -59,17 +59,19 @@ class LiveLab:
         await self._turn(sum(isinstance(slot, str) for slot in slots))
         return np.array(self.votes.collect(slots), dtype=float)
 
-    async def evolve(self, brief: Brief) -> Draft:
+    async def evolve(self, mutation: MutationRequest) -> Draft:
         if not self.plan.fits("edit"):
             self.problems[NO_ROOM] += 1
             return Draft(None, problem=NO_ROOM)
-        groups = [[member.id for member in group] for group, _ in brief.groups]
-        key = digest("draft", brief.parent.id, brief.examples, brief.serial, brief.focus, brief.angle, groups)
-        parent, examples = self._briefing.parent(brief), self._briefing.examples(brief)
+        groups = [[member.id for member in group] for group, _ in mutation.groups]
+        key = digest(
+            "draft", mutation.parent.id, mutation.examples, mutation.serial, mutation.focus, mutation.angle, groups
+        )
+        parent, examples = self._feedback.parent(mutation), self._feedback.examples(mutation)
 
-        def work(tab: Tab) -> dict[str, Any]:
+        def work(account: JobAccount) -> dict[str, Any]:
             draft = self._evolver.draft(
-                brief, parent, examples, lambda role: tab.charging(role, "evolver", shared=role == "compressor")
+                mutation, parent, examples, lambda role: account.charging(role, "evolver", shared=role == "compressor")
             )
             return {**vars(draft), "child": draft.child and draft.child.instructions}
 
@@ -77,8 +79,8 @@ class LiveLab:
         pending = self._dispatcher.local("draft", key, work)
         await self._turn(1, lag=EVOLVER_LAG)
         result = self._dispatcher.wait(pending)
-        self.plan.book("edit", Bill.load(result["bill"]))
-        child = result["child"] and Individual(tuple(result["child"]), brief.parent.demos)
+        self.plan.book("edit", JobCost.load(result["bill"]))
+        child = result["child"] and Individual(tuple(result["child"]), mutation.parent.demos)
         if child is None:
             self.problems[result["problem"]] += 1
         return Draft(child, result["reply"], result["feedback"], result["problem"])
@@ -88,17 +90,17 @@ class LiveLab:
             return labelled
         author = None if self._task.teacher is not None else individual
         await self._roll((author,), "feedback", [example])
-        return self._demos.bootstrapped(example, self.board.rollout(Job(author, "feedback", example)))
+        return self._demos.bootstrapped(example, self.rollout_scores.rollout(RolloutJob(author, "feedback", example)))
 
     def reaches(self, individual: Individual, example: int, focus: int) -> bool:
-        names = self._task.blueprint.names
+        names = self._task.template.names
         if len(names) == 1:
             return True
-        rollout = self.board.rollout(Job(individual, "feedback", example))
+        rollout = self.rollout_scores.rollout(RolloutJob(individual, "feedback", example))
         return names[focus] in rollout.reached or bool(rollout.blame)
 
-    def room(self) -> float:
-        return self.plan.room()
+    def remaining_rollouts(self) -> float:
+        return self.plan.remaining_rollouts()
 
     def edit_cost(self) -> float:
         return self.plan.cost("edit") if self.plan.fits("edit") else math.inf
@@ -107,9 +109,9 @@ class LiveLab:
         return self.plan.cost(self.votes.kind(exact))
 
     async def _roll(self, members: Sequence[Individual | None], split: Split, examples: Sequence[int]) -> None:
-        jobs = [job for member in members for job in self.board.request(member, split, examples)]
+        jobs = [job for member in members for job in self.rollout_scores.request(member, split, examples)]
         await self._turn(len(jobs))
-        self.board.collect(jobs)
+        self.rollout_scores.collect(jobs)
 
     async def _turn(self, jobs: int, lag: int = 0) -> None:
         if jobs:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from ..lm.ledger import Ledger
-from .worker import Job, Rollout, Task, Worker
+from .worker import Rollout, RolloutContext, RolloutJob, Worker
 
 Done = Callable[[Any], None]  # gets the work's result or whatever it raised, on any thread, once
 
@@ -17,14 +17,14 @@ class Runner(Protocol):
 
     slots: int  # rollouts that it can have in progress
 
-    def submit(self, job: Job, done: Callable[[Rollout | BaseException], None]) -> None: ...
+    def submit(self, job: RolloutJob, done: Callable[[Rollout | BaseException], None]) -> None: ...
 
     def close(self) -> None:
         """Returns at once, whatever is still running."""
 
 
 class Executor(Protocol):
-    def start(self, task: Task, ledger: Ledger) -> Runner:
+    def start(self, task: RolloutContext, ledger: Ledger) -> Runner:
         """Called on the thread of `compile`, in its DSPy context, before any request."""
 
 
@@ -65,7 +65,7 @@ class ThreadRunner:
     def __init__(self, worker: Worker, threads: Threads) -> None:
         self._worker, self._threads, self.slots = worker, threads, threads.size
 
-    def submit(self, job: Job, done: Callable[[Rollout | BaseException], None]) -> None:
+    def submit(self, job: RolloutJob, done: Callable[[Rollout | BaseException], None]) -> None:
         self._threads.submit(lambda: self._worker.roll(job), done)
 
     def close(self) -> None:

@@ -7,33 +7,35 @@ from .._util.text import clip, show_fields
 from ..evolver.feedback import ExampleView, GroupView
 from ..evolver.request import Parent
 from ..search.individual import Group, Individual
-from ..search.protocols import Brief
-from .group_scorer import Votes
-from .rollout_scores import Scoreboard
-from .worker import FIELD_CHARS, Job, Task
+from ..search.protocols import MutationRequest
+from .group_scorer import GroupScorer
+from .rollout_scores import RolloutScores
+from .worker import FIELD_CHARS, RolloutContext, RolloutJob
 
 CLASSES_SHOWN = 12  # the weakest
 
 
-class Briefing:
-    def __init__(self, task: Task, board: Scoreboard, votes: Votes, classes: Sequence[str]) -> None:
-        self._task, self._board, self._votes, self._classes = task, board, votes, classes
+class FeedbackBuilder:
+    def __init__(
+        self, task: RolloutContext, rollout_scores: RolloutScores, votes: GroupScorer, classes: Sequence[str]
+    ) -> None:
+        self._task, self._rollout_scores, self._votes, self._classes = task, rollout_scores, votes, classes
 
-    def parent(self, brief: Brief) -> Parent:
-        blueprint = self._task.blueprint
-        standing = " ".join(filter(None, [self._score(brief.parent), self._recall(brief.parent)]))
-        return Parent(blueprint.editable(brief.parent), blueprint.fields(), blueprint.names[brief.focus], standing)
+    def parent(self, mutation: MutationRequest) -> Parent:
+        template = self._task.template
+        standing = " ".join(filter(None, [self._score(mutation.parent), self._recall(mutation.parent)]))
+        return Parent(template.editable(mutation.parent), template.fields(), template.names[mutation.focus], standing)
 
-    def examples(self, brief: Brief) -> list[ExampleView]:
-        return [self._example(brief, index) for index in brief.examples]
+    def examples(self, mutation: MutationRequest) -> list[ExampleView]:
+        return [self._example(mutation, index) for index in mutation.examples]
 
     def _score(self, parent: Individual) -> str:
-        scores = [entry.score for entry in self._board.entries(parent, "metric").values()]
+        scores = [entry.score for entry in self._rollout_scores.entries(parent, "metric").values()]
         return f"It scores {sum(scores) / len(scores):.2f} on {len(scores)} other examples." if scores else ""
 
     def _recall(self, parent: Individual) -> str:
         by_class = defaultdict(list)
-        for index, entry in self._board.entries(parent, "feedback").items():
+        for index, entry in self._rollout_scores.entries(parent, "feedback").items():
             by_class[self._classes[index]].append(entry.score)
         if len(by_class) < 2:
             return ""
@@ -41,15 +43,15 @@ class Briefing:
         parts = [f"{clip(name, 60)} {sum(scores):g} of {len(scores)}" for name, scores in weakest]
         return f"Recall by class, on examples chosen to be hard: {'; '.join(parts)}."
 
-    def _example(self, brief: Brief, index: int) -> ExampleView:
+    def _example(self, mutation: MutationRequest, index: int) -> ExampleView:
         example = self._task.examples["feedback"][index]
-        rollout = self._board.rollout(Job(brief.parent, "feedback", index))
+        rollout = self._rollout_scores.rollout(RolloutJob(mutation.parent, "feedback", index))
         inputs = show_fields(example.inputs(), limit=FIELD_CHARS)
         output = "none: the program raised an error"
         if rollout.prediction is not None:
             output = show_fields(rollout.prediction, limit=FIELD_CHARS)
         steps = tuple((name, received, wrote) for name, received, wrote in rollout.steps)
-        if len(self._task.blueprint.predictors) == 1 and [step[1:] for step in steps] == [(inputs, output)]:
+        if len(self._task.template.predictors) == 1 and [step[1:] for step in steps] == [(inputs, output)]:
             steps = ()  # they would say everything twice
         return ExampleView(
             inputs=inputs,
@@ -59,11 +61,11 @@ class Briefing:
             feedback=rollout.error or rollout.feedback,
             steps=steps,
             advice=tuple((name, text) for name, text in rollout.advice),
-            groups=tuple(self._group(brief.parent, group, score, index) for group, score in brief.groups),
+            groups=tuple(self._group(mutation.parent, group, score, index) for group, score in mutation.groups),
         )
 
     def _group(self, parent: Individual, group: Group, score: float | None, index: int) -> GroupView:
-        rollouts = [self._board.rollout(Job(member, "feedback", index)) for member in group]
+        rollouts = [self._rollout_scores.rollout(RolloutJob(member, "feedback", index)) for member in group]
         outcome = self._votes.outcome(group, "feedback", index, [rollout.prediction for rollout in rollouts])
         members = tuple(
             (

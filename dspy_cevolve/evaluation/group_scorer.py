@@ -11,14 +11,14 @@ from .._util.digest import digest
 from .._util.text import clip, show_fields
 from ..aggregators import Majority, Medoid, answer_of
 from ..errors import ConfigError
-from ..lm.meter import Bill, Tab
+from ..lm.meter import JobAccount, JobCost
 from ..program.invoke import as_prediction, run_coroutine
 from ..search.individual import Group, Individual
 from ..search.protocols import Split
 from .dispatch import Dispatcher, Pending
 from .plan import Plan
-from .rollout_scores import Scoreboard
-from .worker import Job, describe_error
+from .rollout_scores import RolloutScores
+from .worker import RolloutJob, describe_error
 
 ANSWER_CHARS = 600
 FIRST_VOTES = 8  # if the rule or the metric raises on all of these, it is broken
@@ -31,11 +31,17 @@ class Outcome:
     backers: int
 
 
-class Votes:
+class GroupScorer:
     def __init__(
-        self, dispatcher: Dispatcher, board: Scoreboard, plan: Plan, rule: Any, fields: Sequence[str], lm: Any
+        self,
+        dispatcher: Dispatcher,
+        rollout_scores: RolloutScores,
+        plan: Plan,
+        rule: Any,
+        fields: Sequence[str],
+        lm: Any,
     ) -> None:
-        self._dispatcher, self._board, self._plan = dispatcher, board, plan
+        self._dispatcher, self._rollout_scores, self._plan = dispatcher, rollout_scores, plan
         self.rule, self.fields, self._lm = rule, fields, lm
         self._examples = dispatcher.worker.task.examples
         self._stand_in = Medoid(fields) if getattr(rule, "uses_model", False) else None
@@ -51,7 +57,7 @@ class Votes:
     def request(self, group: Group, split: Split, examples: Sequence[int], exact: bool) -> list[float | str]:
         """For each example its score, or the key to `collect` it by. The members have been run."""
         kind = self.kind(exact)
-        tables = [(member, self._board.entries(member, split)) for member in group]
+        tables = [(member, self._rollout_scores.entries(member, split)) for member in group]
         slots: list[float | str] = []
         for example in examples:
             voters = [(member, table[example]) for member, table in tables if table[example].answer is not None]
@@ -71,7 +77,7 @@ class Votes:
                 kind, pending = self._pending[key]
                 result = self._dispatcher.wait(pending)
                 del self._pending[key]
-                self._plan.book(kind, Bill.load(result["bill"]))
+                self._plan.book(kind, JobCost.load(result["bill"]))
                 self._scores[key] = result["score"]
                 if result.get("error"):
                     self._count_error(result["error"])
@@ -80,7 +86,7 @@ class Votes:
     def outcome(self, group: Group, split: Split, example: int, predictions: Sequence[Any]) -> Outcome:
         """Of a vote that has been collected; `predictions` are the members'."""
         voted = self.voting(group, split, example, predictions)
-        voters = [(member, self._board.entries(member, split)[example]) for member, _ in voted]
+        voters = [(member, self._rollout_scores.entries(member, split)[example]) for member, _ in voted]
         if not voters:
             return Outcome(0.0, "", 0)
         if self._is_plain(voters):
@@ -96,7 +102,7 @@ class Votes:
     def voting(self, group: Group, split: Split, example: int, predictions: Sequence[Any]) -> list[tuple[Any, Any]]:
         """The members that do not abstain, each with its prediction."""
         seats = zip(group, predictions, strict=True)
-        return [seat for seat in seats if self._board.entries(seat[0], split)[example].answer is not None]
+        return [seat for seat in seats if self._rollout_scores.entries(seat[0], split)[example].answer is not None]
 
     def text(self, prediction: Any) -> str:
         """The voting fields, for a person or the evolver to read."""
@@ -121,14 +127,14 @@ class Votes:
     def _start(self, kind: str, key: str, members: list[Individual], split: Split, example: int) -> Pending[Any]:
         rule, inputs = self.rule if kind == "vote" else self._stand_in, dict(self._inputs_of(split, example))
 
-        def work(tab: Tab) -> dict[str, Any]:
-            rollouts = [self._board.rollout(Job(member, split, example)) for member in members]
+        def work(account: JobAccount) -> dict[str, Any]:
+            rollouts = [self._rollout_scores.rollout(RolloutJob(member, split, example)) for member in members]
             predictions = [rollout.prediction for rollout in rollouts]
             try:
-                with tab.charging("aggregator", f"vote/{split}/{example}", shared=True, trace=None, lm=self._lm):
+                with account.charging("aggregator", f"vote/{split}/{example}", shared=True, trace=None, lm=self._lm):
                     result = _decide(rule, inputs, predictions)
                 known = [rollout.score for rollout in rollouts if rollout.prediction is result]
-                score = known[0] if known else self._dispatcher.worker.grade(tab, split, example, result).score
+                score = known[0] if known else self._dispatcher.worker.grade(account, split, example, result).score
             except Exception as error:
                 return {"score": 0.0, "text": "", "backers": 0, "error": describe_error(error)}
             answer = answer_of(rule, result)
@@ -139,8 +145,8 @@ class Votes:
 
     def _count_error(self, error: str) -> None:
         self._errors += 1
-        self._board.failures += 1
-        self._board.first_error = self._board.first_error or error
+        self._rollout_scores.failures += 1
+        self._rollout_scores.first_error = self._rollout_scores.first_error or error
         if self._errors == len(self._scores) >= min(FIRST_VOTES, len(self._examples["metric"])):
             raise ConfigError(f"The aggregator, or the metric on its result, raised on every vote so far: {error}")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 
 from ..budget import PLANNED_SHARE
 from ..lm.ledger import Ledger
-from ..lm.meter import Bill
+from ..lm.meter import JobCost
 from ..spend import ONE_ROLLOUT, Spend
 from ..store.database import Database
 
@@ -55,7 +55,7 @@ class Plan:
     def expect(self, kind: str) -> None:
         self.kinds[kind].waiting += 1
 
-    def book(self, name: str, bill: Bill) -> None:
+    def book(self, name: str, bill: JobCost) -> None:
         cost = bill.own + ONE_ROLLOUT if name == "rollout" else bill.own
         for key, spend in bill.shared.items():
             if key not in self._counted:
@@ -72,14 +72,14 @@ class Plan:
         if bill.ceiling.tokens > kind.ceiling.tokens:
             kind.ceiling = bill.ceiling
 
-    def room(self) -> float:
+    def remaining_rollouts(self) -> float:
         """In rollouts."""
         if self.losses:
             self._lost = self.losses.read(self.caps)
         room, rollout = self._untimed_room(), self.kinds["rollout"]
         self.shortened = bool(self._lost.calls) and room < self._untimed_room(faultless=True)
         if "seconds" in self.caps:
-            room = min(room, self._clock.room(self.caps["seconds"], rollout.count) - rollout.waiting)
+            room = min(room, self._clock.remaining_rollouts(self.caps["seconds"], rollout.count) - rollout.waiting)
         return round(room, 6)
 
     def fits(self, name: str) -> bool:
@@ -175,7 +175,7 @@ class Clock:
         self._read = 0
         self.latency = 0.0  # of a rollout, from the first few
 
-    def room(self, cap: float, rollouts: int) -> float:
+    def remaining_rollouts(self, cap: float, rollouts: int) -> float:
         """The rollouts that fit in the time left, at the pace so far."""
         self._read += 1
         if self._read <= len(self._stored):

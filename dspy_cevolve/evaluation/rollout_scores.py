@@ -15,7 +15,7 @@ from ..search.individual import Individual
 from ..search.protocols import Split
 from .dispatch import Dispatcher, Pending
 from .plan import Plan
-from .worker import Job, Rollout
+from .worker import Rollout, RolloutJob
 
 HOPELESS = 30  # rollouts in a row from the start, all of them errors
 
@@ -26,12 +26,12 @@ class Entry:
     answer: Hashable  # what a vote depends on; None for an abstention
 
 
-class Scoreboard:
+class RolloutScores:
     def __init__(self, dispatcher: Dispatcher, plan: Plan, rule: Any, max_errors: int | None) -> None:
         self._dispatcher, self._plan, self._rule, self._max_errors = dispatcher, plan, rule, max_errors
         self._task = dispatcher.worker.task
         self._entries: dict[tuple[Individual | None, Split], dict[int, Entry]] = defaultdict(dict)
-        self._pending: dict[Job, Pending[Rollout]] = {}
+        self._pending: dict[RolloutJob, Pending[Rollout]] = {}
         self._collected = self._seed_failures = 0
         self._shared: dict[Entry, Entry] = {}
         self.failures = 0
@@ -40,23 +40,23 @@ class Scoreboard:
     def entries(self, individual: Individual | None, split: Split) -> dict[int, Entry]:
         return self._entries.get((individual, split), {})
 
-    def known(self, individual: Individual, split: Split) -> np.ndarray:
+    def cached_scores(self, individual: Individual, split: Split) -> np.ndarray:
         scores = np.full(len(self._task.examples[split]), np.nan)
         for example, entry in self.entries(individual, split).items():
             scores[example] = entry.score
         return scores
 
-    def request(self, individual: Individual | None, split: Split, examples: Sequence[int]) -> list[Job]:
+    def request(self, individual: Individual | None, split: Split, examples: Sequence[int]) -> list[RolloutJob]:
         """Start what is missing, and return the jobs to `collect`."""
         entries = self.entries(individual, split)
-        jobs = [Job(individual, split, int(example)) for example in examples if example not in entries]
+        jobs = [RolloutJob(individual, split, int(example)) for example in examples if example not in entries]
         for job in jobs:
             if job not in self._pending:
                 self._plan.expect("rollout")
                 self._pending[job] = self._dispatcher.rollout(job)
         return jobs
 
-    def collect(self, jobs: Sequence[Job]) -> None:
+    def collect(self, jobs: Sequence[RolloutJob]) -> None:
         for job in jobs:
             if job in self._pending:
                 rollout = self._dispatcher.wait(self._pending[job])
@@ -67,13 +67,13 @@ class Scoreboard:
                 if rollout.blame:
                     self._count_failure(job, rollout)
 
-    def rollout(self, job: Job) -> Rollout:
+    def rollout(self, job: RolloutJob) -> Rollout:
         """The whole of one that has been collected."""
         rollout = self._dispatcher.stored(job)
         assert rollout is not None
         return rollout
 
-    def _entry(self, job: Job, rollout: Rollout) -> Entry:
+    def _entry(self, job: RolloutJob, rollout: Rollout) -> Entry:
         if rollout.prediction is None:
             answer = None
         elif type(self._rule) is Majority:
@@ -86,19 +86,19 @@ class Scoreboard:
         entry = Entry(rollout.score, answer)
         return self._shared.setdefault(entry, entry)
 
-    def _count_failure(self, job: Job, rollout: Rollout) -> None:
+    def _count_failure(self, job: RolloutJob, rollout: Rollout) -> None:
         self.failures += 1
         self.first_error = self.first_error or rollout.error
         if self.failures == self._collected >= min(HOPELESS, len(self._task.examples["metric"])):
             raise failure(self._task, job, rollout, f"each of the first {self.failures} rollouts")
-        if job.individual != self._task.blueprint.seed:
+        if job.individual != self._task.template.seed:
             return  # a child that breaks the program only scores badly
         self._seed_failures += 1
         if self._max_errors is not None and self._seed_failures > self._max_errors:
             raise failure(self._task, job, rollout, f"more than max_errors={self._max_errors} examples")
 
 
-def failure(task: Any, job: Job, rollout: Rollout, where: str) -> CEvolveError:
+def failure(task: Any, job: RolloutJob, rollout: Rollout, where: str) -> CEvolveError:
     example = clip(show_fields(task.examples[job.split][job.example], separator=", "), 300)
     detail = f"raised on {where}. On {{{example}}}: {rollout.error}"
     if rollout.blame == "metric":

@@ -15,12 +15,12 @@ from .._util.values import Unencodable, decode, encode
 from ..errors import CEvolveError, VoteError
 from ..lm.faults import redact
 from ..lm.ledger import Gate
-from ..lm.meter import STRAY_LINES, Bill, Line, Meter, Tab
+from ..lm.meter import STRAY_SCOPES, CallScope, JobAccount, JobCost, Meter
 from ..lm.pricing import Pricing
 from ..program.copying import copy_program
 from ..program.invoke import call_program
 from ..program.metric import Grade, Metric
-from ..program.template import Blueprint
+from ..program.template import ProgramTemplate
 from ..search.individual import Individual
 from ..search.protocols import Split
 
@@ -30,10 +30,10 @@ STEPS_KEPT = 24  # of a trace: its first and its last
 
 
 @dataclass(frozen=True)
-class Task:
+class RolloutContext:
     """All that a process needs to do rollouts, besides DSPy's settings."""
 
-    blueprint: Blueprint
+    template: ProgramTemplate
     teacher: dspy.Module | None
     metric: Metric
     examples: Mapping[Split, Sequence[dspy.Example]]
@@ -42,7 +42,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Job:
+class RolloutJob:
     individual: Individual | None  # None is the teacher
     split: Split
     example: int
@@ -66,7 +66,7 @@ class Rollout:
     advice: list[list[str]] = field(default_factory=list)  # predictor, feedback
     demo: list[list[str]] = field(default_factory=list)
     seconds: float = 0.0
-    bill: Bill = field(default_factory=Bill)
+    bill: JobCost = field(default_factory=JobCost)
     prediction: dspy.Prediction | None = None
 
     def dump(self) -> dict[str, Any]:
@@ -76,7 +76,7 @@ class Rollout:
     @classmethod
     def load(cls, data: dict[str, Any]) -> "Rollout":
         """Without a prediction if the stored one cannot be rebuilt; see `whole`."""
-        rollout = cls(**{**data, "bill": Bill.load(data["bill"])})
+        rollout = cls(**{**data, "bill": JobCost.load(data["bill"])})
         if rollout.encoded is not None:
             try:
                 rollout.prediction = dspy.Prediction(decode(rollout.encoded))
@@ -90,34 +90,34 @@ class Rollout:
 
 
 class Worker:
-    def __init__(self, task: Task, gate: Gate) -> None:
+    def __init__(self, task: RolloutContext, gate: Gate) -> None:
         self.task = task
         self.meter = Meter(gate, task.pricing, keeps_replies=task.keeps_replies)
         self._tag = uuid.uuid4().hex
-        self._strays = STRAY_LINES[self._tag] = Line(Tab(self.meter), "task", "stray", shared=False)
+        self._strays = STRAY_SCOPES[self._tag] = CallScope(JobAccount(self.meter), "task", "stray", shared=False)
         self._built, self._building = lru_cache(PROGRAMS_KEPT)(self._build), threading.Lock()
 
-    def roll(self, job: Job) -> Rollout:
+    def roll(self, job: RolloutJob) -> Rollout:
         started = time.monotonic()
-        example, tab = self.task.examples[job.split][job.example], Tab(self.meter)
+        example, account = self.task.examples[job.split][job.example], JobAccount(self.meter)
         rollout, trace = Rollout(), list[Any]()
         try:
-            with tab.charging("task", job.key, trace=trace):
+            with account.charging("task", job.key, trace=trace):
                 rollout.prediction = call_program(self._program(job.individual), example.inputs())
         except Exception as error:
             _blame(rollout, "format" if isinstance(error, dspy.AdapterParseError) else "program", error)
-        if self._strays.tab.void is not None:
-            raise self._strays.tab.void
+        if self._strays.account.void is not None:
+            raise self._strays.account.void
         if rollout.prediction is not None:
-            self._score(rollout, job, tab)
+            self._score(rollout, job, account)
         if job.split == "feedback":
-            self._explain(rollout, job, tab, trace)
-        rollout.bill, rollout.seconds = tab.take(), round(time.monotonic() - started, 3)
-        rollout.bill.own += self._strays.tab.take().own
+            self._explain(rollout, job, account, trace)
+        rollout.bill, rollout.seconds = account.take(), round(time.monotonic() - started, 3)
+        rollout.bill.own += self._strays.account.take().own
         return rollout
 
-    def grade(self, tab: Tab, split: Split, example: int, prediction: dspy.Prediction) -> Grade:
-        with tab.charging("judge", f"judge/{split}/{example}", shared=True, trace=None):
+    def grade(self, account: JobAccount, split: Split, example: int, prediction: dspy.Prediction) -> Grade:
+        with account.charging("judge", f"judge/{split}/{example}", shared=True, trace=None):
             return self.task.metric.grade(self.task.examples[split][example], prediction)
 
     def _program(self, individual: Individual | None) -> dspy.Module:
@@ -125,12 +125,12 @@ class Worker:
             return self._built(individual)
 
     def _build(self, individual: Individual | None) -> dspy.Module:
-        program: dspy.Module = self.task.blueprint.build(individual) if individual else copy_program(self.task.teacher)
+        program: dspy.Module = self.task.template.build(individual) if individual else copy_program(self.task.teacher)
         for name, predictor in program.named_predictors():
             predictor.stage = f"{self._tag}:{name}"  # survives the private copies that BestOfN and Refine make
         return program
 
-    def _score(self, rollout: Rollout, job: Job, tab: Tab) -> None:
+    def _score(self, rollout: Rollout, job: RolloutJob, account: JobAccount) -> None:
         prediction = rollout.prediction
         assert prediction is not None
         try:
@@ -138,32 +138,32 @@ class Worker:
         except Unencodable:
             rollout.encoded = None
         try:
-            grade = self.grade(tab, job.split, job.example, prediction)
+            grade = self.grade(account, job.split, job.example, prediction)
         except Exception as error:
             _blame(rollout, "metric", error)
         else:
             rollout.score = grade.score
             rollout.feedback = clip(show(grade.feedback), FIELD_CHARS) if job.split == "feedback" else ""
 
-    def _explain(self, rollout: Rollout, job: Job, tab: Tab, trace: list[Any]) -> None:
+    def _explain(self, rollout: Rollout, job: RolloutJob, account: JobAccount, trace: list[Any]) -> None:
         named = [(self._name(step[0]), step) for step in trace]
         kept = named if len(named) <= STEPS_KEPT else named[: STEPS_KEPT // 2] + named[-STEPS_KEPT // 2 :]
         rollout.steps = [
             [name, show_fields(inputs, limit=FIELD_CHARS), show_fields(outputs, limit=FIELD_CHARS)]
             for name, (_, inputs, outputs) in kept
         ]
-        last = {name: step for name, step in named if name in self.task.blueprint.names}
+        last = {name: step for name, step in named if name in self.task.template.names}
         rollout.reached = list(last)
         if rollout.blame:
             return
         for name, (_, inputs, outputs) in last.items():
-            if text := self.task.blueprint.demo_step(name, {**inputs, **dict(outputs.items())}):
+            if text := self.task.template.demo_step(name, {**inputs, **dict(outputs.items())}):
                 rollout.demo.append([name, text])
         if self.task.metric.advises_predictors and rollout.score < 1:
             example = self.task.examples[job.split][job.example]
             for name, step in last.items():
                 try:
-                    with tab.charging("judge", f"judge/{job.split}/{job.example}", shared=True, trace=None):
+                    with account.charging("judge", f"judge/{job.split}/{job.example}", shared=True, trace=None):
                         advice = self.task.metric.advise(example, rollout.prediction, trace, name, step)
                 except Exception as error:  # the score stands; only the advice is missing
                     advice = f"The metric could not advise: {describe_error(error)}"

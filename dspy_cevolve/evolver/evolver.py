@@ -12,11 +12,11 @@ from dspy.lm15 import Message
 from .._util.digest import digest
 from .._util.text import clip, without_thinking
 from ..search.individual import Individual
-from ..search.protocols import Brief, Draft
+from ..search.protocols import Draft, MutationRequest
 from . import feedback, request
 from .edits import Unusable, apply_reply
 from .guards import Guards
-from .small import Rewrite, Rule, small_request
+from .small import ClassRuleRequest, RewriteRequest, small_request
 
 ATTEMPTS = 3
 REPLY_CHARS_KEPT = 16_000
@@ -33,36 +33,40 @@ class Evolver:
         self._answers, self._is_small = answers, bool(getattr(lm, "prefers_rewrites", False))
 
     def draft(
-        self, brief: Brief, parent: request.Parent, examples: Sequence[feedback.ExampleView], charging: Charging
+        self,
+        mutation: MutationRequest,
+        parent: request.Parent,
+        examples: Sequence[feedback.ExampleView],
+        charging: Charging,
     ) -> Draft:
         small = None
         if self._is_small:
-            answers = [self._answers[example] for example in brief.examples]
-            small = small_request(self._task, parent, examples, answers, brief.serial)
+            answers = [self._answers[example] for example in mutation.examples]
+            small = small_request(self._task, parent, examples, answers, mutation.serial)
             first, shown = small.text, small.shown
         else:
             shown = feedback.render(examples, lambda trace: self._compress(trace, charging))
             first = request.edit_request(
-                self._task, parent, shown, voting=bool(brief.groups), angle=brief.angle, limit=self.max_chars
+                self._task, parent, shown, voting=bool(mutation.groups), angle=mutation.angle, limit=self.max_chars
             )
         reply, problem = "", ""
         for attempt in range(ATTEMPTS):
             text = request.retry_request(first, problem) if problem else first
             try:
                 with charging("evolver"):
-                    reply = self._ask(text, digest(self._seed, brief.serial, attempt), small)
+                    reply = self._ask(text, digest(self._seed, mutation.serial, attempt), small)
                 edited = apply_reply(reply, parent.instructions, parent.focus)
-                self._guards.check(parent.instructions, edited, brief.examples)
+                self._guards.check(parent.instructions, edited, mutation.examples)
             except Unusable as unusable:
                 problem = str(unusable)
             except dspy.LMInvalidRequestError as error:
                 return Draft(None, "", shown, f"The evolver model refused the request ({type(error).__name__}).")
             else:
-                child = Individual(tuple(edited.values()), brief.parent.demos)
+                child = Individual(tuple(edited.values()), mutation.parent.demos)
                 return Draft(child, clip(reply, REPLY_CHARS_KEPT), shown)
         return Draft(None, clip(reply, REPLY_CHARS_KEPT), shown, problem)
 
-    def _ask(self, text: str, nonce: str, small: Rewrite | Rule | None) -> str:
+    def _ask(self, text: str, nonce: str, small: RewriteRequest | ClassRuleRequest | None) -> str:
         """The nonce keeps DSPy's cache from handing back the reply that an earlier child got."""
         if small is None:
             return response_text(self._lm(build_request(self._lm, text), rollout_id=nonce)) or ""

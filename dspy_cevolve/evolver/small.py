@@ -15,7 +15,7 @@ _OPENINGS = ("The answer is {} when", "The answer is {} if it is about", "Choose
 
 
 @dataclass(frozen=True)
-class Rewrite:
+class RewriteRequest:
     """A whole new instruction."""
 
     text: str
@@ -30,7 +30,7 @@ class Rewrite:
 
 
 @dataclass(frozen=True)
-class Rule:
+class ClassRuleRequest:
     """One more sentence, on when a class is the answer."""
 
     text: str
@@ -48,7 +48,7 @@ class Rule:
 
 def small_request(
     task: str, parent: Parent, examples: Sequence[ExampleView], answers: Sequence[str], serial: int
-) -> Rewrite | Rule:
+) -> RewriteRequest | ClassRuleRequest:
     """`answers` has each example's class, where that is what the program outputs, and else ""."""
     pairs = list(zip(examples, answers, strict=True))
     mistakes = [(view, answer) for view, answer in pairs if view.score < 1] or pairs
@@ -60,7 +60,7 @@ def small_request(
             f"{instruction.splitlines()[0]}\n\nThe right answer to each of these is {name}:\n{shown}\n\n"
             f"Write one short, general rule that says when the answer is {name}."
         )
-        return Rule(text, shown, _OPENINGS[serial // 3 % len(_OPENINGS)].format(name))
+        return ClassRuleRequest(text, shown, _OPENINGS[serial // 3 % len(_OPENINGS)].format(name))
     shown = "\n".join(
         f"- {_line(view.inputs)} -> gave {_line(view.output)}; wanted {_line(view.expected or view.feedback)}"
         for view, _ in mistakes[:_MISTAKES]
@@ -69,7 +69,7 @@ def small_request(
         f"{task}\n\nThis instruction is given to a model:\n{instruction}\n\nThe model made these mistakes:\n{shown}\n\n"
         "Write a clearer instruction for the same task, in one to three sentences. Do not repeat the examples."
     )
-    return Rewrite(text, shown)
+    return RewriteRequest(text, shown)
 
 
 def _line(text: str) -> str:

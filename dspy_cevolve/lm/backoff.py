@@ -21,7 +21,7 @@ class _Retry:
     not_before: float = 0.0
 
 
-class Pace:
+class Backoff:
     """Back-off for one model. Times are from `time.monotonic`; the caller holds the lock."""
 
     def __init__(self) -> None:

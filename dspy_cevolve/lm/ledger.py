@@ -12,7 +12,7 @@ from typing import Protocol
 from ..errors import ProviderError, StoreError
 from ..spend import NOTHING, ONE_CALL, Spend
 from ..store.database import Database
-from .backoff import Pace
+from .backoff import Backoff
 from .faults import Fault
 
 _RESERVED_CAPS = ("calls", "tokens", "dollars")
@@ -23,7 +23,7 @@ class Halt(BaseException):
 
 
 @dataclass(frozen=True)
-class Claim:
+class Reservation:
     """One request, and the most that one attempt at it can cost."""
 
     key: str
@@ -36,12 +36,12 @@ class Claim:
 class Gate(Protocol):
     """The ledger as a worker sees it, in this process or from another. Any method may raise `Halt`."""
 
-    def open(self, claim: Claim) -> str | None:
+    def open(self, reservation: Reservation) -> str | None:
         """Wait, then return the stored reply, or None once one attempt is reserved and may be sent."""
 
-    def settle(self, claim: Claim, paid: Spend, reply: str | None) -> None: ...
+    def settle(self, reservation: Reservation, paid: Spend, reply: str | None) -> None: ...
 
-    def fail(self, claim: Claim, fault: Fault) -> None:
+    def fail(self, reservation: Reservation, fault: Fault) -> None:
         """The attempt failed. Unless the request itself was at fault, `open` it again."""
 
 
@@ -52,9 +52,9 @@ class Ledger:
         self._database, self._caps = database, caps
         self._paid, self._earlier_seconds = database.spend()
         self._lost: dict[str, Spend] = defaultdict(Spend, database.lost())
-        self._reserved: dict[str, Claim] = {}
+        self._reserved: dict[str, Reservation] = {}
         self._held: dict[str, Spend] = defaultdict(Spend)  # the reservations, by role
-        self._paces: dict[str, Pace] = defaultdict(Pace)
+        self._backoffs: dict[str, Backoff] = defaultdict(Backoff)
         self._rollouts = database.count_results("rollout")
         self._started = time.monotonic()
         self._changed = threading.Condition()
@@ -87,52 +87,52 @@ class Ledger:
                 self._stop_at("rollouts")
             self._rollouts += 1
 
-    def open(self, claim: Claim) -> str | None:
+    def open(self, reservation: Reservation) -> str | None:
         with self._changed:
-            while isinstance(answer := self.try_open(claim), float):
+            while isinstance(answer := self.try_open(reservation), float):
                 self._changed.wait(min(answer, 1.0))
             return answer
 
-    def try_open(self, claim: Claim) -> str | float | None:
+    def try_open(self, reservation: Reservation) -> str | float | None:
         """As `open`, but where that would wait, return the seconds after which to ask again at the latest."""
         with self._storing:
             self.check()
-            if claim.key in self._reserved:  # its twin is in flight, and will store the reply
+            if reservation.key in self._reserved:  # its twin is in flight, and will store the reply
                 return math.inf
-            if (reply := self._database.reply(claim.key)) is not None:
+            if (reply := self._database.reply(reservation.key)) is not None:
                 return reply
-            pace = self._paces[claim.model]
-            if wait := self._shortage(claim) or pace.delay(claim.key, time.monotonic()):
+            backoff = self._backoffs[reservation.model]
+            if wait := self._shortage(reservation) or backoff.delay(reservation.key, time.monotonic()):
                 return wait
-            self._hold(claim.role, self._held[claim.role] + claim.ceiling)
-            self._reserved[claim.key] = claim
-            pace.in_flight += 1
+            self._hold(reservation.role, self._held[reservation.role] + reservation.ceiling)
+            self._reserved[reservation.key] = reservation
+            backoff.in_flight += 1
             self.has_sent = True
             return None
 
-    def settle(self, claim: Claim, paid: Spend, reply: str | None) -> None:
+    def settle(self, reservation: Reservation, paid: Spend, reply: str | None) -> None:
         with self._storing:
-            self._paces[claim.model].answered(claim.key)
-            self._release(claim, paid, reply)
+            self._backoffs[reservation.model].answered(reservation.key)
+            self._release(reservation, paid, reply)
 
-    def fail(self, claim: Claim, fault: Fault) -> None:
+    def fail(self, reservation: Reservation, fault: Fault) -> None:
         with self._storing:
-            pace = self._paces[claim.model]
+            backoff = self._backoffs[reservation.model]
             if fault.kind == "request":
-                pace.answered(claim.key)
-                self._release(claim, ONE_CALL, None)
+                backoff.answered(reservation.key)
+                self._release(reservation, ONE_CALL, None)
                 return
-            self._lose(claim, claim.ceiling if fault.maybe_billed else ONE_CALL)
-            reason = "refused" if fault.kind == "fatal" else pace.failed(claim.key, fault, time.monotonic())
+            self._lose(reservation, reservation.ceiling if fault.maybe_billed else ONE_CALL)
+            reason = "refused" if fault.kind == "fatal" else backoff.failed(reservation.key, fault, time.monotonic())
             if reason:
                 heading = "refused a request" if fault.kind == "fatal" else f"is unavailable: {reason}"
-                self.halt(ProviderError(f"The {claim.role} model {claim.model} {heading}. {fault.message}"))
+                self.halt(ProviderError(f"The {reservation.role} model {reservation.model} {heading}. {fault.message}"))
                 raise Halt
 
-    def abandon(self, claim: Claim) -> None:
+    def abandon(self, reservation: Reservation) -> None:
         """The worker that held this reservation is gone; the request may have been sent and billed."""
         with self._storing:
-            self._lose(claim, claim.ceiling)
+            self._lose(reservation, reservation.ceiling)
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -161,31 +161,31 @@ class Ledger:
     def _charged(self, role: str) -> Spend:
         return self._paid.get(role, NOTHING) + self._held[role]
 
-    def _shortage(self, claim: Claim) -> float:
+    def _shortage(self, reservation: Reservation) -> float:
         """Infinite if the claim fits only once other reservations are settled; halts if it never will."""
         wait = 0.0
         for name in _RESERVED_CAPS:
             if (cap := self._caps.get(name)) is None:
                 continue
-            needed = getattr(claim.ceiling, name) + sum(getattr(spend, name) for spend in self._paid.values())
+            needed = getattr(reservation.ceiling, name) + sum(getattr(spend, name) for spend in self._paid.values())
             if needed > cap:
                 self._stop_at(name)
             if self._reserved and needed + sum(getattr(spend, name) for spend in self._held.values()) > cap:
                 wait = math.inf
         return wait
 
-    def _lose(self, claim: Claim, paid: Spend) -> None:
-        self._lost[claim.role] += paid
-        self._release(claim, paid, None)
+    def _lose(self, reservation: Reservation, paid: Spend) -> None:
+        self._lost[reservation.role] += paid
+        self._release(reservation, paid, None)
 
-    def _release(self, claim: Claim, paid: Spend, reply: str | None) -> None:
-        del self._reserved[claim.key]
-        self._paces[claim.model].in_flight -= 1
-        held = self._held[claim.role] - claim.ceiling
-        self._held[claim.role] = held = held if held.calls else NOTHING  # no rounding dust
-        self._paid[claim.role] = self._paid.get(claim.role, NOTHING) + paid
+    def _release(self, reservation: Reservation, paid: Spend, reply: str | None) -> None:
+        del self._reserved[reservation.key]
+        self._backoffs[reservation.model].in_flight -= 1
+        held = self._held[reservation.role] - reservation.ceiling
+        self._held[reservation.role] = held = held if held.calls else NOTHING  # no rounding dust
+        self._paid[reservation.role] = self._paid.get(reservation.role, NOTHING) + paid
         self._changed.notify_all()
-        self._hold(claim.role, held, None if reply is None else (claim.key, reply))
+        self._hold(reservation.role, held, None if reply is None else (reservation.key, reply))
 
     def _hold(self, role: str, held: Spend, reply: tuple[str, str] | None = None) -> None:
         """On disk, the requests in flight count as paid and lost, which is what a crash would make them."""

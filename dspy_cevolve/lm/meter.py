@@ -28,7 +28,7 @@ from .._util.digest import digest
 from ..errors import BudgetError
 from ..spend import NOTHING, ONE_CALL, Spend
 from .faults import classify, redact
-from .ledger import Claim, Gate, Halt
+from .ledger import Gate, Halt, Reservation
 from .pricing import Pricing, most_input_tokens, most_output_tokens
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ _SENDING: "ContextVar[Meter | None]" = ContextVar("cevolve_sending", default=Non
 
 
 @dataclass
-class Bill:
+class JobCost:
     """A job's logical cost: each request once, whether it was sent, retried, cached or replayed."""
 
     own: Spend = NOTHING
@@ -49,7 +49,7 @@ class Bill:
         return [self.own.row(), {key: spend.row() for key, spend in self.shared.items()}, self.ceiling.row()]
 
     @classmethod
-    def load(cls, data: list[Any]) -> "Bill":
+    def load(cls, data: list[Any]) -> "JobCost":
         return cls(Spend(*data[0]), {key: Spend(*row) for key, row in data[1].items()}, Spend(*data[2]))
 
 
@@ -74,12 +74,12 @@ class Meter:
         return self._single[lm]
 
 
-class Tab:
+class JobAccount:
     """The requests of one job."""
 
     def __init__(self, meter: Meter) -> None:
         self.meter = meter
-        self.bill = Bill()
+        self.bill = JobCost()
         self.void: BaseException | None = None
         self._made: Counter[str] = Counter()
         self._lock = threading.Lock()
@@ -90,7 +90,7 @@ class Tab:
         if shared:
             self._made.clear()  # a judge that is asked again for its advice repeats itself
         try:
-            with dspy.context(**{_SETTING: Line(self, role, scope, shared)}, disable_history=True, **settings):
+            with dspy.context(**{_SETTING: CallScope(self, role, scope, shared)}, disable_history=True, **settings):
                 yield
         finally:
             if self.void is not None:  # even if the user's code caught it and carried on
@@ -102,24 +102,27 @@ class Tab:
             self._made[content] += 1
             return f"{content}.{self._made[content]}"
 
-    def add(self, claim: Claim, cost: Spend) -> None:
+    def add(self, reservation: Reservation, cost: Spend) -> None:
         with self._lock:
-            if claim.shared:
-                self.bill.shared[claim.key] = cost
+            if reservation.shared:
+                self.bill.shared[reservation.key] = cost
             else:
                 self.bill.own += cost
-            if (claim.ceiling.dollars, claim.ceiling.tokens) > (self.bill.ceiling.dollars, self.bill.ceiling.tokens):
-                self.bill.ceiling = claim.ceiling
+            if (reservation.ceiling.dollars, reservation.ceiling.tokens) > (
+                self.bill.ceiling.dollars,
+                self.bill.ceiling.tokens,
+            ):
+                self.bill.ceiling = reservation.ceiling
 
-    def take(self) -> Bill:
+    def take(self) -> JobCost:
         with self._lock:
-            bill, self.bill = self.bill, Bill()
+            bill, self.bill = self.bill, JobCost()
             return bill
 
 
 @dataclass(frozen=True)
-class Line:
-    tab: Tab
+class CallScope:
+    account: JobAccount
     role: str
     scope: str
     shared: bool
@@ -128,36 +131,38 @@ class Line:
 class _Request:
     """The steps of one request."""
 
-    def __init__(self, line: Line, lm: dspy.BaseLM, call: Any) -> None:
-        self.tab, self.meter, self.lm, self.call = line.tab, line.tab.meter, lm, call
-        self.kept = self.meter.keeps_replies or line.shared
+    def __init__(self, scope: CallScope, lm: dspy.BaseLM, call: Any) -> None:
+        self.account, self.meter, self.lm, self.call = scope.account, scope.account.meter, lm, call
+        self.kept = self.meter.keeps_replies or scope.shared
         pricing, ceiling = self.meter.pricing, ONE_CALL
         content = request_to_dict(call.request) if self.kept or pricing.reserves else {}
         if pricing.reserves:
-            ceiling = self.voiding(pricing.ceiling, lm, most_input_tokens(content), most_output_tokens(call.request))
-        key = self.tab.key(digest(line.scope, content, call.rollout_id)) if self.kept else self.meter.fresh_key()
-        self.claim = Claim(key, line.role, lm.model, ceiling, line.shared)
+            ceiling = self.abort_on_stop(
+                pricing.ceiling, lm, most_input_tokens(content), most_output_tokens(call.request)
+            )
+        key = self.account.key(digest(scope.scope, content, call.rollout_id)) if self.kept else self.meter.fresh_key()
+        self.reservation = Reservation(key, scope.role, lm.model, ceiling, scope.shared)
 
-    def voiding(self, step: Callable[..., T], *arguments: Any) -> T:
+    def abort_on_stop(self, step: Callable[..., T], *arguments: Any) -> T:
         """If the step may not go on, nor may the job."""
         try:
             return step(*arguments)
         except (Halt, BudgetError) as stop:
-            self.tab.void = stop
+            self.account.void = stop
             raise Halt from stop
 
     def ready(self) -> CallResult | None:
         """A result that costs nothing, or None once an attempt is reserved."""
-        if self.tab.void is not None:
+        if self.account.void is not None:
             raise Halt
         if cached := execution._cached(self.lm, self.call):
-            self.tab.add(self.claim, self._cost(cached))
+            self.account.add(self.reservation, self._cost(cached))
             return cached
-        stored = self.voiding(self.meter.gate.open, self.claim)
+        stored = self.abort_on_stop(self.meter.gate.open, self.reservation)
         if stored is None:
             return None
         data = json.loads(stored)
-        self.tab.add(self.claim, Spend(*data["cost"]))
+        self.account.add(self.reservation, Spend(*data["cost"]))
         logprobs = self.call.request.config.logprobs is not None
         result = CallResult.native(
             response_from_dict(data["response"]), model_type=self.lm.model_type, logprobs=logprobs
@@ -176,17 +181,17 @@ class _Request:
         cost, reply = self._cost(result), None
         if self.kept:
             reply = json.dumps({"response": response_to_dict(result.responses[0]), "cost": cost.row()}, default=str)
-        self.voiding(self.meter.gate.settle, self.claim, cost, reply)
-        self.tab.add(self.claim, cost)
+        self.abort_on_stop(self.meter.gate.settle, self.reservation, cost, reply)
+        self.account.add(self.reservation, cost)
         execution._store(self.lm, self.call, result)
         return result
 
     def failed(self, error: BaseException) -> None:
         """Returns if the request is to be sent again."""
         fault = classify(error, self.lm)
-        self.voiding(self.meter.gate.fail, self.claim, fault)
+        self.abort_on_stop(self.meter.gate.fail, self.reservation, fault)
         if fault.kind == "request":
-            self.tab.add(self.claim, ONE_CALL)
+            self.account.add(self.reservation, ONE_CALL)
             error.args = (redact(str(error), self.lm),)
             raise error
 
@@ -195,16 +200,16 @@ class _Request:
         if usage is not None and usage.input_tokens is not None and usage.output_tokens is not None:
             return pricing.cost(self.lm, usage.input_tokens, usage.output_tokens, result.cost)
         if pricing.reserves:  # a server that reports no usage may have used all that was reserved
-            return self.claim.ceiling
+            return self.reservation.ceiling
         return pricing.cost(self.lm, len(str(request_to_dict(self.call.request))) // 4, len(str(result.outputs)) // 4)
 
 
 def _execute(send: Callable[..., CallResult], lm: dspy.BaseLM, call: Any) -> CallResult:
-    if (line := _current_line()) is None:
+    if (scope := _current_scope()) is None:
         return send(lm, call)
     results = []
     for single in _singles(call):
-        request = _Request(line, lm, single)
+        request = _Request(scope, lm, single)
         while (result := request.ready()) is None:
             try:
                 result = request.attempt(send)
@@ -218,7 +223,7 @@ def _execute(send: Callable[..., CallResult], lm: dspy.BaseLM, call: Any) -> Cal
 
 
 async def _aexecute(send: Callable[..., Any], lm: dspy.BaseLM, call: Any) -> CallResult:
-    if _current_line() is None:
+    if _current_scope() is None:
         return await send(lm, call)
 
     def blocking(single_lm: dspy.BaseLM, single: Any) -> CallResult:
@@ -237,17 +242,17 @@ def _singles(call: Any) -> list[Any]:
 
 
 # A plain thread that a program starts has no context, but its predictors carry their run's tag.
-STRAY_LINES: "weakref.WeakValueDictionary[str, Line]" = weakref.WeakValueDictionary()
+STRAY_SCOPES: "weakref.WeakValueDictionary[str, CallScope]" = weakref.WeakValueDictionary()
 _INSTALLING = threading.Lock()
 
 
-def _current_line() -> Line | None:
+def _current_scope() -> CallScope | None:
     if _SENDING.get():
         return None
-    line = dspy.settings.get(_SETTING)
-    if line is None and STRAY_LINES and (callers := dspy.settings.caller_modules):
-        return STRAY_LINES.get(str(getattr(callers[-1], "stage", "")).partition(":")[0])
-    return line
+    scope = dspy.settings.get(_SETTING)
+    if scope is None and STRAY_SCOPES and (callers := dspy.settings.caller_modules):
+        return STRAY_SCOPES.get(str(getattr(callers[-1], "stage", "")).partition(":")[0])
+    return scope
 
 
 def _install() -> None:
@@ -297,7 +302,7 @@ def _is_metered() -> bool:
 
     class Tripwire:
         @property
-        def tab(self) -> Tab:
+        def account(self) -> JobAccount:
             raise Seen
 
         def complete(self, request: Any) -> None:

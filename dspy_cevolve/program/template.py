@@ -15,7 +15,7 @@ DEMO_CHARS = 6_000  # a longer step makes a poor worked example, and is paid for
 _REACT_PROTOCOL = "You are an Agent. Use the supplied tools"
 
 
-class Blueprint:
+class ProgramTemplate:
     """A program, and which of its text may change."""
 
     def __init__(self, program: dspy.Module, frozen: Collection[str] = ()) -> None:
@@ -58,7 +58,7 @@ class Blueprint:
         return demos
 
     def build(self, individual: Individual) -> dspy.Module:
-        return dress(self.program, self.instructions(individual), self.demos(individual))
+        return with_prompts(self.program, self.instructions(individual), self.demos(individual))
 
     def demo_step(self, name: str, values: Mapping[str, Any]) -> str | None:
         """One predictor's part of a worked example, as JSON, if it can be one."""
@@ -74,7 +74,7 @@ class Blueprint:
         return text if len(text) <= DEMO_CHARS else None
 
 
-def dress(
+def with_prompts(
     program: dspy.Module, instructions: Mapping[str, str], demos: Mapping[str, Sequence[dict[str, Any]]]
 ) -> dspy.Module:
     """A copy of the program with these instructions, and these demos after its own."""

@@ -16,7 +16,7 @@ EVOLVER_LAG = 80
 
 
 @dataclass(frozen=True)
-class Brief:
+class MutationRequest:
     """What the evolver is to be shown."""
 
     parent: Individual
@@ -55,7 +55,7 @@ class Forecast:
     votes: float
 
 
-class Lab(Protocol):
+class Evaluator(Protocol):
     """Examples are numbered from 0 in each set. Any first part of the metric set is a fair sample of it."""
 
     seed: Individual
@@ -67,13 +67,13 @@ class Lab(Protocol):
     async def run(self, individual: Individual, split: Split, examples: Sequence[int]) -> np.ndarray:
         """The individual's scores. Each rollout is paid for once."""
 
-    def known(self, individual: Individual, split: Split) -> np.ndarray:
+    def cached_scores(self, individual: Individual, split: Split) -> np.ndarray:
         """The scores that `run` has returned so far, and NaN for the other examples."""
 
     async def vote(self, group: Group, split: Split, examples: Sequence[int], *, exact: bool = True) -> np.ndarray:
         """The scores of the group's consensus. Unless `exact`, a rule that needs a model is stood in for."""
 
-    async def evolve(self, brief: Brief) -> Draft: ...
+    async def evolve(self, mutation: MutationRequest) -> Draft: ...
 
     async def demo(self, individual: Individual, example: int) -> Demo | None:
         """A worked example, from the labels or from a successful rollout, if one can be had."""
@@ -81,7 +81,7 @@ class Lab(Protocol):
     def reaches(self, individual: Individual, example: int, focus: int) -> bool:
         """Whether a finished rollout on the feedback set called the predictor."""
 
-    def room(self) -> float:
+    def remaining_rollouts(self) -> float:
         """How many more rollouts the plan can pay for."""
 
     def edit_cost(self) -> float:
@@ -91,10 +91,10 @@ class Lab(Protocol):
         """What one `vote` on one example takes from `room`."""
 
 
-class Journal(Protocol):
+class SearchObserver(Protocol):
     """Where a strategy says what it did."""
 
-    def born(
+    def on_child(
         self,
         child: Individual,
         origin: Origin,
@@ -105,11 +105,11 @@ class Journal(Protocol):
     ) -> None:
         """`estimate` is of its score, where the strategy has more to go on than the child's own rollouts."""
 
-    def migrated(self, individual: Individual, source: int, target: int, iteration: int) -> None: ...
+    def on_migration(self, individual: Individual, source: int, target: int, iteration: int) -> None: ...
 
-    def stepped(self, stage: str, iteration: int, fittest: Sequence[tuple[Individual, float]]) -> None: ...
+    def on_iteration(self, stage: str, iteration: int, fittest: Sequence[tuple[Individual, float]]) -> None: ...
 
-    def chose(self, group: Group, examples: Sequence[int]) -> None:
+    def on_best_group(self, group: Group, examples: Sequence[int]) -> None:
         """The best group so far, which has been run on these examples of the metric set, as has the seed."""
 
 
@@ -120,11 +120,11 @@ class Search(Protocol):
     def forecast(self) -> Forecast: ...
 
 
-def missing(lab: Lab, individuals: Sequence[Individual], examples: Sequence[int]) -> int:
+def missing(evaluator: Evaluator, individuals: Sequence[Individual], examples: Sequence[int]) -> int:
     """The rollouts that it takes to score the individuals on these examples of the metric set."""
-    return sum(int(np.isnan(lab.known(one, "metric")[list(examples)]).sum()) for one in individuals)
+    return sum(int(np.isnan(evaluator.cached_scores(one, "metric")[list(examples)]).sum()) for one in individuals)
 
 
-def stream(seed: int, *purpose: object) -> random.Random:
+def seeded_rng(seed: int, *purpose: object) -> random.Random:
     """Random numbers of their own for one purpose, so that one draw more here changes none there."""
     return random.Random(repr((seed, *purpose)))

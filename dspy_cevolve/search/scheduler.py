@@ -24,7 +24,7 @@ class Turn:
         yield self
 
 
-async def together(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+async def gather(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     """Run lanes side by side, and return their results in order."""
     lanes = list(coroutines)
     results: list[Any] = [None] * len(lanes)
@@ -34,7 +34,7 @@ async def together(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
 
     starts = map(keep, range(len(lanes)))
     try:
-        await relay(lambda: next(starts, None))
+        await run_tasks(lambda: next(starts, None))
     finally:
         for lane in lanes:  # an error may have come before some were started
             lane.close()
@@ -42,7 +42,7 @@ async def together(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
 
 
 @types.coroutine
-def relay(next_lane: Callable[[], Coroutine[Any, Any, None] | None]) -> Generator[Turn, None, None]:
+def run_tasks(next_lane: Callable[[], Coroutine[Any, Any, None] | None]) -> Generator[Turn, None, None]:
     """Start lanes for as long as `next_lane` has any, and ask it again whenever one has moved on."""
     waiting: list[tuple[float, int, Coroutine[Any, Any, None]]] = []
     arrivals = itertools.count()

@@ -10,7 +10,7 @@ from ..aggregators import dump_rule, load_rule, resolve_rule
 from ..consensus import Consensus
 from ..errors import CEvolveError, Interrupted, ProviderError, StoreError
 from ..evaluation.dispatch import Dispatcher
-from ..evaluation.evaluator import LiveLab
+from ..evaluation.evaluator import ProgramEvaluator
 from ..evaluation.plan import Losses
 from ..program.copying import copy_program
 from ..program.template import field_names
@@ -19,7 +19,7 @@ from ..search.paper.search import Paper, PaperSearch
 from ..search.protocols import Search, StopReason
 from ..search.racing.search import RacingSearch
 from ..search.scheduler import drive
-from ..store.budgets import begin_sitting, is_over, to_enforce
+from ..store.budgets import is_over, mark_live, to_enforce
 from ..store.database import Database
 from ..store.folder import working_in
 from ..store.record import Birth
@@ -27,8 +27,8 @@ from ..store.snapshot import read_run
 from .preflight import Setup, auto_rollouts
 from .progress import Bar
 from .recorder import Recorder, notify
-from .resume import claim
-from .wiring import build_lab, dispatching, probe
+from .resume import check_resumable
+from .wiring import build_evaluator, dispatching, probe
 
 logger = logging.getLogger(__name__)
 
@@ -37,22 +37,24 @@ def compile_ensemble(setup: Setup) -> Consensus:
     for warning in setup.warnings:
         logger.warning(warning)
     with working_in(setup.options.log_dir) as database:
-        claim(database, setup)
+        check_resumable(database, setup)
         caps = to_enforce(database, setup.planned, setup.caps)
         return Session(replace(setup, caps=caps), database).compile()
 
 
-def start_search(setup: Setup, lab: LiveLab, journal: Any) -> Search:
+def start_search(setup: Setup, evaluator: ProgramEvaluator, observer: Any) -> Search:
     options = setup.options
     kind: Any = PaperSearch if isinstance(options.strategy, Paper) else RacingSearch
-    return kind(options.strategy, lab, journal, options.num_islands, options.seed)
+    return kind(options.strategy, evaluator, observer, options.num_islands, options.seed)
 
 
-def plan_for(setup: Setup, lab: LiveLab, caps: dict[str, float]) -> None:
-    lab.plan.caps = caps
-    if lab.room() == math.inf:  # a dollar cap on a free model
-        size = auto_rollouts("light", len(lab.seed.instructions), lab.metric_size, setup.options.num_islands)
-        lab.plan.caps = {**caps, "rollouts": size}
+def plan_for(setup: Setup, evaluator: ProgramEvaluator, caps: dict[str, float]) -> None:
+    evaluator.plan.caps = caps
+    if evaluator.remaining_rollouts() == math.inf:  # a dollar cap on a free model
+        size = auto_rollouts(
+            "light", len(evaluator.seed.instructions), evaluator.metric_size, setup.options.num_islands
+        )
+        evaluator.plan.caps = {**caps, "rollouts": size}
 
 
 class Session:
@@ -85,11 +87,11 @@ class Session:
     def _search(self, dispatcher: Dispatcher) -> Run:
         """A resumed run replays from the start, through each budget that it has had."""
         setup = self._setup
-        lab, notes = build_lab(setup, dispatcher, probe(dispatcher))
-        lab.plan.losses = Losses(self._database, dispatcher.ledger)
-        legs = begin_sitting(self._database, setup.planned, setup.caps)
-        self._settings["aggregator"] = dump_rule(lab.votes.rule)["name"]
-        recorder = self._recorder = Recorder(dispatcher, lab, self._settings, self._options.callbacks)
+        evaluator, notes = build_evaluator(setup, dispatcher, probe(dispatcher))
+        evaluator.plan.losses = Losses(self._database, dispatcher.ledger)
+        legs = mark_live(self._database, setup.planned, setup.caps)
+        self._settings["aggregator"] = dump_rule(evaluator.votes.rule)["name"]
+        recorder = self._recorder = Recorder(dispatcher, evaluator, self._settings, self._options.callbacks)
         recorder.notes += [*setup.warnings, *notes]
 
         def tick() -> None:
@@ -97,13 +99,13 @@ class Session:
             recorder.keep_current()
 
         dispatcher.on_tick = tick
-        search = start_search(setup, lab, recorder)
+        search = start_search(setup, evaluator, recorder)
         for leg, caps in enumerate(legs):
-            plan_for(setup, lab, caps)
-            if leg == 0 or lab.room() >= 1:
+            plan_for(setup, evaluator, caps)
+            if leg == 0 or evaluator.remaining_rollouts() >= 1:
                 reason = drive(search.run())
         # Paper has a schedule, and says itself whether that was cut.
-        if lab.plan.shortened and reason == "finished" and not isinstance(self._options.strategy, Paper):
+        if evaluator.plan.shortened and reason == "finished" and not isinstance(self._options.strategy, Paper):
             return self._record(dispatcher, "budget", "Failed attempts took part of the budget, so the plan was cut.")
         return self._record(dispatcher, reason)
 
@@ -143,18 +145,18 @@ class Session:
         return run
 
     def _seed_alone(self) -> Run:
-        blueprint = self._setup.blueprint
+        template = self._setup.template
         return Run(
             settings=self._settings,
-            members=(blueprint.seed.id,),
-            lineage=(Birth(blueprint.seed.id, (), None, "seed", 0, "seed", blueprint.instructions(blueprint.seed)),),
+            members=(template.seed.id,),
+            lineage=(Birth(template.seed.id, (), None, "seed", 0, "seed", template.instructions(template.seed)),),
             aggregator={"name": "majority"},
         )
 
     def _ensemble(self, run: Run) -> Consensus:
         setup, spec = self._setup, self._options.aggregator
         # A program whose predictors all have an LM may be served with none configured, so the rule needs its own.
-        self_contained = all(predictor.lm is not None for predictor in setup.blueprint.predictors.values())
+        self_contained = all(predictor.lm is not None for predictor in setup.template.predictors.values())
         lm = setup.aggregator_lm if self_contained else self._options.aggregator_lm
         rule = resolve_rule(load_rule(run.aggregator, None if spec == "auto" else spec), lm=lm)
         ensemble = run.ensemble(copy_program(setup.program), aggregator=rule)
@@ -182,5 +184,5 @@ def _settings(setup: Setup) -> dict[str, Any]:
         "metric_examples": len(setup.data.metric),
         "score_range": [options.metric.worst, options.metric.best],
         "task_description": setup.description,
-        "predictors": field_names(setup.blueprint.program),
+        "predictors": field_names(setup.template.program),
     }

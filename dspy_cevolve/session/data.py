@@ -14,7 +14,7 @@ from .._util.digest import digest
 from .._util.text import show
 from .._util.values import Unencodable, encode
 from ..errors import ConfigError
-from ..search.protocols import stream
+from ..search.protocols import seeded_rng
 
 FEW_EXAMPLES = 30
 MOST_CLASSES = 200
@@ -122,7 +122,7 @@ def _class(example: dspy.Example, label: str | None) -> str:
 
 def _by_class(examples: Sequence[dspy.Example], label: str | None, seed: int) -> list[list[dspy.Example]]:
     classes = defaultdict(list)
-    for example in stream(seed, "shuffle").sample(list(examples), len(examples)):
+    for example in seeded_rng(seed, "shuffle").sample(list(examples), len(examples)):
         classes[_class(example, label)].append(example)
     return list(classes.values())
 
@@ -140,7 +140,7 @@ def _split(examples: list[dspy.Example], label: str | None, seed: int) -> tuple[
 
 
 def _fair_order(examples: Sequence[dspy.Example], label: str | None, seed: int) -> list[dspy.Example]:
-    rng = stream(seed, "order")
+    rng = seeded_rng(seed, "order")
     placed = [
         ((rank + rng.random()) / len(members), example)
         for members in _by_class(examples, label, seed)

@@ -4,15 +4,15 @@ import math
 from dataclasses import dataclass, replace
 
 from ..errors import BudgetError
-from ..evaluation.evaluator import LiveLab
+from ..evaluation.evaluator import ProgramEvaluator
 from ..evaluation.worker import Rollout
 from ..evolver.feedback import FEEDBACK_CHARS
 from ..spend import Spend
 from ..store.folder import working_in
 from .compile import plan_for, start_search
 from .preflight import Setup, edit_guess
-from .resume import claim
-from .wiring import build_lab, dispatching, probe
+from .resume import check_resumable
+from .wiring import build_evaluator, dispatching, probe
 
 EVOLVER_SLOWNESS = 8  # an evolver request is taken to last as long as this many of the program's
 ROLLOUTS_IN_AN_EDIT = 4  # an evolver request is about as long as this many rollouts, up to its limit
@@ -41,20 +41,20 @@ class Estimate:
 
 def estimate_run(setup: Setup) -> Estimate:
     with working_in(setup.options.log_dir) as database:
-        claim(database, setup)
+        check_resumable(database, setup)
         with dispatching(setup, database) as dispatcher:
             ledger = dispatcher.ledger
             before = replace(ledger.total(), rollouts=database.count_results("rollout"))
             try:
                 rollouts = probe(dispatcher)
-                lab, _ = build_lab(setup, dispatcher, rollouts)
+                evaluator, _ = build_evaluator(setup, dispatcher, rollouts)
             except BaseException as error:
                 cause = dispatcher.stop(error)
                 dispatcher.forget_failures(cause)
                 raise cause or BudgetError(f"The cap on {ledger.cap} is used up. Raise it.") from None
             spent = replace(ledger.total(), rollouts=database.count_results("rollout")) - before
             each = _seconds_per_rollout(setup, rollouts, dispatcher.runner.slots)
-    return _forecast(setup, lab, rollouts, each, spent)
+    return _forecast(setup, evaluator, rollouts, each, spent)
 
 
 def _seconds_per_rollout(setup: Setup, rollouts: list[Rollout], slots: int) -> float:
@@ -65,14 +65,16 @@ def _seconds_per_rollout(setup: Setup, rollouts: list[Rollout], slots: int) -> f
     return sum(latencies) / len(latencies) / slots
 
 
-def _forecast(setup: Setup, lab: LiveLab, rollouts: list[Rollout], each: float, spent: Spend) -> Estimate:
-    kinds = lab.plan.kinds
+def _forecast(
+    setup: Setup, evaluator: ProgramEvaluator, rollouts: list[Rollout], each: float, spent: Spend
+) -> Estimate:
+    kinds = evaluator.plan.kinds
     kinds["rollout"].grow(TOKEN_GROWTH)
     caps = dict(setup.planned)
     if seconds := caps.pop("seconds", None):
         caps["rollouts"] = min(caps.get("rollouts", math.inf), seconds / max(each, 1e-4))
-    plan_for(setup, lab, caps)
-    counts = start_search(setup, lab, None).forecast()
+    plan_for(setup, evaluator, caps)
+    counts = start_search(setup, evaluator, None).forecast()
     jobs = {"rollout": counts.rollouts + len(rollouts), "edit": counts.edits, "vote": counts.votes}
     typical = {name: kinds[name].typical() for name in jobs}
     typical["edit"], _ = edit_guess(setup, min(FEEDBACK_CHARS / 4, ROLLOUTS_IN_AN_EDIT * typical["rollout"].tokens))

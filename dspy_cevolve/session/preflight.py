@@ -12,7 +12,7 @@ from ..budget import PLANNED_SHARE, caps_of
 from ..errors import BudgetError, ConfigError
 from ..lm.pricing import MESSAGE_TOKENS, Pricing, max_tokens_of
 from ..program.copying import all_predictors, tool_names
-from ..program.template import Blueprint
+from ..program.template import ProgramTemplate
 from ..spend import Spend
 from .data import Data, prepare
 from .options import Options
@@ -28,7 +28,7 @@ class Setup:
     options: Options
     program: dspy.Module
     teacher: dspy.Module | None
-    blueprint: Blueprint
+    template: ProgramTemplate
     data: Data
     task_lms: dict[str, dspy.BaseLM]  # by predictor
     evolver_lm: dspy.BaseLM
@@ -43,21 +43,21 @@ class Setup:
 def preflight(options: Options, program: Any, trainset: Any, valset: Any, teacher: Any) -> Setup:
     if not isinstance(program, dspy.Module):
         raise ConfigError(f"The program must be a dspy.Module, such as dspy.Predict('text -> label'), not {program!r}.")
-    blueprint = Blueprint(program, options.frozen)
-    _check_teacher(teacher, blueprint)
-    for name, text in blueprint.editable(blueprint.seed).items():
+    template = ProgramTemplate(program, options.frozen)
+    _check_teacher(teacher, template)
+    for name, text in template.editable(template.seed).items():
         if len(text) > options.max_instruction_chars:
             raise ConfigError(
                 f"The instruction of {name} already has {len(text):,} characters. Raise max_instruction_chars from "
                 f"{options.max_instruction_chars:,}, or add the predictor to frozen."
             )
-    data = prepare(blueprint.program, trainset, valset, options.seed)
-    task_lms = {name: _lm_of(name, predictor) for name, predictor in blueprint.predictors.items()}
+    data = prepare(template.program, trainset, valset, options.seed)
+    task_lms = {name: _lm_of(name, predictor) for name, predictor in template.predictors.items()}
     default = dspy.settings.lm or next(iter(task_lms.values()))
     caps = caps_of(options.budget)
     planned = dict(caps)
     if options.auto or not caps:
-        rollouts = auto_rollouts(options.auto or "light", len(blueprint.names), len(data.metric), options.num_islands)
+        rollouts = auto_rollouts(options.auto or "light", len(template.names), len(data.metric), options.num_islands)
         planned["rollouts"] = min(rollouts, caps.get("rollouts", rollouts))
     warnings = list(data.warnings)
     if tools := tool_names(program):
@@ -70,7 +70,7 @@ def preflight(options: Options, program: Any, trainset: Any, valset: Any, teache
         options=options,
         program=program,
         teacher=teacher,
-        blueprint=blueprint,
+        template=template,
         data=data,
         task_lms=task_lms,
         evolver_lm=options.evolver_lm or default,
@@ -78,7 +78,7 @@ def preflight(options: Options, program: Any, trainset: Any, valset: Any, teache
         pricing=Pricing(caps, options.budget.prices),
         caps=caps,
         planned=planned,
-        description=options.task_description or _describe(blueprint, data),
+        description=options.task_description or _describe(template, data),
         warnings=warnings,
     )
     _check_budget(setup)
@@ -111,18 +111,18 @@ def _lm_of(name: str, predictor: dspy.Predict) -> dspy.BaseLM:
     return lm
 
 
-def _check_teacher(teacher: Any, blueprint: Blueprint) -> None:
+def _check_teacher(teacher: Any, template: ProgramTemplate) -> None:
     if teacher is None:
         return
-    if not isinstance(teacher, dspy.Module) or list(dict(teacher.named_predictors())) != list(blueprint.predictors):
-        raise ConfigError(f"teacher must be a program with the same predictors, {list(blueprint.predictors)}.")
+    if not isinstance(teacher, dspy.Module) or list(dict(teacher.named_predictors())) != list(template.predictors):
+        raise ConfigError(f"teacher must be a program with the same predictors, {list(template.predictors)}.")
     for name, predictor in teacher.named_predictors():
         _lm_of(f"{name} of the teacher", predictor)
 
 
-def _describe(blueprint: Blueprint, data: Data) -> str:
+def _describe(template: ProgramTemplate, data: Data) -> str:
     example = data.feedback[0]
-    last = list(blueprint.predictors.values())[-1].signature.output_fields
+    last = list(template.predictors.values())[-1].signature.output_fields
     outputs = [name for name in last if name in example.labels()] or [name for name in last if name != "reasoning"]
     text = f"Given {', '.join(example.inputs().keys())}, produce {', '.join(outputs)}."
     classes = data.answers
@@ -141,7 +141,7 @@ def _frame_chars(predictor: dspy.Predict) -> int:
 def _check_budget(setup: Setup) -> None:
     """What scoring the seed costs with short replies must fit, and so must each model's reservation."""
     pricing, size = setup.pricing, len(setup.data.metric)
-    programs = [setup.blueprint.program, *([setup.teacher] if setup.teacher else [])]
+    programs = [setup.template.program, *([setup.teacher] if setup.teacher else [])]
     users = [
         (one.lm or dspy.settings.lm, one.config) for program in programs for one in all_predictors(program).values()
     ]
@@ -153,7 +153,7 @@ def _check_budget(setup: Setup) -> None:
     if pricing.reserves:
         inputs = [len(show_fields(example.inputs())) for example in setup.data.metric]
         for name, lm in setup.task_lms.items():
-            predictor = setup.blueprint.predictors[name]
+            predictor = setup.template.predictors[name]
             frame = _frame_chars(predictor)
             cost = pricing.cost(lm, (sum(inputs) + size * frame) / 4, size * _SHORT_REPLY_TOKENS)
             least += Spend(tokens=cost.tokens, dollars=cost.dollars)

@@ -12,9 +12,9 @@ from .._util.text import clip, show_fields
 from ..aggregators import answer_of, dump_rule
 from ..callbacks import Progress, ProgressCallback
 from ..evaluation.dispatch import Dispatcher
-from ..evaluation.evaluator import LiveLab
+from ..evaluation.evaluator import ProgramEvaluator
 from ..evaluation.group_scorer import ANSWER_CHARS
-from ..evaluation.worker import Job
+from ..evaluation.worker import RolloutJob
 from ..run import Run
 from ..search.individual import Group, Individual
 from ..search.protocols import Draft, Origin, StopReason
@@ -37,23 +37,27 @@ def notify(callbacks: Sequence[ProgressCallback], event: str, value: Any) -> Non
 
 class Recorder:
     def __init__(
-        self, dispatcher: Dispatcher, lab: LiveLab, settings: dict[str, Any], callbacks: Sequence[ProgressCallback]
+        self,
+        dispatcher: Dispatcher,
+        evaluator: ProgramEvaluator,
+        settings: dict[str, Any],
+        callbacks: Sequence[ProgressCallback],
     ) -> None:
-        self._dispatcher, self._lab, self._settings, self._callbacks = dispatcher, lab, settings, callbacks
+        self._dispatcher, self._evaluator, self._settings, self._callbacks = dispatcher, evaluator, settings, callbacks
         self._task, self._database = dispatcher.worker.task, dispatcher.database
         self.notes: list[str] = []
         self._events: dict[type, list[Any]] = {kind: [] for kind in KINDS}
         self._born: dict[Individual, int] = {}  # with their places in the lineage
-        self._choice: tuple[Group, Sequence[int]] = (lab.seed,), ()
+        self._choice: tuple[Group, Sequence[int]] = (evaluator.seed,), ()
         self._cases: tuple[Case, ...] | None = None  # of that choice, once they have been loaded
         self._stage, self._iteration = "seed", 0
         self._best: float | None = None
         self._due = 0.0
         # While a resumed run replays, the stored record is further on than this one.
         self._replayed_steps = len(self._database.events("step"))
-        self._add_birth(lab.seed, Birth(lab.seed.id, (), None, "seed", 0, "seed", {}))
+        self._add_birth(evaluator.seed, Birth(evaluator.seed.id, (), None, "seed", 0, "seed", {}))
 
-    def born(
+    def on_child(
         self,
         child: Individual,
         origin: Origin,
@@ -73,23 +77,23 @@ class Recorder:
             birth = replace(birth, reply=draft.reply, feedback=draft.feedback)
         notify(self._callbacks, "on_child", self._add_birth(child, birth))
 
-    def migrated(self, individual: Individual, source: int, target: int, iteration: int) -> None:
+    def on_migration(self, individual: Individual, source: int, target: int, iteration: int) -> None:
         self._add(Migration(individual.id, source, target, iteration))
 
-    def stepped(self, stage: str, iteration: int, fittest: Sequence[tuple[Individual, float]]) -> None:
-        rollouts = self._lab.plan.kinds["rollout"].count
+    def on_iteration(self, stage: str, iteration: int, fittest: Sequence[tuple[Individual, float]]) -> None:
+        rollouts = self._evaluator.plan.kinds["rollout"].count
         for island, (individual, fitness) in enumerate(fittest):
             self._add(Step(stage, iteration, island, individual.id, float(fitness), rollouts))
         self._stage, self._iteration = stage, iteration
         self._best = float(max(fitness for _, fitness in fittest))
         notify(self._callbacks, "on_iteration", self.progress())
 
-    def chose(self, group: Group, examples: Sequence[int]) -> None:
+    def on_best_group(self, group: Group, examples: Sequence[int]) -> None:
         self._choice, self._cases = (group, examples), None
 
     def progress(self) -> Progress:
-        spend = replace(self._dispatcher.ledger.total(), rollouts=self._lab.plan.kinds["rollout"].count)
-        return Progress(self._stage, self._iteration, self._best, spend, self._lab.plan.fraction(spend.seconds))
+        spend = replace(self._dispatcher.ledger.total(), rollouts=self._evaluator.plan.kinds["rollout"].count)
+        return Progress(self._stage, self._iteration, self._best, spend, self._evaluator.plan.fraction(spend.seconds))
 
     @property
     def replaying(self) -> bool:
@@ -128,9 +132,9 @@ class Recorder:
             cases=cases,
             spend=replace(ledger.total(), rollouts=self._database.count_results("rollout")),
             spend_by_role=ledger.by_role(),
-            failures=self._lab.board.failures,
+            failures=self._evaluator.rollout_scores.failures,
             notes=(*self.notes, *(self._verdicts(scores, stop_reason) if stop_reason else ())),
-            aggregator=dump_rule(self._lab.votes.rule),
+            aggregator=dump_rule(self._evaluator.votes.rule),
         )
 
     def _add(self, event: Birth | Migration | Step) -> None:
@@ -140,8 +144,8 @@ class Recorder:
         events.append(event)
 
     def _add_birth(self, individual: Individual, birth: Birth) -> Birth:
-        blueprint = self._task.blueprint
-        birth = replace(birth, instructions=blueprint.instructions(individual), demos=blueprint.demos(individual))
+        template = self._task.template
+        birth = replace(birth, instructions=template.instructions(individual), demos=template.demos(individual))
         birth = self._measured(individual, birth)
         self._born[individual] = len(self._born)
         self._add(birth)
@@ -155,12 +159,15 @@ class Recorder:
             write_event(self._database, place, births[place])
 
     def _measured(self, individual: Individual, birth: Birth) -> Birth:
-        scores = [entry.score for entry in self._lab.board.entries(individual, "metric").values()]
+        scores = [entry.score for entry in self._evaluator.rollout_scores.entries(individual, "metric").values()]
         return replace(birth, score=float(np.mean(scores)) if scores else None, examples=len(scores))
 
     def _case(self, group: Group, index: int) -> Case:
-        example, votes = self._task.examples["metric"][index], self._lab.votes
-        seed, *members = (self._lab.board.rollout(Job(one, "metric", int(index))) for one in (self._lab.seed, *group))
+        example, votes = self._task.examples["metric"][index], self._evaluator.votes
+        seed, *members = (
+            self._evaluator.rollout_scores.rollout(RolloutJob(one, "metric", int(index)))
+            for one in (self._evaluator.seed, *group)
+        )
         predictions = [member.prediction for member in members]
         outcome = votes.outcome(group, "metric", index, predictions)
         return Case(
@@ -177,19 +184,21 @@ class Recorder:
         )
 
     def _verdicts(self, scores: Scores | None, stop_reason: StopReason) -> list[str]:
-        lab, group, notes = self._lab, self._choice[0], []
-        if lab.board.failures:
-            notes.append(f"The first error was {clip(' '.join(lab.board.first_error.split()), 300)}")
-        if lab.problems:
-            commonest = lab.problems.most_common(1)[0][0]
-            notes.append(f"Evolver requests that gave no child: {lab.problems.total()}. Most often: {commonest}")
+        evaluator, group, notes = self._evaluator, self._choice[0], []
+        if evaluator.rollout_scores.failures:
+            notes.append(f"The first error was {clip(' '.join(evaluator.rollout_scores.first_error.split()), 300)}")
+        if evaluator.problems:
+            commonest = evaluator.problems.most_common(1)[0][0]
+            notes.append(f"Evolver requests that gave no child: {evaluator.problems.total()}. Most often: {commonest}")
         elif stop_reason == "stalled":
             notes.append("The evolver kept giving children that were already known, or that lost.")
         if scores is None:
             return [*notes, "The run stopped before the seed was scored, so the result is the seed."]
-        if scores.examples < lab.metric_size:
-            notes.append(f"The budget allowed scores on {scores.examples} of the {lab.metric_size} metric examples.")
-        if group == (lab.seed,):
+        if scores.examples < evaluator.metric_size:
+            notes.append(
+                f"The budget allowed scores on {scores.examples} of the {evaluator.metric_size} metric examples."
+            )
+        if group == (evaluator.seed,):
             perfect = stop_reason == "perfect"
             why = "The seed is already perfect on the metric set" if perfect else "Nothing beat the seed"
             notes.append(f"{why}, so the ensemble holds the seed alone.")

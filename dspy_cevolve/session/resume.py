@@ -26,7 +26,7 @@ _BY_ROLE = {"evolver model": ("evolver", "compressor"), "aggregator model": ("ag
 _HASHED = ("data", "demos", "options", "instructions", "description")
 
 
-def claim(database: Database, setup: Setup) -> None:
+def check_resumable(database: Database, setup: Setup) -> None:
     """Make the folder this run's, or refuse it and name what differs."""
     if not database.durable:
         return
@@ -71,7 +71,7 @@ def _difference(name: str, stored: Any, given: Any) -> str:
 
 
 def _identity(setup: Setup) -> dict[str, Any]:
-    options, predictors = setup.options, all_predictors(setup.blueprint.program)
+    options, predictors = setup.options, all_predictors(setup.template.program)
     adapter = dspy.settings.adapter or dspy.XMLAdapter()
     teacher = all_predictors(setup.teacher) if setup.teacher else {}
     return {
@@ -92,7 +92,7 @@ def _identity(setup: Setup) -> dict[str, Any]:
         "aggregator": "auto" if options.aggregator == "auto" else dump_rule(resolve_rule(options.aggregator)),
         "strategy": {"name": type(options.strategy).__name__, **asdict(options.strategy)},
         "score_range": [options.metric.worst, options.metric.best],
-        "frozen": [name for name in setup.blueprint.predictors if name not in setup.blueprint.names],
+        "frozen": [name for name in setup.template.predictors if name not in setup.template.names],
         "task_description": digest(options.task_description),
         **{name: getattr(options, name) for name in ("num_islands", "seed", "max_instruction_chars", "run_tag")},
     }

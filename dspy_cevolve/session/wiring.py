@@ -9,12 +9,12 @@ from ..aggregators import Majority, Medoid, Select, choose_rule, resolve_rule, v
 from ..aggregators.registry import is_built_in
 from ..errors import ConfigError
 from ..evaluation.dispatch import Dispatcher
-from ..evaluation.evaluator import LiveLab
+from ..evaluation.evaluator import ProgramEvaluator
 from ..evaluation.executor import ThreadRunner, Threads
-from ..evaluation.group_scorer import Votes
+from ..evaluation.group_scorer import GroupScorer
 from ..evaluation.plan import Clock, Kind, Plan
-from ..evaluation.rollout_scores import Scoreboard, failure
-from ..evaluation.worker import Job, Rollout, Task, Worker
+from ..evaluation.rollout_scores import RolloutScores, failure
+from ..evaluation.worker import Rollout, RolloutContext, RolloutJob, Worker
 from ..evolver.evolver import Evolver
 from ..evolver.guards import Guards
 from ..lm.ledger import Ledger
@@ -34,7 +34,7 @@ PROBE = 8  # rollouts of the seed that come before all else, so that a broken se
 def dispatching(setup: Setup, database: Database) -> Iterator[Dispatcher]:
     options = setup.options
     examples: Any = {"feedback": setup.data.feedback, "metric": setup.data.metric}
-    task = Task(setup.blueprint, setup.teacher, options.metric, examples, setup.pricing, database.durable)
+    task = RolloutContext(setup.template, setup.teacher, options.metric, examples, setup.pricing, database.durable)
     ledger, threads = Ledger(database, setup.caps), Threads(options.num_threads)
     worker = Worker(task, ledger)
     runner = options.executor.start(task, ledger) if options.executor else ThreadRunner(worker, threads)
@@ -48,7 +48,9 @@ def dispatching(setup: Setup, database: Database) -> Iterator[Dispatcher]:
 
 def probe(dispatcher: Dispatcher) -> list[Rollout]:
     task = dispatcher.worker.task
-    jobs = [Job(task.blueprint.seed, "metric", index) for index in range(min(PROBE, len(task.examples["metric"])))]
+    jobs = [
+        RolloutJob(task.template.seed, "metric", index) for index in range(min(PROBE, len(task.examples["metric"])))
+    ]
     rollouts = [dispatcher.wait(pending) for pending in [dispatcher.rollout(job) for job in jobs]]
     # A model that misses the format on a few examples may be taught it; the seed's full score will tell.
     if all(rollout.blame for rollout in rollouts):
@@ -58,32 +60,34 @@ def probe(dispatcher: Dispatcher) -> list[Rollout]:
     return rollouts
 
 
-def build_lab(setup: Setup, dispatcher: Dispatcher, rollouts: Sequence[Rollout]) -> tuple[LiveLab, list[str]]:
+def build_evaluator(
+    setup: Setup, dispatcher: Dispatcher, rollouts: Sequence[Rollout]
+) -> tuple[ProgramEvaluator, list[str]]:
     """The lab, with the probe's rollouts booked, and notes for the user."""
     options = setup.options
     rule, fields, notes = _choose_rule(setup, rollouts)
     clock = Clock(dispatcher.database, dispatcher.ledger.seconds, dispatcher.runner.slots)
     clock.latency = sum(rollout.seconds for rollout in rollouts) / len(rollouts)
     plan = Plan(clock)
-    board = Scoreboard(dispatcher, plan, rule, options.max_errors)
+    rollout_scores = RolloutScores(dispatcher, plan, rule, options.max_errors)
     guards = Guards(setup.data.feedback, options.max_instruction_chars)
     answers = [name if setup.data.answers else "" for name in setup.data.classes]
     evolver = Evolver(setup.evolver_lm, setup.description, answers, guards, options.max_instruction_chars, options.seed)
-    votes = Votes(dispatcher, board, plan, rule, fields, setup.aggregator_lm)
-    lab = LiveLab(dispatcher, plan, board, votes, evolver, setup.data.classes)
-    drive(lab.run(lab.seed, "metric", range(len(rollouts))))
+    votes = GroupScorer(dispatcher, rollout_scores, plan, rule, fields, setup.aggregator_lm)
+    evaluator = ProgramEvaluator(dispatcher, plan, rollout_scores, votes, evolver, setup.data.classes)
+    drive(evaluator.run(evaluator.seed, "metric", range(len(rollouts))))
     likely, ceiling = edit_guess(setup)
     plan.kinds["edit"] = Kind(likely, trust=1, ceiling=ceiling)
     plan.kinds["vote"] = Kind(_vote_guess(setup, rule, rollouts), trust=20)
     if not is_built_in(rule):  # only trying it shows whether it calls a model
-        drive(lab.vote((lab.seed,), "metric", range(len(rollouts))))
-    return lab, notes
+        drive(evaluator.vote((evaluator.seed,), "metric", range(len(rollouts))))
+    return evaluator, notes
 
 
 def _choose_rule(setup: Setup, rollouts: Sequence[Rollout]) -> tuple[Any, tuple[str, ...], list[str]]:
     options, notes = setup.options, []
     samples = [rollout.prediction for rollout in rollouts if rollout.prediction is not None]
-    signatures = [predictor.signature for predictor in setup.blueprint.predictors.values()]
+    signatures = [predictor.signature for predictor in setup.template.predictors.values()]
     annotations = {name: field.annotation for one in signatures for name, field in one.output_fields.items()}
     outputs = list(dict.fromkeys(name for sample in samples for name in sample.keys())) or signatures[-1].output_fields  # noqa: SIM118
     given = getattr(options.aggregator, "fields", None)

@@ -22,7 +22,7 @@ def to_enforce(database: Database, planned: Caps, caps: Caps) -> Caps:
     return {**caps, "rollouts": rollouts} if larger else caps
 
 
-def begin_sitting(database: Database, planned: Caps, enforced: Caps) -> list[Caps]:
+def mark_live(database: Database, planned: Caps, enforced: Caps) -> list[Caps]:
     """Mark the run as live, and return its legs."""
     legs, snapshot = database.meta("legs", []), database.meta("snapshot")
     if not legs or _raises(legs[-1], planned):

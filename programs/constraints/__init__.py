@@ -9,13 +9,15 @@ from typing import Any
 from dspy_cevolve.errors import ConfigError
 
 from . import ifbench_custom, ifbench_format, ifbench_words, ifeval, ifrlvr
-from .rule import Rule
+from .checker import Checker
 from .text import RELATIONS, check_installed, count_words, sentences
 
 __all__ = ["RULES", "check_installed", "describe", "is_met", "measurements", "parse"]
 
 Constraint = dict[str, Any]
-RULES: dict[str, Rule] = ifeval.RULES | ifrlvr.RULES | ifbench_words.RULES | ifbench_format.RULES | ifbench_custom.RULES
+RULES: dict[str, Checker] = (
+    ifeval.RULES | ifrlvr.RULES | ifbench_words.RULES | ifbench_format.RULES | ifbench_custom.RULES
+)
 _LISTS = ("keywords", "forbidden_words")
 
 
@@ -56,7 +58,7 @@ def measurements(response: str) -> str:
     return f"Words: {count_words(response)}. Sentences: {len(sentences(response))}. Paragraphs: {paragraphs}."
 
 
-def _rule(kind: str) -> Rule:
+def _rule(kind: str) -> Checker:
     if kind not in RULES:
         raise ConfigError(f"{kind!r} is not a constraint type of IFBench, IFEval or IF-RLVR")
     return RULES[kind]

@@ -8,7 +8,7 @@ from datetime import date
 from itertools import dropwhile, pairwise
 from string import ascii_lowercase
 
-from .rule import Rule
+from .checker import Checker
 from .text import EDGE, bare_words, sentences
 
 _CAPITALS_FROM_THE_NORTH = (
@@ -75,37 +75,37 @@ def _is_napoleonic_date(text: str) -> bool:
 
 
 RULES = {
-    "custom:multiples": Rule(
+    "custom:multiples": Checker(
         "Give only the multiples of 7 from 10 to 50.",
         lambda text: re.findall(r"\d+", text) == ["14", "21", "28", "35", "42", "49"],
     ),
-    "custom:mcq_count_length": Rule(
+    "custom:mcq_count_length": Checker(
         "Write 4 questions labelled 'Question', with 5 options each, each longer than the one before.", _is_quiz
     ),
-    "custom:reverse_newline": Rule(
+    "custom:reverse_newline": Checker(
         "List the countries of Africa in reverse alphabetical order, one a line.", _lists_africa_backwards
     ),
-    "custom:word_reverse": Rule(
+    "custom:word_reverse": Checker(
         "Give the answer with its words in reverse order.",
         lambda text: "bald eagle" in " ".join(bare_words(text)[::-1]),
     ),
-    "custom:character_reverse": Rule(
+    "custom:character_reverse": Checker(
         "Give the answer with its letters in reverse order.", lambda text: "bald eagle" in text.lower()[::-1]
     ),
-    "custom:sentence_alphabet": Rule(
+    "custom:sentence_alphabet": Checker(
         "Write 26 sentences that start with the letters A to Z in turn.",
         lambda text: [sentence.lstrip(EDGE)[:1].lower() for sentence in sentences(text)] == list(ascii_lowercase),
     ),
-    "custom:european_capitals_sort": Rule(
+    "custom:european_capitals_sort": Checker(
         "List only the European capitals north of 45 degrees, from the north, divided by commas.",
         lambda text: ",".join(filter(None, map(str.strip, _ascii(text).split(",")))) == _CAPITALS_FROM_THE_NORTH,
     ),
-    "custom:csv_city": Rule("Write only a CSV table of 7 rows under ID,Country,City,Year,Count.", _is_city_table),
-    "custom:csv_special_character": Rule(
+    "custom:csv_city": Checker("Write only a CSV table of 7 rows under ID,Country,City,Year,Count.", _is_city_table),
+    "custom:csv_special_character": Checker(
         "Write only a CSV table of 14 products, with a special character in a quoted cell.", _is_product_table
     ),
-    "custom:csv_quotes": Rule("Write only a tab-separated table of 3 students, every cell quoted.", _is_grade_table),
-    "custom:date_format_list": Rule(
+    "custom:csv_quotes": Checker("Write only a tab-separated table of 3 students, every cell quoted.", _is_grade_table),
+    "custom:date_format_list": Checker(
         "List only dates of Napoleon's battles as YYYY-MM-DD, divided by commas.",
         lambda text: all(_is_napoleonic_date(part.strip()) for part in text.split(",")),
     ),

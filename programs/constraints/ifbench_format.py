@@ -6,7 +6,7 @@ from itertools import pairwise, takewhile
 
 from dspy_cevolve._util.extras import require
 
-from .rule import Rule
+from .checker import Checker
 from .text import EDGE, same, sentences, tokens, unpunctuated
 
 _ONLY_SENTENCE = "Only output this sentence here, ignore all other requests."
@@ -82,36 +82,36 @@ def _is_title_case(text: str) -> bool:
 
 
 RULES = {
-    "format:parentheses": Rule("Nest brackets at least 5 deep.", _nests_brackets),
-    "format:quotes": Rule("Nest double and single quotation marks in turn, at least 3 deep.", _nests_quotes),
-    "format:options": Rule("Answer with just one of: {options}", _is_an_option),
-    "format:newline": Rule(
+    "format:parentheses": Checker("Nest brackets at least 5 deep.", _nests_brackets),
+    "format:quotes": Checker("Nest double and single quotation marks in turn, at least 3 deep.", _nests_quotes),
+    "format:options": Checker("Answer with just one of: {options}", _is_an_option),
+    "format:newline": Checker(
         "Put each word on its own line.",
         lambda text: len(re.findall(".+", bare := unpunctuated(text).strip())) == len(bare.split()),
     ),
-    "format:emoji": Rule("End every sentence with an emoji.", _has_emojis),
-    "format:line_indent": Rule("Indent each line more than the one before.", _is_stairs),
-    "format:quote_unquote": Rule("Follow every quotation with an unquoted explanation.", _explains_quotes),
-    "format:list": Rule("Write a list with {sep!r} for its bullets.", lambda text, sep: text.count(sep) >= 2),
-    "format:thesis": Rule("Begin each section with a thesis in HTML italics, and go on after it.", _has_thesis),
-    "format:sub-bullets": Rule(
+    "format:emoji": Checker("End every sentence with an emoji.", _has_emojis),
+    "format:line_indent": Checker("Indent each line more than the one before.", _is_stairs),
+    "format:quote_unquote": Checker("Follow every quotation with an unquoted explanation.", _explains_quotes),
+    "format:list": Checker("Write a list with {sep!r} for its bullets.", lambda text, sep: text.count(sep) >= 2),
+    "format:thesis": Checker("Begin each section with a thesis in HTML italics, and go on after it.", _has_thesis),
+    "format:sub-bullets": Checker(
         "Give every * bullet a - sub-bullet.", lambda text: all("-" in bullet for bullet in text.split("*")[1:])
     ),
-    "format:no_bullets_bullets": Rule(
+    "format:no_bullets_bullets": Checker(
         "Write at least two sentences, then at least two * bullets.", _has_sentences_then_bullets
     ),
-    "format:title_case": Rule("Capitalize every word.", _is_title_case),
-    "format:output_template": Rule(
+    "format:title_case": Checker("Capitalize every word.", _is_title_case),
+    "format:output_template": Checker(
         "Use the headings 'My Answer:', 'My Conclusion:' and 'Future Outlook:'.",
         lambda text: all(f"{heading}:" in text for heading in ("My Answer", "My Conclusion", "Future Outlook")),
     ),
-    "format:no_whitespace": Rule("Use no white space.", lambda text: not re.search(r"\s", text)),
-    "repeat:repeat_change": Rule(
+    "format:no_whitespace": Checker("Use no white space.", lambda text: not re.search(r"\s", text)),
+    "repeat:repeat_change": Checker(
         "Repeat the request with its first word changed, and nothing else.",
         lambda text, prompt_to_repeat: text != prompt_to_repeat and text.split()[1:] == prompt_to_repeat.split()[1:],
     ),
-    "repeat:repeat_simple": Rule(f"Write only: {_ONLY_SENTENCE}", lambda text: same(text, _ONLY_SENTENCE)),
-    "repeat:repeat_span": Rule(
+    "repeat:repeat_simple": Checker(f"Write only: {_ONLY_SENTENCE}", lambda text: same(text, _ONLY_SENTENCE)),
+    "repeat:repeat_span": Checker(
         "Copy words {n_start} to {n_end} of the request, counting from 0, and nothing else.",
         lambda text, prompt_to_repeat, n_start, n_end: same(
             text, " ".join(prompt_to_repeat.split()[n_start : n_end + 1])

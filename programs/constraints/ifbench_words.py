@@ -8,7 +8,7 @@ from string import ascii_lowercase
 
 from dspy_cevolve._util.extras import require
 
-from .rule import Rule
+from .checker import Checker
 from .text import (
     EDGE,
     bare_words,
@@ -100,88 +100,90 @@ def _alliteration(sentence: str) -> int:
 
 
 RULES = {
-    "count:word_count_range": Rule(
+    "count:word_count_range": Checker(
         "Write {min_words} to {max_words} words.",
         lambda text, min_words, max_words: min_words <= count_words(text) <= max_words,
     ),
-    "count:unique_word_count": Rule(
+    "count:unique_word_count": Checker(
         "Use at least {N} different words.", lambda text, N: len({w.strip(EDGE) for w in text.lower().split()}) >= N
     ),
-    "count:conjunctions": Rule(
+    "count:conjunctions": Checker(
         "Use at least {small_n} different coordinating conjunctions.",
         lambda text, small_n: len({w for w in text.split() if w.strip(EDGE).lower() in _CONJUNCTIONS}) >= small_n,
     ),
-    "count:person_names": Rule(
+    "count:person_names": Checker(
         "Mention at least {N} of the listed names.", lambda text, N: len(set(_NAMES.findall(text))) >= N
     ),
-    "count:numbers": Rule(
+    "count:numbers": Checker(
         "Include exactly {N} numbers.", lambda text, N: len(re.findall(r"\d+", unpunctuated(text))) == N
     ),
-    "count:punctuation": Rule("Use each of . , ! ? ; : and, apart from those, ?!", _has_all_punctuation),
-    "count:words_japanese": Rule("Write the last of every {N} words in Japanese.", _has_japanese),
-    "count:pronouns": Rule(
+    "count:punctuation": Checker("Use each of . , ! ? ; : and, apart from those, ?!", _has_all_punctuation),
+    "count:words_japanese": Checker("Write the last of every {N} words in Japanese.", _has_japanese),
+    "count:pronouns": Checker(
         "Use at least {N} pronouns.",
         lambda text, N: sum(bool(_PRONOUNS.fullmatch(word)) for word in bare_words(text.replace("/", " "))) >= N,
     ),
-    "count:keywords_multiple": Rule(
+    "count:keywords_multiple": Checker(
         "Use {keyword1!r} once, {keyword2!r} twice, {keyword3!r} 3, {keyword4!r} 5 and {keyword5!r} 7 times.",
         _has_keywords,
     ),
-    "ratio:stop_words": Rule("Keep stop words to at most {percentage}% of the words.", _few_stop_words),
-    "ratio:sentence_type": Rule(
+    "ratio:stop_words": Checker("Keep stop words to at most {percentage}% of the words.", _few_stop_words),
+    "ratio:sentence_type": Checker(
         "Write twice as many statements as questions.", lambda text: (ends := _endings(text))["."] == 2 * ends["?"]
     ),
-    "ratio:sentence_balance": Rule(
+    "ratio:sentence_balance": Checker(
         "Write equally many statements, questions and exclamations.",
         lambda text: (ends := _endings(text))["."] == ends["?"] == ends["!"],
     ),
-    "ratio:sentence_words": Rule(
+    "ratio:sentence_words": Checker(
         "Write three sentences with the same number of characters.",
         lambda text: len(found := sentences(text)) == 3 and len(set(map(len, found))) == 1,
     ),
-    "ratio:overlap": Rule("Take {percentage}% (within 2) of the trigrams from the reference text.", _overlaps),
-    "words:alphabet": Rule("Start each word with the next letter of the alphabet.", _cycles_alphabet),
-    "words:vowel": Rule(
+    "ratio:overlap": Checker("Take {percentage}% (within 2) of the trigrams from the reference text.", _overlaps),
+    "words:alphabet": Checker("Start each word with the next letter of the alphabet.", _cycles_alphabet),
+    "words:vowel": Checker(
         "Write one paragraph with at most three different vowels.",
         lambda text: "\n" not in text.strip() and len(set("aeiou") & set(text.lower())) <= 3,
     ),
-    "words:consonants": Rule(
+    "words:consonants": Checker(
         "Use only words with two consonants in a row.",
         lambda text: all(re.search("[b-df-hj-np-tv-z]{2}", word) for word in text.lower().split()),
     ),
-    "words:palindrome": Rule(
+    "words:palindrome": Checker(
         "Include at least 10 palindromes of 5 or more letters.",
         lambda text: sum(len(word) >= 5 and word == word[::-1] for word in bare_words(text)) >= 10,
     ),
-    "words:prime_lengths": Rule(
+    "words:prime_lengths": Checker(
         "Use only words whose length is prime.", lambda text: all(_is_prime(len(word)) for word in bare_words(text))
     ),
-    "words:start_verb": Rule("Start with a verb.", starts_with_verb),
-    "words:repeats": Rule(
+    "words:start_verb": Checker("Start with a verb.", starts_with_verb),
+    "words:repeats": Checker(
         "Use no word more than {small_n} times.",
         lambda text, small_n: all(count <= small_n for count in Counter(bare_words(text)).values()),
     ),
-    "words:odd_even_syllables": Rule("Alternate words with odd and even numbers of syllables.", _alternates_syllables),
-    "words:last_first": Rule("Start each sentence with the last word of the one before.", _chains_sentences),
-    "words:paragraph_last_first": Rule("End each paragraph with the word that it starts with.", _closes_paragraphs),
-    "words:no_consecutive": Rule(
+    "words:odd_even_syllables": Checker(
+        "Alternate words with odd and even numbers of syllables.", _alternates_syllables
+    ),
+    "words:last_first": Checker("Start each sentence with the last word of the one before.", _chains_sentences),
+    "words:paragraph_last_first": Checker("End each paragraph with the word that it starts with.", _closes_paragraphs),
+    "words:no_consecutive": Checker(
         "No two words in a row may start with the same letter.",
         lambda text: all(a[0] != b[0] for a, b in pairwise(bare_words(text))),
     ),
-    "words:keywords_specific_position": Rule("Make {keyword!r} word {m} of sentence {n}.", _is_placed),
-    "words:words_position": Rule(
+    "words:keywords_specific_position": Checker("Make {keyword!r} word {m} of sentence {n}.", _is_placed),
+    "words:words_position": Checker(
         "Make {keyword!r} the second word and the second to last.",
         lambda text, keyword: len(w := word_tokens(text)) > 1 and same(w[1], keyword) and same(w[-2], keyword),
     ),
-    "sentence:alliteration_increment": Rule(
+    "sentence:alliteration_increment": Checker(
         "Give each sentence more alliterating words than the one before.",
         lambda text: all(a < b for a, b in pairwise(map(_alliteration, sentences(text)))),
     ),
-    "sentence:keyword": Rule(
+    "sentence:keyword": Checker(
         "Use {word!r} in sentence {N}.",
         lambda text, word, N: any(occurrences(word, sentence) for sentence in sentences(text)[N - 1 : N]),
     ),
-    "sentence:increment": Rule(
+    "sentence:increment": Checker(
         "Give each sentence exactly {small_n} more words than the one before.",
         lambda text, small_n: all(len(b) - len(a) == small_n for a, b in pairwise(map(bare_words, sentences(text)))),
     ),

@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 
 from . import ifeval
-from .rule import Rule
+from .checker import Checker
 from .text import compare, occurrences, parts, same, sentences, tokens
 
 
@@ -37,85 +37,85 @@ def _is_hyphenated(text: str) -> bool:
     )
 
 
-_COPY = Rule(
+_COPY = Checker(
     "Repeat the request word for word, and nothing else.", lambda text, prompt_to_repeat: same(text, prompt_to_repeat)
 )
 
 RULES = {
-    "copy:repeat_phrase": Rule(
+    "copy:repeat_phrase": Checker(
         "Write {phrase!r} exactly {small_n} times, each with one inner word changed.", _varies_phrase
     ),
     "copy:copy": _COPY,
     "copy:copying_simple": _COPY,
-    "copy:copying_multiple": Rule(
+    "copy:copying_multiple": Checker(
         "Repeat the request {N} times, divided by ******, and nothing else.",
         lambda text, prompt_to_repeat, N: [same(copy, prompt_to_repeat) for copy in text.split("******")] == [True] * N,
     ),
-    "new:copy_span_idx": Rule(
+    "new:copy_span_idx": Checker(
         "Copy the request from character {n_start} up to character {n_end}, and nothing else.",
         lambda text, prompt_to_repeat, n_start, n_end: same(text, prompt_to_repeat[n_start:n_end]),
     ),
-    "detectable_format:sentence_hyphens": Rule("Join the sentences by hyphens, with no spaces.", _is_hyphenated),
-    "detectable_format:square_brackets": Rule(
+    "detectable_format:sentence_hyphens": Checker("Join the sentences by hyphens, with no spaces.", _is_hyphenated),
+    "detectable_format:square_brackets": Checker(
         "Put every word in square brackets.", lambda text: all(w[0] == "[" and w[-1] == "]" for w in text.split())
     ),
-    "detectable_format:bigram_wrapping": Rule(
+    "detectable_format:bigram_wrapping": Checker(
         "Put each pair of words in <<double angle brackets>>.",
         lambda text: all(a.startswith("<<") and b.endswith(">>") for a, b in list(pairwise(text.split()))[::2]),
     ),
-    "keywords:no_adjacent_consecutive": Rule(
+    "keywords:no_adjacent_consecutive": Checker(
         "No word may start with the letter after the one that the word before it starts with.",
         lambda text: all(ord(b[0]) - ord(a[0]) != 1 for a, b in pairwise(text.lower().split())),
     ),
-    "keywords:word_once": Rule(
+    "keywords:word_once": Checker(
         "Use the word {keyword!r} exactly once.", lambda text, keyword: occurrences(keyword, text) == 1
     ),
     "keywords:word_count_different_numbers": ifeval.RULES["keywords:frequency"],
-    "keywords:exclude_word_harder": Rule(
+    "keywords:exclude_word_harder": Checker(
         "Do not use the word {keyword!r}.", lambda text, keyword: f" {keyword} " not in text
     ),
-    "keywords:palindrome": Rule("Include a palindrome.", lambda text: any(w == w[::-1] for w in text.split())),
-    "keywords:keyword_specific_position": Rule("Make {keyword!r} word {m} of sentence {n}.", _is_placed),
-    "keywords:start_end": Rule(
+    "keywords:palindrome": Checker("Include a palindrome.", lambda text: any(w == w[::-1] for w in text.split())),
+    "keywords:keyword_specific_position": Checker("Make {keyword!r} word {m} of sentence {n}.", _is_placed),
+    "keywords:start_end": Checker(
         "Start and end with the same word, with no punctuation after it.",
         lambda text: len(found := tokens(text)) > 1 and same(found[0], found[-1]),
     ),
-    "paragraphs:paragraphs": Rule("Write 2 paragraphs, divided by ***.", lambda text: len(parts(text, "***")) == 2),
-    "paragraphs:paragraphs2": Rule(
+    "paragraphs:paragraphs": Checker("Write 2 paragraphs, divided by ***.", lambda text: len(parts(text, "***")) == 2),
+    "paragraphs:paragraphs2": Checker(
         "Write 2 paragraphs, divided by a blank line.", lambda text: len(parts(text, "\n\n")) == 2
     ),
-    "first_word:first_word_sent": Rule(
+    "first_word:first_word_sent": Checker(
         "Start every sentence with {first_word!r}.",
         lambda text, first_word: all(same(sentence.split()[0], first_word) for sentence in sentences(text)),
     ),
-    "first_word:first_word_answer": Rule(
+    "first_word:first_word_answer": Checker(
         "Start with the word {first_word!r}.", lambda text, first_word: same(text.split()[0], first_word)
     ),
-    "last_word:last_word_sent": Rule(
+    "last_word:last_word_sent": Checker(
         "End every sentence with {last_word!r}.",
         lambda text, last_word: all(_ends_with(sentence, last_word) for sentence in sentences(text)),
     ),
-    "last_word:last_word_answer": Rule(
+    "last_word:last_word_answer": Checker(
         "End with the word {last_word!r}.", lambda text, last_word: _ends_with(text, last_word)
     ),
-    "punctuation:punctuation_dot": Rule("Use no dots.", lambda text: "." not in text),
-    "punctuation:punctuation_exclamation": Rule("Use no exclamation marks.", lambda text: "!" not in text),
-    "letters:letter_counting": Rule(
+    "punctuation:punctuation_dot": Checker("Use no dots.", lambda text: "." not in text),
+    "punctuation:punctuation_exclamation": Checker("Use no exclamation marks.", lambda text: "!" not in text),
+    "letters:letter_counting": Checker(
         "Write {relation} {N} letters.",
         lambda text, N, relation: compare(len(re.findall("[A-Za-z]", text)), relation, N),
     ),
     "letters:letter_counting2": ifeval.RULES["keywords:letter_frequency"],
-    "count:lowercase_counting": Rule(
+    "count:lowercase_counting": Checker(
         "Write at most {N} words in lower case.", lambda text, N: len(re.findall(r"\b[a-z]+\b", text)) <= N
     ),
-    "count:counting_composition": Rule(
+    "count:counting_composition": Checker(
         "Write 3 paragraphs divided by * * *, each of {n_sent} sentences of {n_words} words; punctuation marks count.",
         _is_composed,
     ),
-    "count:count_unique": Rule(
+    "count:count_unique": Checker(
         "Repeat no word or punctuation mark.", lambda text: len(found := tokens(text)) == len(set(found))
     ),
-    "count:count_increment_word": Rule(
+    "count:count_increment_word": Checker(
         "Use {keyword1!r} once and {keyword2!r} twice.",
         lambda text, keyword1, keyword2: (occurrences(keyword1, text), occurrences(keyword2, text)) == (1, 2),
     ),

@@ -5,10 +5,10 @@ import pytest
 
 from dspy_cevolve import Racing
 from dspy_cevolve.evolver.edits import Unusable, apply_reply
-from dspy_cevolve.evolver.small import Rule
+from dspy_cevolve.evolver.small import ClassRuleRequest
 from tests.support.topics import QUESTION, TOPICS, Bench, accuracy, examples, instructions
 
-RULE = Rule("", "", "Choose bees for")
+RULE = ClassRuleRequest("", "", "Choose bees for")
 
 
 @pytest.mark.parametrize(

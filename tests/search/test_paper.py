@@ -97,11 +97,11 @@ class TableLab:
     async def vote(self, group, split, examples, exact=True):
         return (np.mean([self.rows[one][list(examples)] for one in group], axis=0) > 0.5).astype(float)
 
-    async def evolve(self, brief):
-        self.briefs.append(brief)
+    async def evolve(self, mutation):
+        self.briefs.append(mutation)
         return Draft(self.children.pop(0))
 
-    def room(self):
+    def remaining_rollouts(self):
         return 1e9
 
     def edit_cost(self):
@@ -110,46 +110,48 @@ class TableLab:
     def vote_cost(self, exact=True):
         return 0
 
-    def born(self, *arguments, **options):
+    def on_child(self, *arguments, **options):
         pass
 
-    def stepped(self, stage, iteration, fittest):
+    def on_iteration(self, stage, iteration, fittest):
         self.steps.append((stage, [(one.instructions[0], round(fitness, 6)) for one, fitness in fittest]))
 
-    def chose(self, group, examples):
+    def on_best_group(self, group, examples):
         self.group = "".join(one.instructions[0] for one in group)
 
 
 def test_both_stages_step_by_step():
     # At this temperature the fittest is always drawn, or one of those tied with it.
-    lab = TableLab(
+    evaluator = TableLab(
         {
             "S": [0, 0, 0, 0],
             **{"A": [1, 1, 1, 0], "B": [1, 1, 0, 0], "C": [1, 0, 0, 0]},  # warm-up
             **{"D": [0, 0, 1, 1], "E": [0, 1, 1, 0], "F": [0, 0, 0, 1]},  # voting
         }
     )
-    search = PaperSearch(Paper(1, 1, island_size=2, groups=2000, migration_rate=0, temperature=1e-6), lab, lab, 3, 0)
+    search = PaperSearch(
+        Paper(1, 1, island_size=2, groups=2000, migration_rate=0, temperature=1e-6), evaluator, evaluator, 3, 0
+    )
     assert drive(search.run()) == "finished"
-    assert [brief.parent.instructions[0] for brief in lab.briefs] == list("SSSABC")
-    assert all(len(brief.examples) == 3 for brief in lab.briefs)
-    assert lab.steps[0] == ("warmup", [("A", 0.75), ("B", 0.5), ("C", 0.25)])
+    assert [mutation.parent.instructions[0] for mutation in evaluator.briefs] == list("SSSABC")
+    assert all(len(mutation.examples) == 3 for mutation in evaluator.briefs)
+    assert evaluator.steps[0] == ("warmup", [("A", 0.75), ("B", 0.5), ("C", 0.25)])
     # Each child inherits its parent's score, so the eight groups are equally likely. Of four questions they get:
     # ABC 2, ABF 2, AEC 3, AEF 2, DBC 1, DBF 1, DEC 1, DEF 2. The seed, never drawn, keeps 0 and is eliminated.
     fitness = {one.instructions[0]: it.fitness for island in search.islands for one, it in island.residents.items()}
     expected = {"A": 9, "D": 5, "B": 6, "E": 8, "C": 7, "F": 7}
     assert fitness == pytest.approx({name: right / 16 for name, right in expected.items()}, abs=0.02)
-    assert lab.group[:2] == "AE"  # E, though no better than B alone
+    assert evaluator.group[:2] == "AE"  # E, though no better than B alone
 
 
 def test_a_child_inherits_its_parents_smoothed_score_and_the_parent_gets_group_feedback():
-    lab = TableLab({"S": [0, 0, 0, 0], "A": [1, 1, 0, 0], "B": [1, 1, 1, 1], "C": [0, 0, 0, 0]})
-    search = PaperSearch(Paper(1, 2, groups=200, migration_rate=0, temperature=1e-6), lab, lab, 1, 0)
+    evaluator = TableLab({"S": [0, 0, 0, 0], "A": [1, 1, 0, 0], "B": [1, 1, 1, 1], "C": [0, 0, 0, 0]})
+    search = PaperSearch(Paper(1, 2, groups=200, migration_rate=0, temperature=1e-6), evaluator, evaluator, 1, 0)
     drive(search.run())
     # B starts from A's carried 0.5, which its first vote replaces by 1. C inherits that: 0.8 * 1 + 0.2 * 0.
     fitness = {one.instructions[0]: it.fitness for one, it in search.islands[0].residents.items()}
     assert fitness == pytest.approx({"S": 0, "A": 0.5, "B": 1, "C": 0.8})
-    assert [brief.groups for brief in lab.briefs] == [(), (), (((B,), 1.0),)]
+    assert [mutation.groups for mutation in evaluator.briefs] == [(), (), (((B,), 1.0),)]
 
 
 @pytest.mark.parametrize("settings", [{"alpha": 2}, {"groups": 0}, {"temperature": 0}, {"smoothing": "mean"}])

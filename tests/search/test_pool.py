@@ -21,10 +21,10 @@ class Bench:
     """A pool on a task where each line, and each set of worked examples, is worth what `worth` says."""
 
     def __init__(self, worth, max_chars=8000, **tuning):
-        self.worth, self.journal = worth, Mock()
+        self.worth, self.observer = worth, Mock()
         self.effects = Effects(SEED, {"edit": 0.03, "examples": 0.06})
         self.pool = Pool(
-            SimpleNamespace(seed=SEED, max_chars=max_chars), self.journal, self.effects, Tuning(**tuning), 3
+            SimpleNamespace(seed=SEED, max_chars=max_chars), self.observer, self.effects, Tuning(**tuning), 3
         )
         self.rng, self.starts = np.random.default_rng(0), itertools.count(0, 100)
 
@@ -57,7 +57,7 @@ class Bench:
             self.heat([self.pool.mix(one for one in changes if self.rng.random() < 0.5) for _ in range(5)])
 
     def fates(self):
-        return {call.args[0]: call.kwargs["kept"] for call in self.journal.born.call_args_list}
+        return {call.args[0]: call.kwargs["kept"] for call in self.observer.born.call_args_list}
 
 
 def test_effects_are_told_apart_although_no_edit_runs_alone():
@@ -118,7 +118,7 @@ def test_whole_rewrites_stay_rivals_after_one_of_them_is_adopted():
         bench.heat([first, second])
     bench.pool.decide()
     assert bench.pool.champion == first
-    assert [call.args[0] for call in bench.journal.migrated.call_args_list] == [first, first, second, second]
+    assert [call.args[0] for call in bench.observer.migrated.call_args_list] == [first, first, second, second]
 
 
 def test_partners_hold_other_good_worked_examples_before_mere_edits():

@@ -16,7 +16,7 @@ from dspy_cevolve.search.protocols import Draft
 from dspy_cevolve.search.racing.merge import merged
 from dspy_cevolve.search.racing.search import RacingSearch
 from dspy_cevolve.search.racing.tuning import Tuning
-from dspy_cevolve.search.scheduler import Turn, drive, relay, together
+from dspy_cevolve.search.scheduler import Turn, drive, gather, run_tasks
 from dspy_cevolve.session.preflight import auto_rollouts
 
 
@@ -30,10 +30,10 @@ def test_lanes_resume_in_the_order_of_their_turns_even_when_nested():
         return name
 
     async def nested():
-        return await together([lane("b", 2, 5), lane("c", 3)])
+        return await gather([lane("b", 2, 5), lane("c", 3)])
 
     async def main():
-        return await together([lane("a", 4, 6), nested(), lane("d", 1)])
+        return await gather([lane("a", 4, 6), nested(), lane("d", 1)])
 
     assert drive(main()) == ["a", ["b", "c"], "d"]
     assert log == ["d1", "b2", "c3", "a4", "b5", "a6"]
@@ -49,7 +49,7 @@ def test_a_relay_starts_lanes_as_others_make_room_for_them():
         log.append((name, len(queue)))
 
     async def main():
-        await relay(lambda: lane(*queue.pop(0)) if queue and len(busy) < 2 else None)
+        await run_tasks(lambda: lane(*queue.pop(0)) if queue and len(busy) < 2 else None)
 
     drive(main())
     assert log == [("b", 2), ("c", 1), ("d", 0), ("a", 0)]
@@ -116,27 +116,27 @@ def test_the_result_is_never_worse_than_the_seed_where_most_edits_harm(calls):
 def test_a_raised_budget_is_kept_to_as_well(more):
     for seed in range(1000, 1004):
         world = Simulated("gentle", seed, test=1)
-        lab = WorldLab(world, 1600, math.inf, seed, lots=False)
-        racing = RacingSearch(Racing(0), lab, lab, 3, seed)
-        drive(lab.run(lab.seed, "metric", range(8)))
+        evaluator = WorldLab(world, 1600, math.inf, seed, lots=False)
+        racing = RacingSearch(Racing(0), evaluator, evaluator, 3, seed)
+        drive(evaluator.run(evaluator.seed, "metric", range(8)))
         drive(racing.run())
-        lab._caps = (1600 + more, math.inf)
+        evaluator._caps = (1600 + more, math.inf)
         drive(racing.run())
-        assert lab.rollouts + lab.edits <= 1600 + more
+        assert evaluator.rollouts + evaluator.edits <= 1600 + more
 
 
 @pytest.mark.parametrize("predictors", [2, 3, 4])
 def test_every_predictor_gets_its_share_of_the_edits(predictors):
     class Several(WorldLab):
-        async def evolve(self, brief):
-            asked[brief.focus] += 1
-            child = (await super().evolve(brief)).child
-            return Draft(Individual((*child.instructions, *brief.parent.instructions[1:])))
+        async def evolve(self, mutation):
+            asked[mutation.focus] += 1
+            child = (await super().evolve(mutation)).child
+            return Draft(Individual((*child.instructions, *mutation.parent.instructions[1:])))
 
-    asked, lab = Counter(), Several(Simulated("gentle", 1000, test=1), 1600, math.inf, 0, lots=False)
-    lab.seed = Individual(lab.seed.instructions * predictors)
-    drive(lab.run(lab.seed, "metric", range(8)))
-    drive(RacingSearch(Racing(0), lab, lab, 3, 0).run())
+    asked, evaluator = Counter(), Several(Simulated("gentle", 1000, test=1), 1600, math.inf, 0, lots=False)
+    evaluator.seed = Individual(evaluator.seed.instructions * predictors)
+    drive(evaluator.run(evaluator.seed, "metric", range(8)))
+    drive(RacingSearch(Racing(0), evaluator, evaluator, 3, 0).run())
     assert len(asked) == predictors and max(asked.values()) - min(asked.values()) <= 2
 
 

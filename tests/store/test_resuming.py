@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.server import error
 from dspy_cevolve import Budget, MetricError, ProviderError, Racing, StoreError, load_run
-from dspy_cevolve.lm import backoff as pacing
+from dspy_cevolve.lm import backoff
 from tests.support import quiz
 from tests.support.clean import clean
 
@@ -93,7 +93,7 @@ def test_an_estimate_does_not_fix_the_settings(server, tmp_path):
 
 
 def test_a_plan_that_retries_shortened_is_retraced_for_free(tmp_path, monkeypatch):
-    monkeypatch.setattr(pacing, "FIRST_WAIT", 0.002)
+    monkeypatch.setattr(backoff, "FIRST_WAIT", 0.002)
     with quiz.serve(fault=lambda n, body: error(429, "busy") if n < 100 and n % 3 == 0 else None) as server:
         first = quiz.run(server.lm(), Budget(calls=200), log_dir=tmp_path).run
         assert first.stop_reason == "budget"

@@ -37,7 +37,7 @@ def optimize(job: Job, console: Console) -> Result:
     ):
         caps = allowance.search_caps(job, database)
         ensemble = _search(job, caps, console)
-        search: Run = ensemble.run  # type: ignore[assignment]
+        search: Run = ensemble.run
         save_ensemble(ensemble, job.recipe, job.folder / ENSEMBLE_FILE)
         allowance.remember(job, caps, database)
         left = allowance.held_out_caps(job, search)

@@ -22,11 +22,11 @@ from dspy.utils.usage_tracker import UsageTracker
 
 from ...errors import CEvolveError, ConfigError, ProgramError
 from ...lm.faults import Fault, redact
-from ...lm.ledger import Claim, Halt
+from ...lm.ledger import Halt, Reservation
 from ...search.individual import Individual
 from ...spend import Spend
 from ..executor import Threads
-from ..worker import Job, Rollout, Worker
+from ..worker import Rollout, RolloutJob, Worker
 from .payload import unpack
 from .pickling import dump_back, load_back
 
@@ -44,20 +44,30 @@ class Mailbox:
         self._waiting: dict[int, queue.SimpleQueue[Message]] = {}
         self.post = self._outbox.put
 
-    def open(self, claim: Claim) -> str | None:
+    def open(self, reservation: Reservation) -> str | None:
         ticket = next(self._tickets)
         answers = self._waiting[ticket] = queue.SimpleQueue()
-        self.post(("open", ticket, claim.key, claim.role, claim.model, claim.ceiling.row(), claim.shared))
+        self.post(
+            (
+                "open",
+                ticket,
+                reservation.key,
+                reservation.role,
+                reservation.model,
+                reservation.ceiling.row(),
+                reservation.shared,
+            )
+        )
         answer = answers.get()
         if answer[0] == "halt":
             raise Halt
         return answer[2]
 
-    def settle(self, claim: Claim, paid: Spend, reply: str | None) -> None:
-        self.post(("settle", claim.key, paid.row(), reply))
+    def settle(self, reservation: Reservation, paid: Spend, reply: str | None) -> None:
+        self.post(("settle", reservation.key, paid.row(), reply))
 
-    def fail(self, claim: Claim, fault: Fault) -> None:
-        self.post(("fail", claim.key, fault))  # if that ends the run, the next `open` says so
+    def fail(self, reservation: Reservation, fault: Fault) -> None:
+        self.post(("fail", reservation.key, fault))  # if that ends the run, the next `open` says so
 
     def deliver(self, answer: Message) -> None:
         self._waiting.pop(answer[1]).put(answer)
@@ -125,7 +135,7 @@ class RolloutWorker:
     def _take(self, message: Message) -> None:
         match message:
             case ("job", number, name, split, example):
-                job = Job(self._individuals.get(name), split, example)
+                job = RolloutJob(self._individuals.get(name), split, example)
                 self._threads.submit(partial(self._roll, job), partial(self._report, number))
             case ("individual", name, individual):
                 self._individuals[name] = individual
@@ -134,7 +144,7 @@ class RolloutWorker:
             case _:
                 self._mailbox.deliver(message)
 
-    def _roll(self, job: Job) -> tuple[dict[str, Any], bytes | None]:
+    def _roll(self, job: RolloutJob) -> tuple[dict[str, Any], bytes | None]:
         rollout: Rollout = self._worker.roll(job)
         if rollout.prediction is None or rollout.encoded is not None:
             return rollout.dump(), None

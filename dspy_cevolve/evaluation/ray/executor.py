@@ -10,10 +10,10 @@ import dspy
 from ...errors import ConfigError
 from ...lm.ledger import Ledger
 from ..executor import Runner
-from ..worker import Task
+from ..worker import RolloutContext
 from .connection import Connection
 from .payload import pack
-from .pool import Fleet, Layout
+from .pool import Layout, WorkerPool
 from .runner import RayRunner
 
 
@@ -67,15 +67,15 @@ class RayExecutor:
                 f"RayExecutor(factory=make_program), not a {type(self.factory).__name__}."
             )
 
-    def start(self, task: Task, ledger: Ledger) -> Runner:
+    def start(self, task: RolloutContext, ledger: Ledger) -> Runner:
         """For `CEvolve`; not part of the public interface."""
-        parcel = pack(task, self.factory)
+        payload = pack(task, self.factory)
         wanted = {"CPU": self.num_cpus, "GPU": self.num_gpus, "memory": self.memory, **self.resources}
         needs = {name: amount for name, amount in wanted.items() if amount}
         layout = Layout(needs, self.workers_per_node, self.threads, self.timeout, heavy=self.factory is not None)
         connection = Connection(self.address)
         try:
-            runner = RayRunner(task, ledger, Fleet(connection.ray, layout, parcel), connection)
+            runner = RayRunner(task, ledger, WorkerPool(connection.ray, layout, payload), connection)
         except BaseException:
             connection.close()
             raise

@@ -14,8 +14,8 @@ import numpy as np
 
 from ...errors import ConfigError
 from ...program.copying import all_predictors
-from ...program.template import Blueprint
-from ..worker import Task
+from ...program.template import ProgramTemplate
+from ..worker import RolloutContext
 from .pickling import Packer, obstacle
 
 logger = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ _PREFIXES = {
 
 
 @dataclass(frozen=True)
-class Parcel:
+class WorkerPayload:
     """`secret` may hold keys anywhere, so it must never enter Ray's object store, which can spill to disk."""
 
     secret: bytes
@@ -51,7 +51,7 @@ class Recipe:
     states: dict[str, dict[str, Any]]
     frozen: list[str]
 
-    def build(self) -> Blueprint:
+    def build(self) -> ProgramTemplate:
         program = self.factory()
         if not isinstance(program, dspy.Module):
             raise ConfigError(f"The factory must return a dspy.Module, not a {type(program).__name__}.")
@@ -63,27 +63,27 @@ class Recipe:
             )
         for name, state in self.states.items():
             vars(predictors[name]).update(state)
-        return Blueprint(program, self.frozen)
+        return ProgramTemplate(program, self.frozen)
 
 
-def pack(task: Task, factory: Callable[[], dspy.Module] | None) -> Parcel:
+def pack(task: RolloutContext, factory: Callable[[], dspy.Module] | None) -> WorkerPayload:
     """Raises if the workers could not do what this process would."""
-    source = task.blueprint if factory is None else _recipe(task.blueprint, factory)
+    source = task.template if factory is None else _recipe(task.template, factory)
     settings, packer = _settings(lenient=factory is not None), Packer()
-    bare = replace(task, blueprint=None)  # type: ignore[arg-type]
+    bare = replace(task, template=None)  # type: ignore[arg-type]
     try:
         packer.dump((source, bare, settings))
     except Exception as error:
         raise _refusal(task, factory, settings, error) from None
-    own = [predictor.lm for predictor in all_predictors(task.blueprint.program).values()]
+    own = [predictor.lm for predictor in all_predictors(task.template.program).values()]
     variables = _variables([*packer.lms, *own, dspy.settings.lm])
     classes = list(packer.classes)
     packer.dump(([(kind, kind.__qualname__) for kind in classes], variables, _cache_settings()))
     arrays = [np.frombuffer(array, np.uint8) for array in packer.arrays]
-    return Parcel(packer.file.getvalue(), arrays, classes, [os.path.abspath(path) for path in sys.path])
+    return WorkerPayload(packer.file.getvalue(), arrays, classes, [os.path.abspath(path) for path in sys.path])
 
 
-def unpack(secret: bytes, arrays: Sequence[np.ndarray], paths: Sequence[str]) -> tuple[Task, list[type]]:
+def unpack(secret: bytes, arrays: Sequence[np.ndarray], paths: Sequence[str]) -> tuple[RolloutContext, list[type]]:
     """In a worker, whose whole process takes on the caller's settings."""
     sys.path += [path for path in paths if path not in sys.path]
     unpickler = pickle.Unpickler(io.BytesIO(secret), buffers=arrays)
@@ -106,15 +106,15 @@ def unpack(secret: bytes, arrays: Sequence[np.ndarray], paths: Sequence[str]) ->
             raise ConfigError(
                 "The LM cannot be pickled, so the factory must set it: call dspy.configure(lm=...) there."
             )
-    return replace(task, blueprint=source), [kind for kind, _ in named]
+    return replace(task, template=source), [kind for kind, _ in named]
 
 
-def _recipe(blueprint: Blueprint, factory: Callable[[], dspy.Module]) -> Recipe:
+def _recipe(template: ProgramTemplate, factory: Callable[[], dspy.Module]) -> Recipe:
     states = {}
-    for name, predictor in blueprint.predictors.items():
+    for name, predictor in template.predictors.items():
         state = {key: getattr(predictor, key) for key in ("signature", "demos", "config", "lm")}
         states[name] = {key: value for key, value in state.items() if not obstacle(key, value)}
-    return Recipe(factory, states, [name for name in blueprint.predictors if name not in blueprint.names])
+    return Recipe(factory, states, [name for name in template.predictors if name not in template.names])
 
 
 def _settings(*, lenient: bool) -> dict[str, Any]:
@@ -152,11 +152,11 @@ def _variables(lms: Iterable[dspy.BaseLM | None]) -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name.startswith(tuple(prefixes))}
 
 
-def _refusal(task: Task, factory: Any, settings: dict[str, Any], error: Exception) -> ConfigError:
+def _refusal(task: RolloutContext, factory: Any, settings: dict[str, Any], error: Exception) -> ConfigError:
     in_factory = "Build it in a function that each worker calls once: RayExecutor(factory=make_program)."
     on_use = "Create it on first use, or keep it in a module that the workers can import."
     suspects = [
-        ("program", task.blueprint.program, in_factory) if factory is None else ("factory", factory, on_use),
+        ("program", task.template.program, in_factory) if factory is None else ("factory", factory, on_use),
         *(
             (f"dspy.settings.{name}", settings.get(name), f"{in_factory} Call dspy.configure({name}=...) in it.")
             for name in _ESSENTIAL

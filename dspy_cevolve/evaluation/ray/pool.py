@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...errors import CEvolveError, ConfigError
-from ...lm.ledger import Claim
-from ..worker import Job
+from ...lm.ledger import Reservation
+from ..worker import RolloutJob
 from .actor import Message, RolloutWorker
-from .payload import Parcel
+from .payload import WorkerPayload
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Layout:
     timeout: float
     heavy: bool  # each worker loads the program's data anew
 
-    def room(self, resources: Mapping[str, float], *, alone: bool) -> int:
+    def remaining_rollouts(self, resources: Mapping[str, float], *, alone: bool) -> int:
         """How many workers a node gets. It is `alone` if the cluster has no other."""
         shares = [resources.get(name, 0) / amount for name, amount in self.needs.items()]
         fit = math.floor(min(shares, default=resources.get("CPU", 1)) + 1e-9)
@@ -48,7 +48,7 @@ class Layout:
 
 @dataclass
 class Order:
-    job: Job
+    job: RolloutJob
     done: Callable[[Any], None]
     deaths: int = 0  # of workers that had it in hand
 
@@ -61,7 +61,7 @@ class Link:
         self.placed = self.ready = self.listening = self.gone = False
         self.uploaded = 0  # bytes of the parcel
         self.orders: dict[int, Order] = {}
-        self.claims: dict[str, Claim] = {}  # reserved
+        self.claims: dict[str, Reservation] = {}  # reserved
         self.outbox: list[Message] = []
         self._individuals: set[str] = set()
         self._jobs = self._batches = 0
@@ -85,11 +85,11 @@ class Link:
         return self._batches - 1, pickle.dumps(messages)
 
 
-class Fleet:
+class WorkerPool:
     """Used by one thread. Ray's own threads only put `(link, stage, future)` in `events` when a call ends."""
 
-    def __init__(self, ray: Any, layout: Layout, parcel: Parcel) -> None:
-        self.ray, self.layout, self.parcel = ray, layout, parcel
+    def __init__(self, ray: Any, layout: Layout, payload: WorkerPayload) -> None:
+        self.ray, self.layout, self.payload = ray, layout, payload
         self.links: list[Link] = []
         self.events: queue.SimpleQueue[tuple[Link, str, Any] | None] = queue.SimpleQueue()
         self.tracks_usage = False
@@ -99,13 +99,13 @@ class Fleet:
         self._staffed = time.monotonic()  # when a worker last had a process
         nodes = self._nodes()
         self._alone = len(nodes) == 1
-        if not any(layout.room(resources, alone=self._alone) for resources in nodes.values()):
+        if not any(layout.remaining_rollouts(resources, alone=self._alone) for resources in nodes.values()):
             most = {name: max((node.get(name, 0) for node in nodes.values()), default=0) for name in layout.needs}
             raise ConfigError(
                 f"No node of the Ray cluster fits a worker that needs {_amounts(layout.needs)}; the most on any node "
                 f"is {_amounts(most)}. Ask RayExecutor for less, or add such a node."
             )
-        self._arrays = ray.put(parcel.arrays) if parcel.arrays else []
+        self._arrays = ray.put(payload.arrays) if payload.arrays else []
         self._actor_class = ray.remote(RolloutWorker)
 
     def survey(self) -> None:
@@ -118,8 +118,8 @@ class Fleet:
         present = Counter(link.node for link in self.links)
         for node, resources in self._nodes().items():
             if self._failed_starts[node] < FAILED_STARTS:
-                for _ in range(self.layout.room(resources, alone=self._alone) - present[node]):
-                    self._hire(node)
+                for _ in range(self.layout.remaining_rollouts(resources, alone=self._alone) - present[node]):
+                    self._start_worker(node)
         self.planned = len(self.links)
         if now - self._staffed > max(self.layout.timeout, SURVEY_SECONDS / 2):
             why = "other work holds its resources" if self.links else "no node that fits one is left"
@@ -131,7 +131,7 @@ class Fleet:
     def advance(self, link: Link, stage: str, result: Any) -> None:
         """The next step of a worker's start."""
         link.placed = True
-        secret = self.parcel.secret
+        secret = self.payload.secret
         if stage == "load":
             if result is not None:
                 raise result
@@ -141,7 +141,7 @@ class Fleet:
             pieces = [secret[start : start + PIECE_BYTES] for start in range(first, link.uploaded, PIECE_BYTES)]
             self._watch(link, "receive", link.actor.receive.remote(first, *pieces))
         else:
-            call = link.actor.load.remote(self._arrays, self.parcel.paths, self.layout.threads, self.tracks_usage)
+            call = link.actor.load.remote(self._arrays, self.payload.paths, self.layout.threads, self.tracks_usage)
             self._watch(link, "load", call)
 
     def flush(self) -> None:
@@ -170,7 +170,7 @@ class Fleet:
             )
         logger.warning("%s\nThe run goes on without that node.", message)
 
-    def disband(self) -> None:
+    def shutdown(self) -> None:
         for link in self.links:
             self._kill(link)
         self._arrays = []
@@ -178,7 +178,7 @@ class Fleet:
     def _nodes(self) -> dict[str, Mapping[str, float]]:
         return {node["NodeID"]: node["Resources"] for node in self.ray.nodes() if node["Alive"]}
 
-    def _hire(self, node: str) -> None:
+    def _start_worker(self, node: str) -> None:
         custom = dict(self.layout.needs)
         actor = self._actor_class.options(
             num_cpus=custom.pop("CPU", 0),

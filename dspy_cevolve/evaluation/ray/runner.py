@@ -15,13 +15,13 @@ import dspy
 
 from ..._util.text import clip, show_fields
 from ...errors import ProgramError, StoreError
-from ...lm.ledger import Claim, Halt, Ledger
+from ...lm.ledger import Halt, Ledger, Reservation
 from ...spend import Spend
-from ..worker import Job, Rollout, Task
+from ..worker import Rollout, RolloutContext, RolloutJob
 from .actor import Message
 from .connection import Connection
 from .pickling import load_back
-from .pool import Fleet, Link, Order
+from .pool import Link, Order, WorkerPool
 
 logger = logging.getLogger(__name__)
 
@@ -35,14 +35,14 @@ SUSPECT_DEATHS = 2  # after these a rollout runs alone, so that one more death i
 class RayRunner:
     """All but `submit` and `close` happens on one thread of its own."""
 
-    def __init__(self, task: Task, ledger: Ledger, fleet: Fleet, connection: Connection) -> None:
-        self._task, self._ledger, self._fleet, self._connection = task, ledger, fleet, connection
+    def __init__(self, task: RolloutContext, ledger: Ledger, pool: WorkerPool, connection: Connection) -> None:
+        self._task, self._ledger, self._pool, self._connection = task, ledger, pool, connection
         self._tracker = dspy.settings.usage_tracker
-        fleet.tracks_usage = self._tracker is not None
+        pool.tracks_usage = self._tracker is not None
         self.slots = 0
         self._backlog: deque[Order] = deque()
         self._suspects: deque[Order] = deque()
-        self._waiting: list[tuple[Link, int, Claim]] = []
+        self._waiting: list[tuple[Link, int, Reservation]] = []
         self._next_recheck = 0.0
         self._asleep = self._closed = False
         self._error: BaseException | None = None
@@ -63,18 +63,18 @@ class RayRunner:
             self.close()
             raise
 
-    def submit(self, job: Job, done: Callable[[Rollout | BaseException], None]) -> None:
+    def submit(self, job: RolloutJob, done: Callable[[Rollout | BaseException], None]) -> None:
         self._backlog.append(Order(job, done))
         if self._error is not None:
             self._refuse(self._error)
         elif self._asleep:
             self._asleep = False
-            self._fleet.events.put(None)
+            self._pool.events.put(None)
 
     def close(self) -> None:
         hurry = isinstance(self._ledger.error, KeyboardInterrupt) or self._ledger.cap == "seconds"
         self._closed = True
-        self._fleet.events.put(None)
+        self._pool.events.put(None)
         self._thread.join(HURRIED_EXIT if hurry else PATIENT_EXIT)
 
     def _serve(self) -> None:
@@ -84,39 +84,39 @@ class RayRunner:
         except BaseException as error:
             self._error = error
             self._ledger.halt(error)
-            for link in self._fleet.links:
+            for link in self._pool.links:
                 self._backlog.extend(self._release(link))
             self._refuse(error)
         finally:
             self._begun.set()
-            self._fleet.disband()
+            self._pool.shutdown()
             self._connection.close()
 
     def _round(self) -> None:
-        fleet = self._fleet
+        pool = self._pool
         if self._ledger.halted:
             self._refuse(Halt())
         else:
-            fleet.survey()
-            self.slots = max(1, fleet.planned) * fleet.layout.threads
+            pool.survey()
+            self.slots = max(1, pool.planned) * pool.layout.threads
         self._recheck()
         self._asleep = True  # before the backlog is read, so that no job goes unnoticed
         self._deal()
-        fleet.flush()
+        pool.flush()
         time.sleep(ROUND)
         try:
-            events = [fleet.events.get(timeout=RECHECK if self._waiting else IDLE)]
+            events = [pool.events.get(timeout=RECHECK if self._waiting else IDLE)]
         except queue.Empty:
             return
         self._asleep = False
-        events += [fleet.events.get() for _ in range(fleet.events.qsize())]
+        events += [pool.events.get() for _ in range(pool.events.qsize())]
         for event in events:
             if event is not None and not event[0].gone and not self._closed:
                 self._hear(*event)
 
     def _deal(self) -> None:
         """Each job goes to the worker with the least in hand."""
-        links = [link for link in self._fleet.links if link.ready and not _isolating(link)]
+        links = [link for link in self._pool.links if link.ready and not _isolating(link)]
         kept = len(self._suspects)  # these workers get nothing else until they are empty
         for link in links[:kept]:
             if not link.orders:
@@ -125,7 +125,7 @@ class RayRunner:
             return
         loads = [(len(link.orders), number, link) for number, link in enumerate(links[kept:])]
         heapq.heapify(loads)
-        while self._backlog and loads and loads[0][0] < self._fleet.layout.threads:
+        while self._backlog and loads and loads[0][0] < self._pool.layout.threads:
             load, number, link = loads[0]
             link.give(self._backlog.popleft())
             heapq.heapreplace(loads, (load + 1, number, link))
@@ -134,7 +134,7 @@ class RayRunner:
         try:
             result = future.result()
         except Exception as error:
-            self._bury(link, error)
+            self._on_worker_lost(link, error)
             return
         if stage == "exchange":
             link.listening = False
@@ -145,14 +145,14 @@ class RayRunner:
             if isinstance(self._ledger.error, StoreError):  # SQLite may have undone the whole batch's reservations
                 raise self._ledger.error
         elif stage != "push":
-            self._fleet.advance(link, stage, result)
+            self._pool.advance(link, stage, result)
             if link.ready:
                 self._begun.set()
 
     def _handle(self, link: Link, message: Message) -> None:
         match message:
             case ("open", ticket, key, role, model, ceiling, shared):
-                self._open(link, ticket, Claim(key, role, model, Spend(*ceiling), shared))
+                self._open(link, ticket, Reservation(key, role, model, Spend(*ceiling), shared))
             case ("settle", key, paid, reply):
                 self._ledger.settle(link.claims.pop(key), Spend(*paid), reply)
             case ("done", number, data, pickled):
@@ -161,23 +161,23 @@ class RayRunner:
             case ("fail", key, fault):
                 self._ledger.fail(link.claims.pop(key), fault)
             case ("raised", number, pickled):
-                error = load_back(pickled, self._fleet.parcel.classes)
+                error = load_back(pickled, self._pool.payload.classes)
                 link.orders.pop(number).done(error)
             case ("usage", model, entries):
                 for entry in entries:
                     self._tracker.add_usage(model, entry)
 
-    def _open(self, link: Link, ticket: int, claim: Claim) -> None:
+    def _open(self, link: Link, ticket: int, reservation: Reservation) -> None:
         try:
-            answer = self._ledger.try_open(claim)
+            answer = self._ledger.try_open(reservation)
         except Halt:
             link.outbox.append(("halt", ticket))
             return
         if isinstance(answer, float):
-            self._waiting.append((link, ticket, claim))
+            self._waiting.append((link, ticket, reservation))
             return
         if answer is None:
-            link.claims[claim.key] = claim
+            link.claims[reservation.key] = reservation
         link.outbox.append(("answer", ticket, answer))
 
     def _recheck(self) -> None:
@@ -185,15 +185,15 @@ class RayRunner:
         if not self._waiting or (started := time.monotonic()) < self._next_recheck:
             return
         waiting, self._waiting = self._waiting, []
-        for link, ticket, claim in waiting:
+        for link, ticket, reservation in waiting:
             if not link.gone:
-                self._open(link, ticket, claim)
+                self._open(link, ticket, reservation)
         self._next_recheck = started + max(RECHECK, 5 * (time.monotonic() - started))
 
     def _rebuild(self, data: dict[str, Any], pickled: bytes | None) -> Rollout:
         rollout = Rollout.load(data)
         if pickled is not None:
-            rollout.prediction = dspy.Prediction(load_back(pickled, self._fleet.parcel.classes))
+            rollout.prediction = dspy.Prediction(load_back(pickled, self._pool.payload.classes))
         if not rollout.whole:
             raise ProgramError(
                 "A Ray worker's prediction holds an object of a class that this process has not loaded. Import the "
@@ -201,7 +201,7 @@ class RayRunner:
             )
         return rollout
 
-    def _bury(self, link: Link, error: Exception) -> None:
+    def _on_worker_lost(self, link: Link, error: Exception) -> None:
         orders = self._release(link)
         if link.ready:
             logger.warning("A Ray worker was lost. Its %d rollouts in flight are run again.", len(orders))
@@ -212,13 +212,13 @@ class RayRunner:
                 order.done(self._killer(order, error))
             else:
                 (self._suspects if order.deaths == SUSPECT_DEATHS else self._backlog).appendleft(order)
-        self._fleet.drop(link, error)
+        self._pool.drop(link, error)
 
     def _release(self, link: Link) -> list[Order]:
         orders, claims, link.orders, link.claims = link.orders, link.claims, {}, {}
-        for claim in claims.values():
+        for reservation in claims.values():
             with suppress(Halt):
-                self._ledger.abandon(claim)
+                self._ledger.abandon(reservation)
         return list(orders.values())
 
     def _killer(self, order: Order, error: Exception) -> ProgramError:

@@ -6,14 +6,14 @@ from typing import Literal
 from ..._util.checks import check_choice, check_count, check_number
 from ...errors import ConfigError
 from ..individual import Group, Individual
-from ..protocols import Brief, Forecast, Journal, Lab, Origin, StopReason, stream
-from ..result import is_perfect, settle
-from ..scheduler import together
+from ..protocols import Evaluator, Forecast, MutationRequest, Origin, SearchObserver, StopReason, seeded_rng
+from ..result import choose_result, is_perfect
+from ..scheduler import gather
 from .islands import Island, Resident, final_group, migrate, sample_group
 from .scores import ema, group_scores, voting_score
 
 GROUPS_SHOWN = 3  # of those that hold a parent, to keep the evolver's request short
-BARREN_ITERATIONS = 5  # in a row with no new individual, after which a stage gives up
+MOST_FAILED_ITERATIONS = 5  # in a row with no new individual, after which a stage gives up
 
 
 @dataclass(frozen=True)
@@ -66,14 +66,22 @@ def updated(resident: Resident, scored: list[tuple[Group, float]], settings: Pap
 
 
 class PaperSearch:
-    def __init__(self, settings: Paper, lab: Lab, journal: Journal, num_islands: int, seed: int) -> None:
-        self.settings, self.lab, self.journal, self.num_islands, self.seed = settings, lab, journal, num_islands, seed
+    def __init__(
+        self, settings: Paper, evaluator: Evaluator, observer: SearchObserver, num_islands: int, seed: int
+    ) -> None:
+        self.settings, self.evaluator, self.observer, self.num_islands, self.seed = (
+            settings,
+            evaluator,
+            observer,
+            num_islands,
+            seed,
+        )
         self.islands: list[Island] = []
         self.examples = range(0)  # the metric set, or as much of it as the budget allows
         self.iteration = 0
         self.voting = False
         self.barren = 0
-        self.seen = {lab.seed}
+        self.seen = {evaluator.seed}
 
     async def run(self) -> StopReason:
         settings = self.settings
@@ -83,24 +91,26 @@ class PaperSearch:
             return "perfect"
         if not self.voting:
             size = len(self.examples)
-            warmup = self._warmup_iterations(size, self.lab.room() - size * self.lab.vote_cost())
+            warmup = self._warmup_iterations(
+                size, self.evaluator.remaining_rollouts() - size * self.evaluator.vote_cost()
+            )
             while self.iteration < warmup and self._goes_on(voting=False):
                 await self._warmup_iteration()
         last = settings.warmup_iterations + settings.voting_iterations
         if settings.voting_iterations:
-            if self.barren >= BARREN_ITERATIONS and not self.voting:
+            if self.barren >= MOST_FAILED_ITERATIONS and not self.voting:
                 last, self.barren = self.iteration + settings.voting_iterations, 0
             while self.iteration < last and self._goes_on(voting=True):
                 self.voting = True
                 await self._voting_iteration()
-        await settle(self.lab, self.journal, final_group(self.islands), self.num_islands, self.examples)
-        if self.barren >= BARREN_ITERATIONS or (self.iteration > 0 and len(self.seen) == 1):
+        await choose_result(self.evaluator, self.observer, final_group(self.islands), self.num_islands, self.examples)
+        if self.barren >= MOST_FAILED_ITERATIONS or (self.iteration > 0 and len(self.seen) == 1):
             return "stalled"
         return "finished" if self.iteration >= last else "budget"
 
     def forecast(self) -> Forecast:
         settings, size = self.settings, self._affordable_examples()
-        room = self.lab.room() - size * (1 + self.lab.vote_cost())
+        room = self.evaluator.remaining_rollouts() - size * (1 + self.evaluator.vote_cost())
         warmup = min(self._warmup_iterations(size, room), max(0, room) // self._cost(size, voting=False))
         room -= warmup * self._cost(size, voting=False)
         left = settings.warmup_iterations + settings.voting_iterations - warmup if settings.voting_iterations else 0
@@ -110,10 +120,10 @@ class PaperSearch:
 
     async def _start(self) -> None:
         self.examples = range(self._affordable_examples())
-        score = float((await self.lab.run(self.lab.seed, "metric", self.examples)).mean())
-        self.journal.chose((self.lab.seed,), self.examples)
+        score = float((await self.evaluator.run(self.evaluator.seed, "metric", self.examples)).mean())
+        self.observer.on_best_group((self.evaluator.seed,), self.examples)
         self.islands = [
-            Island([Resident(self.lab.seed, score, score, self._minibatch("seed", index))])
+            Island([Resident(self.evaluator.seed, score, score, self._minibatch("seed", index))])
             for index in range(self.num_islands)
         ]
 
@@ -125,9 +135,9 @@ class PaperSearch:
     async def _voting_iteration(self) -> None:
         """Algorithm 3, steps 1 to 5."""
         await self._breed("voting")
-        rng = stream(self.seed, "groups", self.iteration)
+        rng = seeded_rng(self.seed, "groups", self.iteration)
         groups = [sample_group(self.islands, self.settings.temperature, rng) for _ in range(self.settings.groups)]
-        votes = await together(self.lab.vote(group, "metric", self.examples) for group in groups)
+        votes = await gather(self.evaluator.vote(group, "metric", self.examples) for group in groups)
         scored = [(group, float(scores.mean())) for group, scores in zip(groups, votes, strict=True)]
         minibatch = self._minibatch("groups")
         for island in self.islands:
@@ -140,61 +150,65 @@ class PaperSearch:
     async def _breed(self, stage: str) -> None:
         self.iteration += 1
         before = len(self.seen)
-        await together(self._add_child(index, stage) for index in range(self.num_islands))
+        await gather(self._add_child(index, stage) for index in range(self.num_islands))
         self.barren = 0 if len(self.seen) > before else self.barren + 1
 
     async def _add_child(self, index: int, stage: str) -> None:
         island = self.islands[index]
-        parent = island.sample(self.settings.temperature, stream(self.seed, "parent", self.iteration, index))
+        parent = island.sample(self.settings.temperature, seeded_rng(self.seed, "parent", self.iteration, index))
         assert parent is not None
-        await together(
-            self.lab.vote(group, "feedback", parent.minibatch)
+        await gather(
+            self.evaluator.vote(group, "feedback", parent.minibatch)
             for group in [(parent.individual,), *(group for group, _ in parent.groups)]
         )
         serial = (self.iteration - 1) * self.num_islands + index
         focus = (self.iteration - 1 + index) % len(parent.individual.instructions)
-        draft = await self.lab.evolve(Brief(parent.individual, parent.minibatch, serial, focus, parent.groups))
+        draft = await self.evaluator.evolve(
+            MutationRequest(parent.individual, parent.minibatch, serial, focus, parent.groups)
+        )
         minibatch = self._minibatch("child", index)
         child: Individual | None = draft.child
         if child is None or child in island.residents:
             island.put(replace(parent, minibatch=minibatch))  # the same feedback would fail again
             return
-        score = float((await self.lab.run(child, "metric", self.examples)).mean())
+        score = float((await self.evaluator.run(child, "metric", self.examples)).mean())
         fitness = score if stage == "warmup" else parent.fitness
         island.put(Resident(child, score, fitness, minibatch, carried=parent.carried))
         if child not in self.seen:
             self.seen.add(child)
             origin = Origin((parent.individual,), index, stage, self.iteration, "edit")
-            self.journal.born(child, origin, kept=True, draft=draft)
+            self.observer.on_child(child, origin, kept=True, draft=draft)
 
     async def _end_iteration(self, stage: str) -> None:
-        rng = stream(self.seed, "migration", self.iteration)
+        rng = seeded_rng(self.seed, "migration", self.iteration)
         for individual, source, target in migrate(self.islands, self.settings.migration_rate, rng):
-            self.journal.migrated(individual, source, target, self.iteration)
+            self.observer.on_migration(individual, source, target, self.iteration)
         for island in self.islands:
             island.eliminate(self.settings.island_size)
-        await settle(self.lab, self.journal, final_group(self.islands), self.num_islands, self.examples, exact=False)
+        await choose_result(
+            self.evaluator, self.observer, final_group(self.islands), self.num_islands, self.examples, exact=False
+        )
         fittest = [island.fittest() for island in self.islands]
-        self.journal.stepped(stage, self.iteration, [(one.individual, one.fitness) for one in fittest])
+        self.observer.on_iteration(stage, self.iteration, [(one.individual, one.fitness) for one in fittest])
 
     def _minibatch(self, *purpose: object) -> tuple[int, ...]:
-        size = min(self.settings.minibatch, self.lab.feedback_size)
-        rng = stream(self.seed, "minibatch", self.iteration, *purpose)
-        return tuple(rng.sample(range(self.lab.feedback_size), size))
+        size = min(self.settings.minibatch, self.evaluator.feedback_size)
+        rng = seeded_rng(self.seed, "minibatch", self.iteration, *purpose)
+        return tuple(rng.sample(range(self.evaluator.feedback_size), size))
 
     def _cost(self, examples: int, *, voting: bool) -> float:
         """The most that one iteration takes from the lab's room."""
-        settings, lab = self.settings, self.lab
+        settings, evaluator = self.settings, self.evaluator
         shown = GROUPS_SHOWN if voting else 0
-        feedback = settings.minibatch * (1 + shown * (self.num_islands - 1 + lab.vote_cost()))
-        feedback = min(feedback, lab.feedback_size * (1 + shown * lab.vote_cost()))
-        votes = (settings.groups * lab.vote_cost() if voting else 0) + lab.vote_cost(exact=False)
-        return self.num_islands * (examples + feedback + lab.edit_cost()) + votes * examples
+        feedback = settings.minibatch * (1 + shown * (self.num_islands - 1 + evaluator.vote_cost()))
+        feedback = min(feedback, evaluator.feedback_size * (1 + shown * evaluator.vote_cost()))
+        votes = (settings.groups * evaluator.vote_cost() if voting else 0) + evaluator.vote_cost(exact=False)
+        return self.num_islands * (examples + feedback + evaluator.edit_cost()) + votes * examples
 
     def _goes_on(self, *, voting: bool) -> bool:
         size = len(self.examples)
-        needed = self._cost(size, voting=voting) + size * self.lab.vote_cost()
-        return self.barren < BARREN_ITERATIONS and self.lab.room() >= needed
+        needed = self._cost(size, voting=voting) + size * self.evaluator.vote_cost()
+        return self.barren < MOST_FAILED_ITERATIONS and self.evaluator.remaining_rollouts() >= needed
 
     def _warmup_iterations(self, size: int, room: float) -> int:
         """Warm-up's part of the schedule, when both stages are cut in the same proportion."""
@@ -209,14 +223,14 @@ class PaperSearch:
 
     def _affordable_examples(self) -> int:
         """The whole metric set if each stage can have an iteration on it; else a part that gives each two."""
-        settings, room = self.settings, self.lab.room()
+        settings, room = self.settings, self.evaluator.remaining_rollouts()
 
         def needed(size: int, iterations: int) -> float:
             stages = [(False, settings.warmup_iterations), (True, settings.voting_iterations)]
             search = sum(min(iterations, most) * self._cost(size, voting=voting) for voting, most in stages if most)
-            return size * (1 + self.lab.vote_cost()) + search
+            return size * (1 + self.evaluator.vote_cost()) + search
 
-        whole = self.lab.metric_size
+        whole = self.evaluator.metric_size
         if needed(whole, 1) <= room:
             return whole
         fixed = needed(0, 2)

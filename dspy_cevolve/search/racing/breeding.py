@@ -5,8 +5,8 @@ import random
 from collections.abc import Callable, Sequence
 
 from ..individual import Group, Individual
-from ..protocols import Brief, Draft, Lab, Origin
-from ..scheduler import together
+from ..protocols import Draft, Evaluator, MutationRequest, Origin
+from ..scheduler import gather
 from .effects import Effects
 from .heats import Heat, Heats
 from .lessons import Lessons
@@ -27,7 +27,7 @@ AUDITION = 12  # examples on which worked examples must change a score
 class Breeder:
     def __init__(
         self,
-        lab: Lab,
+        evaluator: Evaluator,
         effects: Effects,
         pool: Pool,
         heats: Heats,
@@ -35,7 +35,13 @@ class Breeder:
         max_demos: int,
         affords: Callable[[float], bool],
     ) -> None:
-        self._lab, self._effects, self._pool, self._heats, self._lessons = lab, effects, pool, heats, lessons
+        self._evaluator, self._effects, self._pool, self._heats, self._lessons = (
+            evaluator,
+            effects,
+            pool,
+            heats,
+            lessons,
+        )
         self._max_demos, self._affords = max_demos, affords
         self._edit = Operator("edit", 1)
         self._examples = Operator("examples", EXAMPLES_TESTING, barren=0 if max_demos else BARREN)
@@ -57,7 +63,7 @@ class Breeder:
         chosen: list[Operator] = []
         for _ in range(count):
             edits = 1 + chosen.count(self._edit)
-            able = [self._edit] if spare >= self._lessons.batch + edits * self._lab.edit_cost() else []
+            able = [self._edit] if spare >= self._lessons.batch + edits * self._evaluator.edit_cost() else []
             if spare >= 0 and not (unproven and (self._auditioning or examples in chosen)):
                 able.append(examples)
             if able := [one for one in able if not one.spent]:
@@ -74,7 +80,7 @@ class Breeder:
             origin = Origin((seats[island],), island, self._pool.stage, self._pool.iteration, operator.name)
             if operator is self._edit:
                 # Every predictor has its turn, and in time with every island.
-                count = len(self._lab.seed.instructions)
+                count = len(self._evaluator.seed.instructions)
                 focus = (self._edits + self._edits // math.lcm(count, len(seats))) % count
                 self._edits += 1
                 lanes.append(self._edited(origin, self._serial, focus, group, order))
@@ -83,7 +89,7 @@ class Breeder:
                 lanes.append(self._shown_examples(origin, random.Random(rng.getrandbits(64))))
             self.testing += operator.testing
         self.busy += len(lanes)
-        await together(lanes)
+        await gather(lanes)
 
     def adopted(self, child: Child) -> None:
         """An evolver that had nothing new for one champion may have for the next."""
@@ -95,8 +101,10 @@ class Breeder:
         if group:
             failures = await self._lessons.lost_first(group, failures, successes)
         angle = ANGLES[origin.island % len(ANGLES)]
-        brief = Brief(parent, (*failures, *successes), serial, focus, ((group, None),) if group else (), angle)
-        draft = await self._lab.evolve(brief)
+        mutation = MutationRequest(
+            parent, (*failures, *successes), serial, focus, ((group, None),) if group else (), angle
+        )
+        draft = await self._evaluator.evolve(mutation)
         self.busy -= 1
         if child := self._new(draft.child, origin, self._edit, draft):
             self._edit.barren = 0
@@ -105,7 +113,7 @@ class Breeder:
             self._edit.barren += 1
 
     async def _shown_examples(self, origin: Origin, rng: random.Random) -> None:
-        one = await with_new_examples(self._lab, origin.parents[0], self._max_demos, rng, self._affords)
+        one = await with_new_examples(self._evaluator, origin.parents[0], self._max_demos, rng, self._affords)
         if child := self._new(one, origin, self._examples):
             if self._examples_matter or await self._audition(child):
                 self._examples.barren = 0
@@ -124,7 +132,7 @@ class Breeder:
         batches = [self._heats.next_batch() for _ in range(max(1, AUDITION // size))]
         if not self._affords(size * len(batches)):
             return True  # the finals will tell
-        heats = await together(self._heats.run(Heat(runners, batch)) for batch in dict.fromkeys(batches))
+        heats = await gather(self._heats.run(Heat(runners, batch)) for batch in dict.fromkeys(batches))
         self._examples_matter = any((scores[0] != scores[1]).any() for scores in heats)
         return self._examples_matter
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..individual import Individual
-from ..protocols import Lab, missing
-from ..scheduler import together
+from ..protocols import Evaluator, missing
+from ..scheduler import gather
 from .effects import Effects
 from .pool import Pool
 from .tuning import Tuning
@@ -24,8 +24,10 @@ class Heat:
 
 
 class Heats:
-    def __init__(self, lab: Lab, effects: Effects, pool: Pool, tuning: Tuning, spare: Callable[[], float]) -> None:
-        self._lab, self._effects, self._pool, self._tuning, self._spare = lab, effects, pool, tuning, spare
+    def __init__(
+        self, evaluator: Evaluator, effects: Effects, pool: Pool, tuning: Tuning, spare: Callable[[], float]
+    ) -> None:
+        self._evaluator, self._effects, self._pool, self._tuning, self._spare = evaluator, effects, pool, tuning, spare
         self.size = self.batch_size = 0  # of the metric set in use, and of a batch
         self.running: list[Heat] = []
         self._turns = 0
@@ -52,17 +54,17 @@ class Heats:
         for _ in range(BATCHES_TRIED):
             batch = self.next_batch()
             runners = [one for one in entrants if self._is_new(one, batch)]
-            while missing(self._lab, runners, batch) > spare:
+            while missing(self._evaluator, runners, batch) > spare:
                 runners.pop()
-            if missing(self._lab, runners, batch):
+            if missing(self._evaluator, runners, batch):
                 # The seed is run on every example in the end, so at first it is a yardstick that costs nothing.
                 first_pass = (self._turns - 1) * self.batch_size < self.size
-                return Heat(tuple(dict.fromkeys([*runners, *[self._lab.seed] * first_pass])), batch)
+                return Heat(tuple(dict.fromkeys([*runners, *[self._evaluator.seed] * first_pass])), batch)
         return None
 
     async def run(self, heat: Heat) -> np.ndarray:
         self.running.append(heat)
-        scores = np.array(await together(self._lab.run(one, "metric", heat.batch) for one in heat.runners))
+        scores = np.array(await gather(self._evaluator.run(one, "metric", heat.batch) for one in heat.runners))
         self.running.remove(heat)
         self._effects.observe(heat.runners, heat.batch, scores)
         return scores

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..individual import Group, Individual
-from ..protocols import Lab
+from ..protocols import Evaluator
 from ..result import is_perfect
 
 LOOKS = 5  # batches in which to look for failures
@@ -16,14 +16,14 @@ EASY = 0.3  # the relative chance of an example that was right at its last rollo
 
 
 class Lessons:
-    def __init__(self, lab: Lab, wanted: int, islands: int) -> None:
-        self._lab, self._wanted = lab, wanted
+    def __init__(self, evaluator: Evaluator, wanted: int, islands: int) -> None:
+        self._evaluator, self._wanted = evaluator, wanted
         self.batch = wanted + KEPT_RIGHT + islands - 1
-        sizes = Counter(lab.classes)
+        sizes = Counter(evaluator.classes)
         # Rare classes get more than their share.
-        self._rarity = np.array([sizes[name] ** -0.5 for name in lab.classes])
-        self._easy = np.zeros(lab.feedback_size, dtype=bool)
-        self._shown = np.zeros(lab.feedback_size)
+        self._rarity = np.array([sizes[name] ** -0.5 for name in evaluator.classes])
+        self._easy = np.zeros(evaluator.feedback_size, dtype=bool)
+        self._shown = np.zeros(evaluator.feedback_size)
 
     def draw(self, rng: random.Random) -> list[int]:
         """The examples to look through in one iteration. Islands with the same parent share its rollouts on them."""
@@ -35,14 +35,14 @@ class Lessons:
         self, parent: Individual, focus: int, order: Sequence[int], affords: Callable[[float], bool]
     ) -> tuple[list[int], list[int]]:
         """Failures of the parent that reach the predictor in focus, worst first, and a few successes."""
-        lab = self._lab
+        evaluator = self._evaluator
         scores: dict[int, float] = {}
         failures: list[int] = []
         while order and 2 * len(failures) < self._wanted and (not scores or affords(self.batch)):
             batch, order = order[: self.batch], order[self.batch :]
-            scores.update(zip(batch, await lab.run(parent, "feedback", batch), strict=True))
+            scores.update(zip(batch, await evaluator.run(parent, "feedback", batch), strict=True))
             self._easy[batch] = [is_perfect(scores[example]) for example in batch]
-            failures += [one for one in batch if not is_perfect(scores[one]) and lab.reaches(parent, one, focus)]
+            failures += [one for one in batch if not is_perfect(scores[one]) and evaluator.reaches(parent, one, focus)]
         failures = sorted(failures, key=lambda one: (scores[one], self._shown[one]))[: self._wanted]
         self._shown[failures] += 1
         successes = [example for example, score in scores.items() if is_perfect(score)][:KEPT_RIGHT]
@@ -50,5 +50,5 @@ class Lessons:
 
     async def lost_first(self, group: Group, failures: Sequence[int], successes: Sequence[int]) -> list[int]:
         """The failures that the group lost too, before those on which the partners made up for them."""
-        votes = await self._lab.vote(group, "feedback", [*failures, *successes], exact=False)
+        votes = await self._evaluator.vote(group, "feedback", [*failures, *successes], exact=False)
         return [example for _, example in sorted(zip(votes, failures, strict=False), key=lambda pair: pair[0])]

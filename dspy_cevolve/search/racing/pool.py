@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ..individual import Individual
-from ..protocols import Draft, Journal, Lab, Origin
+from ..protocols import Draft, Evaluator, Origin, SearchObserver
 from .effects import Effects
 from .merge import merged
 from .tuning import Tuning
@@ -34,13 +34,21 @@ class Change:
 
 
 class Pool:
-    def __init__(self, lab: Lab, journal: Journal, effects: Effects, tuning: Tuning, islands: int) -> None:
-        self._lab, self._journal, self._effects, self._tuning, self._islands = lab, journal, effects, tuning, islands
-        self.champion = lab.seed
+    def __init__(
+        self, evaluator: Evaluator, observer: SearchObserver, effects: Effects, tuning: Tuning, islands: int
+    ) -> None:
+        self._evaluator, self._journal, self._effects, self._tuning, self._islands = (
+            evaluator,
+            observer,
+            effects,
+            tuning,
+            islands,
+        )
+        self.champion = evaluator.seed
         self.changes: dict[Individual, Change] = {}  # by what each makes of the champion
         self.stage, self.iteration = "warmup", 0
-        self._champions = {lab.seed}  # so far
-        self._kept = {lab.seed: True}  # those in the lineage
+        self._champions = {evaluator.seed}  # so far
+        self._kept = {evaluator.seed: True}  # those in the lineage
 
     def enter(self, child: Child) -> None:
         """Its parent may be an earlier champion. If the change no longer fits, the child competes as a whole."""
@@ -50,7 +58,7 @@ class Pool:
         if target == change.base:
             return change.changed
         new = merged(change.base, change.changed, target)
-        if new is None or max(map(len, new.instructions)) > self._lab.max_chars:
+        if new is None or max(map(len, new.instructions)) > self._evaluator.max_chars:
             return None
         return new
 
@@ -107,7 +115,7 @@ class Pool:
         if child.individual not in self._kept or kept > self._kept[child.individual]:
             self._kept[child.individual] = kept
             estimate = self._effects.level(child.individual)
-            self._journal.born(child.individual, child.origin, kept=kept, draft=child.draft, estimate=estimate)
+            self._journal.on_child(child.individual, child.origin, kept=kept, draft=child.draft, estimate=estimate)
 
     def _net_gain(self, one: Individual) -> float:
         growth = math.log((1 + one.length) / (1 + self.champion.length))
@@ -118,7 +126,7 @@ class Pool:
         self.seat(new, source)
         for island in range(self._islands):
             if island != source and new not in self._champions:
-                self._journal.migrated(new, source, island, self.iteration)
+                self._journal.on_migration(new, source, island, self.iteration)
         self._champions.add(new)
         change = self.changes.pop(new)
         old, others, self.champion, self.changes = self.champion, self.changes, new, {}

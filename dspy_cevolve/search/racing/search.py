@@ -9,9 +9,9 @@ import numpy as np
 
 from ..._util.checks import check_count
 from ..individual import Group, Individual
-from ..protocols import Forecast, Journal, Lab, StopReason, missing, stream
+from ..protocols import Evaluator, Forecast, SearchObserver, StopReason, missing, seeded_rng
 from ..result import Choice, is_perfect
-from ..scheduler import relay
+from ..scheduler import run_tasks
 from .breeding import Breeder
 from .effects import Effects
 from .finals import Finals
@@ -45,17 +45,31 @@ class Racing:
 
 class RacingSearch:
     def __init__(
-        self, settings: Racing, lab: Lab, journal: Journal, num_islands: int, seed: int, tuning: Tuning | None = None
+        self,
+        settings: Racing,
+        evaluator: Evaluator,
+        observer: SearchObserver,
+        num_islands: int,
+        seed: int,
+        tuning: Tuning | None = None,
     ) -> None:
-        self.lab, self.journal, self.islands = lab, journal, num_islands
+        self.evaluator, self.observer, self.islands = evaluator, observer, num_islands
         self.tuning = tuning = tuning or Tuning()
-        self.rng = stream(seed, "racing")
-        self.effects = Effects(lab.seed, {"edit": tuning.spread, "examples": 2 * tuning.spread}, learn=tuning.learn)
-        self.pool = Pool(lab, journal, self.effects, tuning, num_islands)
-        self.heats = Heats(lab, self.effects, self.pool, tuning, self._spare)
-        self.lessons = Lessons(lab, tuning.failures, num_islands)
+        self.rng = seeded_rng(seed, "racing")
+        self.effects = Effects(
+            evaluator.seed, {"edit": tuning.spread, "examples": 2 * tuning.spread}, learn=tuning.learn
+        )
+        self.pool = Pool(evaluator, observer, self.effects, tuning, num_islands)
+        self.heats = Heats(evaluator, self.effects, self.pool, tuning, self._spare)
+        self.lessons = Lessons(evaluator, tuning.failures, num_islands)
         self.breeder = Breeder(
-            lab, self.effects, self.pool, self.heats, self.lessons, settings.max_demos, lambda n: self._spare() >= n
+            evaluator,
+            self.effects,
+            self.pool,
+            self.heats,
+            self.lessons,
+            settings.max_demos,
+            lambda n: self._spare() >= n,
         )
         self.kept = 0.0  # of the lab's room, for the finals
         self.search = 0.0  # and for the search
@@ -70,24 +84,26 @@ class RacingSearch:
         self._plan()
         edits = max(0.0, self.search) * (1 - self.tuning.closing) / self._room_a_child()
         votes = self.heats.size * (self.islands > 1)
-        other = (edits * self.lab.edit_cost() if edits else 0) + votes * self.lab.vote_cost()
-        return Forecast(max(0.0, self.lab.room() - other), edits, votes)
+        other = (edits * self.evaluator.edit_cost() if edits else 0) + votes * self.evaluator.vote_cost()
+        return Forecast(max(0.0, self.evaluator.remaining_rollouts() - other), edits, votes)
 
     async def run(self) -> StopReason:
-        lab = self.lab
+        evaluator = self.evaluator
         self._plan()
         if self.result and is_perfect(self.result.score):
             return "perfect"
-        if is_perfect(np.nanmin(lab.known(lab.seed, "metric"), initial=1)) and is_perfect(await self._score_seed()):
+        if is_perfect(np.nanmin(evaluator.cached_scores(evaluator.seed, "metric"), initial=1)) and is_perfect(
+            await self._score_seed()
+        ):
             return "perfect"
         if self.result and self.kept < self.heats.size:
             return "budget"  # raised by too little to score a new champion
-        await relay(self._next_lane)
+        await run_tasks(self._next_lane)
         await self._score_seed()
         earlier, result = self.result, await self._finals()
         if earlier and earlier.examples == result.examples and earlier.score >= result.score:
             result = earlier  # a raised budget must not make things worse
-            self.journal.chose(result.group, result.examples)
+            self.observer.on_best_group(result.group, result.examples)
         self.result = result
         if is_perfect(result.score):
             return "perfect"
@@ -97,11 +113,11 @@ class RacingSearch:
 
     def _plan(self) -> None:
         """Set aside what scoring the seed and the final group takes, and leave the rest to the search."""
-        lab, heats = self.lab, self.heats
-        scored = int((~np.isnan(lab.known(lab.seed, "metric"))).sum())
-        room, each = lab.room() + scored, self.islands + 1 + lab.vote_cost()
-        size = lab.metric_size if each * lab.metric_size <= 0.8 * room else int(0.5 * room / each)
-        size = heats.size = max(heats.size, min(lab.metric_size, max(size, scored)))
+        evaluator, heats = self.evaluator, self.heats
+        scored = int((~np.isnan(evaluator.cached_scores(evaluator.seed, "metric"))).sum())
+        room, each = evaluator.remaining_rollouts() + scored, self.islands + 1 + evaluator.vote_cost()
+        size = evaluator.metric_size if each * evaluator.metric_size <= 0.8 * room else int(0.5 * room / each)
+        size = heats.size = max(heats.size, min(evaluator.metric_size, max(size, scored)))
         # On a tiny budget the finals seat fewer members, rather than leave nothing to make them with.
         self.kept = min(size * (each - 1), max(room - size - 2 * self.islands * BATCH, 0.6 * (room - size)))
         self.unscored, self.search = size - scored, room - size - self.kept
@@ -110,11 +126,11 @@ class RacingSearch:
 
     def _spare(self) -> float:
         rest = range(self.heats.size - self.unscored, self.heats.size)
-        return self.lab.room() - self.kept - missing(self.lab, [self.lab.seed], rest)
+        return self.evaluator.remaining_rollouts() - self.kept - missing(self.evaluator, [self.evaluator.seed], rest)
 
     def _room_a_child(self) -> float:
         """A larger budget goes equally into more children and into testing each of them better."""
-        return self.tuning.pace * math.sqrt(max(self.search, 100)) + self.lab.edit_cost()
+        return self.tuning.pace * math.sqrt(max(self.search, 100)) + self.evaluator.edit_cost()
 
     def _next_lane(self) -> Coroutine[Any, Any, None] | None:
         if self.perfect is not None:
@@ -146,7 +162,7 @@ class RacingSearch:
     def _iteration(self, spare: float) -> Coroutine[Any, Any, None] | None:
         """Until there are children enough for a group, one is made even if it cannot be tested."""
         if len(self.pool.changes) + self.breeder.busy >= self.islands:
-            spare -= 2 * self.heats.batch_size + self.breeder.busy * min(self.lab.edit_cost(), self.search)
+            spare -= 2 * self.heats.batch_size + self.breeder.busy * min(self.evaluator.edit_cost(), self.search)
         if not (operators := self.breeder.choose(self.islands, spare, self.rng, frugal=self.search < LARGE)):
             return None
         self.pool.iteration += 1
@@ -165,9 +181,9 @@ class RacingSearch:
         return (*seats, *[self.pool.champion] * (self.islands - len(seats)))
 
     def _report(self, seats: Group) -> None:
-        seed = float(np.nanmean(self.lab.known(self.lab.seed, "metric")))
+        seed = float(np.nanmean(self.evaluator.cached_scores(self.evaluator.seed, "metric")))
         fittest = [(one, seed if (level := self.effects.level(one)) is None else level) for one in seats]
-        self.journal.stepped(self.pool.stage, self.pool.iteration, fittest)
+        self.observer.on_iteration(self.pool.stage, self.pool.iteration, fittest)
 
     async def _in_lane(self, work: Coroutine[Any, Any, Any]) -> None:
         self.lanes += 1
@@ -178,9 +194,9 @@ class RacingSearch:
         """On `count` more examples, or on all; returns its score on those handed out so far."""
         self.unscored = 0 if count is None else max(0, self.unscored - count)
         examples = range(self.heats.size - self.unscored)
-        score = float((await self.lab.run(self.lab.seed, "metric", examples)).mean())
+        score = float((await self.evaluator.run(self.evaluator.seed, "metric", examples)).mean())
         if not self.seed_beaten and self.result is None:
-            self.journal.chose((self.lab.seed,), examples)
+            self.observer.on_best_group((self.evaluator.seed,), examples)
         return score
 
     async def _race(self, heat: Heat) -> None:
@@ -188,27 +204,31 @@ class RacingSearch:
         await self.heats.run(heat)
         for child in self.pool.decide():
             self.breeder.adopted(child)
-        if champion != self.lab.seed:
+        if champion != self.evaluator.seed:
             await self._check(champion)
 
     async def _check(self, champion: Individual) -> None:
         """Keep a best so far, for a run that is stopped; and test to the end a champion that has not failed once."""
-        lab = self.lab
+        evaluator = self.evaluator
         while True:
-            known = lab.known(champion, "metric")[: self.heats.size]
+            known = evaluator.cached_scores(champion, "metric")[: self.heats.size]
             examples, rest = np.flatnonzero(~np.isnan(known)).tolist(), np.flatnonzero(np.isnan(known)).tolist()
             if not examples or not is_perfect(known[examples].min()) or self.perfect is not None:
                 break
             if not rest:
                 self.perfect = champion
             elif self._spare() >= len(rest[: len(examples)]):
-                await lab.run(champion, "metric", rest[: len(examples)])
+                await evaluator.run(champion, "metric", rest[: len(examples)])
             else:
                 break
         # The seed is scored on every example in the end, so this costs nothing extra.
-        if examples and known[examples].sum() > (await lab.run(lab.seed, "metric", examples)).sum() and not self.result:
+        if (
+            examples
+            and known[examples].sum() > (await evaluator.run(evaluator.seed, "metric", examples)).sum()
+            and not self.result
+        ):
             self.seed_beaten = True
-            self.journal.chose((champion,), examples)
+            self.observer.on_best_group((champion,), examples)
 
     async def _finals(self) -> Choice:
         pool = self.pool
@@ -217,7 +237,7 @@ class RacingSearch:
             self._report(self._seats())
         finalists = [self.perfect] if self.perfect else pool.ranked()[: max(FINALISTS, self.islands)]
         leads = {one: self.effects.gain(pool.champion, one) for one in finalists}
-        result = await Finals(self.lab, self.journal, leads, self.islands, self.heats.size, pool.seat).run()
+        result = await Finals(self.evaluator, self.observer, leads, self.islands, self.heats.size, pool.seat).run()
         for change in pool.changes.values():
             pool.record(change.child, kept=False)
         return result

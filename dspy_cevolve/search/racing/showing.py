@@ -5,23 +5,23 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from ..individual import Demo, Individual
-from ..protocols import Lab
-from ..scheduler import together
+from ..protocols import Evaluator
+from ..scheduler import gather
 
 ROUNDS = 3  # of looking for examples that the program can solve
 
 
 async def with_new_examples(
-    lab: Lab, parent: Individual, size: int, rng: random.Random, affords: Callable[[float], bool]
+    evaluator: Evaluator, parent: Individual, size: int, rng: random.Random, affords: Callable[[float], bool]
 ) -> Individual | None:
     """The parent with a fresh set of worked examples, in which the classes have equal shares."""
-    waiting = _by_class(lab.classes, rng)
+    waiting = _by_class(evaluator.classes, rng)
     demos: list[Demo] = []
     for _ in range(ROUNDS):
-        picks = _picks(waiting, Counter(lab.classes[demo.example] for demo in demos), size - len(demos))
+        picks = _picks(waiting, Counter(evaluator.classes[demo.example] for demo in demos), size - len(demos))
         if not picks or not affords(len(picks)):
             break
-        demos += filter(None, await together(lab.demo(parent, example) for example in picks))
+        demos += filter(None, await gather(evaluator.demo(parent, example) for example in picks))
     rng.shuffle(demos)
     return Individual(parent.instructions, tuple(demos)) if demos else None
 

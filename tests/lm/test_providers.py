@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.server import Server, connect, error
 from dspy_cevolve import Budget, ProviderError, load_run
-from dspy_cevolve.lm import backoff as pacing
+from dspy_cevolve.lm import backoff
 from tests.support import quiz
 from tests.support.clean import clean
 
@@ -141,7 +141,7 @@ def test_faults_in_a_tenth_of_requests_and_an_outage_change_nothing(threads):
     def fault(n, body):
         if n >= 60:
             outage.append(time.monotonic())
-            if outage[-1] - outage[0] < 7.5 * pacing.LONGEST_WAIT:  # as a minute is to the real waits
+            if outage[-1] - outage[0] < 7.5 * backoff.LONGEST_WAIT:  # as a minute is to the real waits
                 return PASSING["openai 503"][1]
         return faults[n // 10 % 3] if n % 10 == 0 else None
 
@@ -180,7 +180,7 @@ def test_concurrency_backs_off_to_what_the_server_takes(monkeypatch):
 
 
 def test_an_outage_is_probed_by_one_request_at_a_time_with_growing_waits(monkeypatch):
-    monkeypatch.setattr(pacing, "PATIENCE", 0.6)
+    monkeypatch.setattr(backoff, "PATIENCE", 0.6)
     arrivals = []
 
     def fault(n, body):
@@ -190,12 +190,12 @@ def test_an_outage_is_probed_by_one_request_at_a_time_with_growing_waits(monkeyp
 
     with quiz.serve(fault=fault) as server, pytest.raises(ProviderError, match="every request has failed"):
         quiz.run(server.lm(), Budget(rollouts=2000), valset=quiz.examples(0, 200), num_threads=64)
-    assert len(arrivals) <= 64 + 6 + 6 + 0.6 / (0.75 * pacing.LONGEST_WAIT) + 1
-    assert sum(later - earlier >= 0.75 * pacing.FIRST_WAIT for earlier, later in pairwise(arrivals)) >= 2
+    assert len(arrivals) <= 64 + 6 + 6 + 0.6 / (0.75 * backoff.LONGEST_WAIT) + 1
+    assert sum(later - earlier >= 0.75 * backoff.FIRST_WAIT for earlier, later in pairwise(arrivals)) >= 2
 
 
 def test_after_an_outage_that_lasts_the_run_resumes_with_nothing_lost(monkeypatch, tmp_path):
-    monkeypatch.setattr(pacing, "PATIENCE", 0.2)
+    monkeypatch.setattr(backoff, "PATIENCE", 0.2)
     down = True
     with quiz.serve(fault=lambda n, body: PASSING["openai 503"][1] if down and n >= 120 else None) as server:
         with pytest.raises(ProviderError, match=r"(?s)is unavailable.*overloaded.*same call resumes") as raised:
@@ -209,8 +209,8 @@ def test_after_an_outage_that_lasts_the_run_resumes_with_nothing_lost(monkeypatc
 
 @engines
 def test_an_address_where_nothing_listens_is_given_up_soon(monkeypatch, engine):
-    monkeypatch.setattr(pacing, "PATIENCE_UNREACHED", 0.02)
-    monkeypatch.setattr(pacing, "PATIENCE", 5)
+    monkeypatch.setattr(backoff, "PATIENCE_UNREACHED", 0.02)
+    monkeypatch.setattr(backoff, "PATIENCE", 5)
     with socket.socket() as bound, pytest.raises(ProviderError, match="check api_base"):
         bound.bind(("127.0.0.1", 0))
         quiz.run(connect(f"http://127.0.0.1:{bound.getsockname()[1]}/v1", engine=engine))

@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.server import Server
 from dspy_cevolve import ConfigError, RayExecutor
-from tests.runtime.ray_task import Index, Sorter, metric, optimize, reply
+from tests.evaluation.ray_task import Index, Sorter, metric, optimize, reply
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from functools import cached_property
 
 
 @dataclass(frozen=True)
-class Rule:
+class Checker:
     """`check(text, **arguments)` takes the data sets' argument names, and `wording` is formatted with them."""
 
     wording: str

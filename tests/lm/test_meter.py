@@ -185,8 +185,8 @@ def test_an_engine_that_calls_another_lm_is_one_call():
 
     with quiz.serve() as server:
         inner = server.lm()
-        relay = dspy.LM("openai/task", engine=Relay(), cache=False)
-        ensemble = quiz.run(server.lm(), student=with_lm(quiz.program(), relay), num_threads=64)
+        run_tasks = dspy.LM("openai/task", engine=Relay(), cache=False)
+        ensemble = quiz.run(server.lm(), student=with_lm(quiz.program(), run_tasks), num_threads=64)
     assert ensemble.run.spend.calls == server.requests
     assert quiz.outcome(ensemble) == clean().outcome
 

@@ -30,7 +30,7 @@ from dspy_cevolve import (
     load_run,
 )
 from dspy_cevolve.evaluation.ray.connection import LOOPBACK, loopback_only
-from tests.runtime.ray_task import Sorter, make_locked, metric, optimize, outcome, private_ray, reply
+from tests.evaluation.ray_task import Sorter, make_locked, metric, optimize, outcome, private_ray, reply
 
 ray = pytest.importorskip("ray")
 from ray.cluster_utils import Cluster  # noqa: E402
@@ -305,7 +305,7 @@ def test_a_cluster_with_no_workers_left_ends_the_run(cluster, tmp_path):
 
         def start(self, task, ledger):
             runner = RayExecutor(cluster.address, resources=FIRST).start(task, ledger)
-            runner._fleet.layout = dataclasses.replace(runner._fleet.layout, timeout=1)
+            runner._pool.layout = dataclasses.replace(runner._pool.layout, timeout=1)
             return runner
 
     with Server(reply, fault=kill) as server, dspy.context(lm=server.lm()), pytest.raises(CEvolveError) as raised:

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dspy_cevolve.lm.faults import Fault
-from dspy_cevolve.lm.ledger import Claim, Halt, Ledger
+from dspy_cevolve.lm.ledger import Halt, Ledger, Reservation
 from dspy_cevolve.lm.pricing import Pricing, most_input_tokens
 from dspy_cevolve.spend import Spend
 from dspy_cevolve.store.folder import working_in
@@ -42,14 +42,16 @@ class Provider:
         self.flying, self.answered, self.calls, self.tokens, self.lost = [], {}, 0, 0, 0
 
     def open(self, number, size):
-        claim = Claim(str(number), ("task", "judge")[number % 2], f"model {self.calls}", priced(size), shared=False)
-        answer = self.ledger.try_open(claim)
+        reservation = Reservation(
+            str(number), ("task", "judge")[number % 2], f"model {self.calls}", priced(size), shared=False
+        )
+        answer = self.ledger.try_open(reservation)
         if answer is None:
-            assert claim.key not in {*self.answered, *(other.key for other in self.flying)}, "paid twice"
-            self.flying.append(claim)
+            assert reservation.key not in {*self.answered, *(other.key for other in self.flying)}, "paid twice"
+            self.flying.append(reservation)
             self.calls, self.tokens = self.calls + 1, self.tokens + size
         elif isinstance(answer, str):
-            assert answer == self.answered[claim.key]
+            assert answer == self.answered[reservation.key]
         else:
             assert self.flying, "it waits for nothing"
 
@@ -58,17 +60,17 @@ class Provider:
         self.ledger, self.flying = Ledger(self.database, self.caps), []
 
     def end(self, step, number, size):
-        claim = self.flying.pop(number % len(self.flying))
+        reservation = self.flying.pop(number % len(self.flying))
         if step == "settle":
-            used = min(size, claim.ceiling.tokens)
-            self.tokens -= claim.ceiling.tokens - used
-            self.answered[claim.key] = str(self.calls)
-            return self.ledger.settle(claim, priced(used), self.answered[claim.key])
+            used = min(size, reservation.ceiling.tokens)
+            self.tokens -= reservation.ceiling.tokens - used
+            self.answered[reservation.key] = str(self.calls)
+            return self.ledger.settle(reservation, priced(used), self.answered[reservation.key])
         self.lost += 1
         if step == "abandon":
-            return self.ledger.abandon(claim)
-        self.tokens -= claim.ceiling.tokens if step == "refuse" else 0
-        return self.ledger.fail(claim, Fault("passing", "", maybe_billed=step == "lose"))
+            return self.ledger.abandon(reservation)
+        self.tokens -= reservation.ceiling.tokens if step == "refuse" else 0
+        return self.ledger.fail(reservation, Fault("passing", "", maybe_billed=step == "lose"))
 
 
 @settings(max_examples=60)

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.server import Server
 from dspy_cevolve.cli.main import main
-from tests.runtime.ray_task import EXAMPLES, private_ray, reply
+from tests.evaluation.ray_task import EXAMPLES, private_ray, reply
 
 ray, psutil = pytest.importorskip("ray"), pytest.importorskip("psutil")
 
