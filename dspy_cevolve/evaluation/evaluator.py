@@ -36,6 +36,7 @@ class ProgramEvaluator:
     ) -> None:
         task = dispatcher.worker.task
         self.seed, self.classes = task.template.seed, classes
+        self.initial_group: Group = (self.seed,)
         self.feedback_size, self.metric_size = len(task.examples["feedback"]), len(task.examples["metric"])
         self.max_chars = evolver.max_chars
         self.rollout_scores, self.votes, self.plan = rollout_scores, votes, plan
@@ -63,10 +64,6 @@ class ProgramEvaluator:
         if not self.plan.fits("edit"):
             self.problems[NO_ROOM] += 1
             return Draft(None, problem=NO_ROOM)
-        groups = [[member.id for member in group] for group, _ in mutation.groups]
-        key = digest(
-            "draft", mutation.parent.id, mutation.examples, mutation.serial, mutation.focus, mutation.angle, groups
-        )
         parent, examples = self._feedback.parent(mutation), self._feedback.examples(mutation)
 
         def work(account: JobAccount) -> dict[str, Any]:
@@ -76,7 +73,7 @@ class ProgramEvaluator:
             return {**vars(draft), "child": draft.child and draft.child.instructions}
 
         self.plan.expect("edit")
-        pending = self._dispatcher.local("draft", key, work)
+        pending = self._dispatcher.local("draft", _draft_key(mutation), work)
         await self._turn(1, lag=EVOLVER_LAG)
         result = self._dispatcher.wait(pending)
         self.plan.book("edit", JobCost.load(result["bill"]))
@@ -117,3 +114,13 @@ class ProgramEvaluator:
         if jobs:
             self._clock += jobs
             await Turn(self._clock + lag)
+
+
+def _draft_key(mutation: MutationRequest) -> str:
+    groups = [[member.id for member in group] for group, _ in mutation.groups]
+    parts: list[Any] = [mutation.parent.id, mutation.examples, mutation.serial, mutation.focus, mutation.angle, groups]
+    # A request without these keeps the key under which earlier releases stored its draft.
+    if mutation.tried or mutation.partner or mutation.rewrite:
+        tried = [(child.id, round(change, 6)) for child, change in mutation.tried]
+        parts += [tried, mutation.partner and mutation.partner.id, mutation.rewrite]
+    return digest("draft", *parts)

@@ -24,7 +24,10 @@ class MutationRequest:
     serial: int  # differs for each request of a run, so that no cache repeats a reply
     focus: int = 0  # the instruction that the request asks about
     groups: tuple[tuple[Group, float | None], ...] = ()  # groups with the parent, each with its metric-set score
-    angle: str = ""
+    angle: str = ""  # free text on how to go about this edit
+    tried: tuple[tuple[Individual, float], ...] = ()  # earlier children of the parent, each with its change in score
+    partner: Individual | None = None  # for crossover: the evolver reads both parents and writes one instruction
+    rewrite: bool = False  # ask for a whole instruction at once, not for edit blocks
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ class Evaluator(Protocol):
     """Examples are numbered from 0 in each set. Any first part of the metric set is a fair sample of it."""
 
     seed: Individual
+    initial_group: Group  # the members of the ensemble that is being compiled, the seed first; else the seed alone
     feedback_size: int
     metric_size: int
     max_chars: int  # of one instruction
