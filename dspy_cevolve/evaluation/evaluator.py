@@ -39,6 +39,7 @@ class ProgramEvaluator:
         self.initial_group: Group = (self.seed,)
         self.feedback_size, self.metric_size = len(task.examples["feedback"]), len(task.examples["metric"])
         self.max_chars = evolver.max_chars
+        self.max_answer_cost = math.inf
         self.rollout_scores, self.votes, self.plan = rollout_scores, votes, plan
         self.problems: Counter[str] = Counter()  # why drafts gave no child
         self._dispatcher, self._evolver, self._task = dispatcher, evolver, task
@@ -59,6 +60,15 @@ class ProgramEvaluator:
         slots = self.votes.request(group, split, examples, exact)
         await self._turn(sum(isinstance(slot, str) for slot in slots))
         return np.array(self.votes.collect(slots), dtype=float)
+
+    async def expected_scores(self, group: Group, examples: Sequence[int]) -> np.ndarray:
+        return await self.vote(group, "metric", examples, exact=False)
+
+    def answer_cost(self, individual: Individual) -> float:
+        return self.rollout_scores.answer_cost(individual)
+
+    def fits_cost(self, group: Group, examples: Sequence[int]) -> bool:
+        return sum(map(self.answer_cost, group)) <= self.max_answer_cost
 
     async def evolve(self, mutation: MutationRequest) -> Draft:
         if not self.plan.fits("edit"):

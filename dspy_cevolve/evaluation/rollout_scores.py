@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,12 @@ from ..aggregators import Majority
 from ..errors import CEvolveError, MetricError, ProgramError
 from ..search.individual import Individual
 from ..search.protocols import Split
+from ..spend import Spend
 from .dispatch import Dispatcher, Pending
 from .plan import Plan
 from .worker import Rollout, RolloutJob
 
+CHARS_PER_TOKEN = 4
 HOPELESS = 30  # rollouts in a row from the start, all of them errors
 
 
@@ -34,6 +37,7 @@ class RolloutScores:
         self._pending: dict[RolloutJob, Pending[Rollout]] = {}
         self._collected = self._seed_failures = 0
         self._shared: dict[Entry, Entry] = {}
+        self._spend: dict[tuple[Individual | None, Split], dict[int, Spend]] = defaultdict(dict)
         self.failures = 0
         self.first_error = ""
 
@@ -45,6 +49,20 @@ class RolloutScores:
         for example, entry in self.entries(individual, split).items():
             scores[example] = entry.score
         return scores
+
+    def answer_cost(self, individual: Individual) -> float:
+        """Its tokens as a multiple of the seed's, on the examples that both have run on, since inputs vary in size."""
+        seed = self._task.template.seed
+        tokens = seed_tokens = 0.0
+        for split in self._task.examples:
+            ours, seeds = self._spend.get((individual, split), {}), self._spend.get((seed, split), {})
+            for example in ours.keys() & seeds.keys():
+                tokens += ours[example].tokens
+                seed_tokens += seeds[example].tokens
+        if seed_tokens:
+            return tokens / seed_tokens
+        seed_mean = fmean(spend.tokens for spend in self._spend[seed, "metric"].values())
+        return 1 + (individual.length - seed.length) / CHARS_PER_TOKEN / max(seed_mean, 1)
 
     def request(self, individual: Individual | None, split: Split, examples: Sequence[int]) -> list[RolloutJob]:
         """Start what is missing, and return the jobs to `collect`."""
@@ -64,6 +82,7 @@ class RolloutScores:
                 self._collected += 1
                 self._plan.book("rollout", rollout.bill)
                 self._entries[job.individual, job.split][job.example] = self._entry(job, rollout)
+                self._spend[job.individual, job.split][job.example] = rollout.bill.own
                 if rollout.blame:
                     self._count_failure(job, rollout)
 

@@ -66,6 +66,7 @@ class Evaluator(Protocol):
     feedback_size: int
     metric_size: int
     max_chars: int  # of one instruction
+    max_answer_cost: float  # the limit on an answer's mean tokens, as a multiple of the seed's; may be infinite
     classes: Sequence[str]  # each feedback example's class; all "" where the task has none
 
     async def run(self, individual: Individual, split: Split, examples: Sequence[int]) -> np.ndarray:
@@ -76,6 +77,21 @@ class Evaluator(Protocol):
 
     async def vote(self, group: Group, split: Split, examples: Sequence[int], *, exact: bool = True) -> np.ndarray:
         """The scores of the group's consensus. Unless `exact`, a rule that needs a model is stood in for."""
+
+    async def expected_scores(self, group: Group, examples: Sequence[int]) -> np.ndarray:
+        """The scores on these validation examples that the group would get as it is served.
+
+        A rule that learns is cross-validated. A group that fits the cost limit only by stopping early is scored so.
+        """
+
+    def answer_cost(self, individual: Individual) -> float:
+        """Its mean tokens per rollout as a multiple of the seed's; estimated from its length until it has been run."""
+
+    def fits_cost(self, group: Group, examples: Sequence[int]) -> bool:
+        """Whether the group can be served within `max_answer_cost`, in full or by stopping early.
+
+        Early stopping is judged on these validation examples, and only if every member has been run on them.
+        """
 
     async def evolve(self, mutation: MutationRequest) -> Draft: ...
 
