@@ -12,8 +12,8 @@ import dspy
 
 from dspy_cevolve import CEvolveError, ConfigError, ProviderError, StoreError, load_run
 from dspy_cevolve._util.extras import require
-from dspy_cevolve.cli.metered import budget_of
-from dspy_cevolve.cli.models import Model
+from dspy_cevolve.cli.task.limits import budget_of
+from dspy_cevolve.cli.task.models import Model
 
 from .arguments import METHODS, parse
 from .cost import expected_cost

@@ -11,7 +11,7 @@ import dspy
 import dspy_cevolve
 from benchmarks import rivals
 from dspy_cevolve import Budget, CEvolve, Paper, Racing, Run, Summary
-from dspy_cevolve.cli.metered import Metered
+from dspy_cevolve.cli.running.batch import BatchRunner
 from dspy_cevolve.lm.ledger import Halt
 from dspy_cevolve.spend import Spend
 from dspy_cevolve.store.folder import working_in
@@ -160,7 +160,7 @@ def _rival(trial: Trial) -> Found:
         return value if trace is None else value == 1
 
     folder = trial.folder / "-".join(f"{amount}-{unit}" for unit, amount in trial.cap.items())
-    with working_in(folder) as database, Metered(database, {}, Budget(prices=trial.prices), 1) as metered:
+    with working_in(folder) as database, BatchRunner(database, {}, Budget(prices=trial.prices), 1) as metered:
         account = metered.account()
 
         def spent() -> int:

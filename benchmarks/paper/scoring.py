@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 from dspy_cevolve import Budget, CEvolveError, ProgramError
 from dspy_cevolve._util.digest import digest
 from dspy_cevolve.aggregators import answer_of, dump_rule
-from dspy_cevolve.cli.metered import Metered
+from dspy_cevolve.cli.running.batch import BatchRunner
 from dspy_cevolve.spend import Spend
 from dspy_cevolve.store.folder import working_in
 from programs import hover
@@ -37,7 +37,7 @@ class Answer:
 
 
 class Scorer:
-    def __init__(self, metered: Metered) -> None:
+    def __init__(self, metered: BatchRunner) -> None:
         self._metered = metered
 
     def answers(self, program: dspy.Module, examples: Examples) -> list[Answer]:
@@ -92,7 +92,7 @@ def scorer_for(trial: Trial) -> Iterator[Scorer]:
     """One for all the methods of a task and seed."""
     with working_in(trial.folder.parent / "test") as database:
         database.forget_results(only_failed=True)  # they are tried again, from stored replies where there are any
-        with Metered(database, {}, Budget(prices=trial.prices), trial.args.threads) as metered:
+        with BatchRunner(database, {}, Budget(prices=trial.prices), trial.args.threads) as metered:
             yield Scorer(metered)
 
 

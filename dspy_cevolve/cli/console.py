@@ -5,7 +5,7 @@ import sys
 from dataclasses import dataclass
 from typing import Any, TextIO
 
-from .values import to_json
+from .data.values import to_json
 
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 

@@ -7,7 +7,7 @@ import pytest
 
 import dspy_cevolve
 from benchmarks.paper.command import main
-from dspy_cevolve.cli.models import Model
+from dspy_cevolve.cli.task.models import Model
 from programs import math
 from tests.programs.scripted_tasks import scripted_tasks
 

@@ -135,7 +135,7 @@ def test_a_refusal_names_the_file_and_the_cause(check, name):
 
 
 def test_a_workbook_that_unpacks_past_the_limit_is_refused_unopened(check, monkeypatch):
-    monkeypatch.setattr("dspy_cevolve.cli.files.workbook.MAX_DOCUMENT_BYTES", 10_000)
+    monkeypatch.setattr("dspy_cevolve.cli.data.workbook.MAX_DOCUMENT_BYTES", 10_000)
     assert "unpacks to more" in check("bomb.xlsx", archive("xl/sharedStrings.xml", " " * 10_001))["message"]
 
 

@@ -5,12 +5,12 @@ from itertools import islice
 from typing import Any
 
 from ..console import Console, Result
-from ..fields import parse_signature
-from ..files.read import Source
-from ..files.table import Table, listing, shorten
-from ..labelled import Labelled, read_labelled
-from ..scoring import fit_metric
-from ..values import as_text
+from ..data.fields import parse_signature
+from ..data.labelled import Labelled, read_labelled
+from ..data.read import Source
+from ..data.table import Table, listing, shorten
+from ..data.values import as_text
+from ..task.metrics import fit_metric
 
 
 def run(args: Namespace, console: Console) -> Result:

@@ -6,10 +6,10 @@ from pathlib import Path
 from ...budget import Budget
 from ...demo import task
 from ..console import Console, Result
-from ..job import Job
-from ..models import Model
-from ..programs import choose_fields
-from ..recipe import Recipe
+from ..task.models import Model
+from ..task.predict_config import PredictConfig
+from ..task.programs import choose_fields
+from ..task.setup import Setup
 from .optimize import optimize
 
 _REPLY_TOKENS = 100
@@ -20,14 +20,14 @@ def run(args: Namespace, console: Console) -> Result:
     program, (trainset, valset, held_out) = task.program(), task.splits()
     model = Model(reply_tokens=_REPLY_TOKENS)
     calls = args.calls or task.CALLS + _RUNS_A_ROW * len(held_out)
-    job = Job(
+    setup = Setup(
         program=program,
         metric=task.metric,
         trainset=trainset,
         valset=valset,
         held_out=held_out,
         lm=model.lm(),
-        recipe=Recipe(choose_fields(None, program), model),
+        config=PredictConfig(choose_fields(None, program), model),
         budget=Budget(calls=calls),
         folder=Path(args.run_dir),
         metric_name="accuracy on label",
@@ -35,6 +35,6 @@ def run(args: Namespace, console: Console) -> Result:
     console.remark(
         f"Task: route a shop's messages to four teams ({len(trainset) + len(valset)} for the search, {len(held_out)} "
         "held out). The messages are model-written and model-labelled: a demonstration, not a benchmark.",
-        f"Model: {job.lm.model}, on this computer; the first run downloads it. Budget: at most {calls:,} calls.",
+        f"Model: {setup.lm.model}, on this computer; the first run downloads it. Budget: at most {calls:,} calls.",
     )
-    return optimize(job, console)
+    return optimize(setup, console)

@@ -6,20 +6,20 @@ from typing import Any
 
 from ...budget import caps_of
 from ...report.wording import duration
-from .. import allowance
 from ..console import Console, Result
-from ..job import prepare
+from ..running import budget_split
+from ..task.setup import prepare
 
 
 def run(args: Namespace, console: Console) -> Result:
-    job = prepare(args, console)
-    with job.model_context(), allowance.refusals_in_whole_caps(job):
-        optimizer = job.optimizer(allowance.search_caps(job), progress=False)
-        search = optimizer.estimate(job.program, trainset=job.trainset, valset=job.valset)
+    setup = prepare(args, console)
+    with setup.model_context(), budget_split.refusals_in_whole_caps(setup):
+        optimizer = setup.optimizer(budget_split.search_caps(setup), progress=False)
+        search = optimizer.estimate(setup.program, trainset=setup.trainset, valset=setup.valset)
     planned = {name: getattr(search, name) for name in ("calls", "rollouts", "tokens", "dollars", "seconds")}
     # A held-out rollout is taken to cost what one of the search does, within what the search leaves of each cap.
-    share = allowance.held_out_rollouts(job) / max(search.rollouts, 1)
-    for name, cap in caps_of(job.budget).items():
+    share = budget_split.held_out_rollouts(setup) / max(search.rollouts, 1)
+    for name, cap in caps_of(setup.budget).items():
         if planned[name]:
             share = max(0.0, min(share, cap / planned[name] - 1))
     total: dict[str, Any] = {

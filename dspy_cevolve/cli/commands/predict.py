@@ -20,17 +20,18 @@ from ...spend import Spend
 from ...store.database import Database
 from ...store.folder import working_in
 from ..console import Console, Result
-from ..fields import Fields
-from ..files.read import Source
-from ..files.table import Row, Table, check_size, listing, name_key
-from ..files.write import SUFFIXES, check_writable, write_table
-from ..labelled import check_decimal_marks, row_reader
-from ..labeller import Answer, Labeller
-from ..metered import THREADS, Metered, budget_of, spent_in
-from ..models import Model, check_saved_endpoint
-from ..programs import choose_fields, load_program, signature_program
-from ..recipe import ENSEMBLE_FILE, Recipe, read_recipe
-from ..values import as_text
+from ..data.fields import Fields
+from ..data.labelled import check_decimal_marks, row_reader
+from ..data.read import Source
+from ..data.table import Row, Table, check_size, listing, name_key
+from ..data.values import as_text
+from ..data.write import SUFFIXES, check_writable, write_table
+from ..running.batch import BatchRunner, spent_in
+from ..running.labeller import Answer, Labeller
+from ..task.limits import THREADS, budget_of
+from ..task.models import Model, check_saved_endpoint
+from ..task.predict_config import ENSEMBLE_FILE, PredictConfig, read_config
+from ..task.programs import choose_fields, load_program, signature_program
 
 _HOPELESS = 20  # rows that the model fails on, with none answered
 
@@ -44,29 +45,29 @@ class _Counts:
 
 
 def run(args: Namespace, console: Console) -> Result:
-    ensemble, recipe = _load(args)
+    ensemble, config = _load(args)
     budget, source = budget_of(args), Source.from_options(args)
-    lm = recipe.model.lm(args.api_key_env)
-    table = source.open([field.column for field in recipe.fields.inputs])
+    lm = config.model.lm(args.api_key_env)
+    table = source.open([field.column for field in config.fields.inputs])
     output = _output_path(source, args.output)
-    total = _inspect(source, table, recipe.fields, output, args.limit)
-    console.remark(*table.notes, f"Labelling {total:,} rows ({table.form}) with {recipe.model}.")
+    total = _inspect(source, table, config.fields, output, args.limit)
+    console.remark(*table.notes, f"Labelling {total:,} rows ({table.form}) with {config.model}.")
     progress = output.with_name(f"{output.name}.progress")
-    model = replace(recipe.model, reply_tokens=None)  # which a new cap may set, and which changes no complete answer
-    identity = digest(ensemble.dump_state(), asdict(model), str(recipe.fields), recipe.program)
+    model = replace(config.model, reply_tokens=None)  # which a new cap may set, and which changes no complete answer
+    identity = digest(ensemble.dump_state(), asdict(model), str(config.fields), config.program)
     counts = _Counts()
-    with working_in(progress) as database, dspy.context(lm=lm, adapter=recipe.model.make_adapter()):
+    with working_in(progress) as database, dspy.context(lm=lm, adapter=config.model.make_adapter()):
         _check_replaceable(output, database, args.overwrite)
         before = spent_in(database)
         caps = {name: cap + getattr(before, name) for name, cap in caps_of(budget).items()}
         workers = (args.threads or THREADS) // (1 if ensemble.lazy else len(ensemble.members))
         try:
-            with Metered(database, caps, budget, workers) as metered:
-                labeller = Labeller(ensemble, recipe.fields, table, metered, identity)
-                answers = metered.map(labeller, islice(table.rows(), args.limit))
+            with BatchRunner(database, caps, budget, workers) as runner:
+                labeller = Labeller(ensemble, config.fields, table, runner, identity)
+                answers = runner.map(labeller, islice(table.rows(), args.limit))
                 with tqdm(answers, total=total, unit="row", leave=False, disable=console.quiet or None) as shown:
-                    rows = _labelled_rows(iter(shown), recipe.fields, metered, counts)
-                    write_table(output, _columns(table, recipe.fields), rows, table.separator)
+                    rows = _labelled_rows(iter(shown), config.fields, runner, counts)
+                    write_table(output, _columns(table, config.fields), rows, table.separator)
         except KeyboardInterrupt:
             raise KeyboardInterrupt(
                 f"Interrupted. The answers so far are in {progress}; the same command resumes."
@@ -76,21 +77,21 @@ def run(args: Namespace, console: Console) -> Result:
     return _result(output, counts, spend, table.unit)
 
 
-def _load(args: Namespace) -> tuple[Consensus, Recipe]:
+def _load(args: Namespace) -> tuple[Consensus, PredictConfig]:
     path = Path(args.ensemble)
     path = path / ENSEMBLE_FILE if path.is_dir() else path
-    recipe = read_recipe(path)
-    if recipe and recipe.program and not args.program:
-        raise ConfigError(f"{path} was made from your own program. Name it again: --program {recipe.program}")
-    if not recipe and not (args.model and (args.program or args.signature)):
+    config = read_config(path)
+    if config and config.program and not args.program:
+        raise ConfigError(f"{path} was made from your own program. Name it again: --program {config.program}")
+    if not config and not (args.model and (args.program or args.signature)):
         raise ConfigError(f"{path} was saved from Python, without a model. Give --model, and --program or --signature.")
     program = load_program(args.program) if args.program else None
-    fields = recipe.fields if recipe and not args.signature else choose_fields(args.signature, program)
-    model = (recipe.model if recipe else Model()).with_options(args)
+    fields = config.fields if config and not args.signature else choose_fields(args.signature, program)
+    model = (config.model if config else Model()).with_options(args)
     check_saved_endpoint(model, args)
     ensemble = Consensus.from_file(path, program or signature_program(fields), lazy=args.lazy or None)
     ensemble.members = ensemble.members[: args.members]
-    return ensemble, Recipe(fields.with_columns(args.column), model, args.program)
+    return ensemble, PredictConfig(fields.with_columns(args.column), model, args.program)
 
 
 def _output_path(source: Source, given: str | None) -> Path:
@@ -139,11 +140,11 @@ def _columns(table: Table, fields: Fields) -> list[str]:
 
 
 def _labelled_rows(
-    answers: Iterator[tuple[Row, Answer | None]], fields: Fields, metered: Metered, counts: _Counts
+    answers: Iterator[tuple[Row, Answer | None]], fields: Fields, runner: BatchRunner, counts: _Counts
 ) -> Iterator[list[Any]]:
     model_failures = 0
     for row, answer in answers:
-        answer = answer or Answer(error=f"not asked: the cap on {metered.ledger.cap} was reached")
+        answer = answer or Answer(error=f"not asked: the cap on {runner.ledger.cap} was reached")
         counts.rows += 1
         if answer.agreement is not None:
             counts.agreement[answer.agreement] += 1

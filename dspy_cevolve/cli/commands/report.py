@@ -8,7 +8,7 @@ from ...report import write_report
 from ...run import load_run
 from ..console import Console, Result
 from ..flags import in_flags
-from ..results import REPORT_FILE, holdout_table, read_holdout, search_data
+from ..running.results import REPORT_FILE, holdout_table, read_holdout, search_data
 
 
 def run(args: Namespace, console: Console) -> Result:

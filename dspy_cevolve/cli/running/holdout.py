@@ -8,16 +8,16 @@ from typing import Any
 import dspy
 from tqdm import tqdm
 
-from .._util.digest import digest
-from .._util.extras import MissingExtra
-from ..comparison.intervals import mean_interval, paired_interval
-from ..consensus import Consensus
-from ..errors import BudgetError, MetricError, StoreError
-from ..program.invoke import call_program
-from ..program.metric import Metric
-from ..run import Run
-from .job import Job
-from .metered import Metered
+from ..._util.digest import digest
+from ..._util.extras import MissingExtra
+from ...comparison.intervals import mean_interval, paired_interval
+from ...consensus import Consensus
+from ...errors import BudgetError, MetricError, StoreError
+from ...program.invoke import call_program
+from ...program.metric import Metric
+from ...run import Run
+from ..task.setup import Setup
+from .batch import BatchRunner
 
 NAMES = ("seed", "best member", "vote")
 
@@ -33,25 +33,27 @@ class Outcome:
     dollars: float
 
 
-def score_held_out(job: Job, ensemble: Consensus, run: Run, metered: Metered, quiet: bool) -> dict[str, Any] | None:
+def score_held_out(
+    setup: Setup, ensemble: Consensus, run: Run, runner: BatchRunner, quiet: bool
+) -> dict[str, Any] | None:
     """In the shape of `compare(...).to_dict()`, on as many rows as the caps allow. None if that is none."""
-    metric = Metric(job.metric, job.score_range)
-    programs = [(job.program, (run.lineage[0].id,)), (ensemble.members[0], run.members[:1]), (ensemble, run.members)]
+    metric = Metric(setup.metric, setup.score_range)
+    programs = [(setup.program, (run.lineage[0].id,)), (ensemble.members[0], run.members[:1]), (ensemble, run.members)]
 
     def score(item: tuple[int, dspy.Example]) -> list[Outcome]:
         scope = digest(item[0], item[1].toDict())
         outcomes = []
         for program, ids in programs:
-            key = digest(scope, ids, run.aggregator if len(ids) > 1 else None, job.metric_name, job.score_range)
-            if (stored := metered.database.result(key)) is None:
-                _count_rollouts(metered, [digest(scope, member) for member in ids])
-                stored = asdict(_outcome(program, item[1], metric, metered, scope))
-                metered.database.add_result(key, "held out", stored)
+            key = digest(scope, ids, run.aggregator if len(ids) > 1 else None, setup.metric_name, setup.score_range)
+            if (stored := runner.database.result(key)) is None:
+                _count_rollouts(runner, [digest(scope, member) for member in ids])
+                stored = asdict(_outcome(program, item[1], metric, runner, scope))
+                runner.database.add_result(key, "held out", stored)
             outcomes.append(Outcome(**stored))
         return outcomes
 
-    results = metered.map(score, enumerate(job.held_out))
-    with tqdm(results, "Held-out rows", len(job.held_out), leave=False, unit="row", disable=quiet or None) as shown:
+    results = runner.map(score, enumerate(setup.held_out))
+    with tqdm(results, "Held-out rows", len(setup.held_out), leave=False, unit="row", disable=quiet or None) as shown:
         done = {index: outcomes for (index, _), outcomes in shown if outcomes}
     if not done:
         return None
@@ -60,20 +62,20 @@ def score_held_out(job: Job, ensemble: Consensus, run: Run, metered: Metered, qu
     return {"examples": len(done), "rows": rows, "indices": list(done)}
 
 
-def _count_rollouts(metered: Metered, keys: Iterable[str]) -> None:
+def _count_rollouts(runner: BatchRunner, keys: Iterable[str]) -> None:
     for key in keys:
-        if metered.database.result(key) is None:
-            metered.ledger.admit_rollout()
-            metered.database.add_result(key, "rollout", True)
+        if runner.database.result(key) is None:
+            runner.ledger.admit_rollout()
+            runner.database.add_result(key, "rollout", True)
 
 
-def _outcome(program: Any, example: dspy.Example, metric: Metric, metered: Metered, scope: str) -> Outcome:
+def _outcome(program: Any, example: dspy.Example, metric: Metric, runner: BatchRunner, scope: str) -> Outcome:
     """The three programs share a scope, so the vote gets its first member's replies without paying again."""
-    account, score = metered.account(), None
+    account, score = runner.account(), None
     try:
         with account.charging("task", scope, trace=[]):
             prediction = call_program(program, dict(example.inputs().items()))
-        with metered.account().charging("judge", scope):
+        with runner.account().charging("judge", scope):
             score = metric.grade(example, prediction).score
     except (BudgetError, MetricError, MissingExtra, StoreError):
         raise

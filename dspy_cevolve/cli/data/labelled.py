@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .fields import Field, Fields
-from .files.read import Source
-from .files.table import DataError, Row, Table, check_size, is_blank, listing, shorten
+from .read import Source
+from .table import DataError, Row, Table, check_size, is_blank, listing, shorten
 from .values import as_text, clean, convert, is_spreadsheet_error, label_key
 
 MAX_EXAMPLES = 1_000_000
@@ -90,7 +90,7 @@ def read_labelled(source: Source, fields: Fields, limit: int | None = None) -> L
         rows, notes = _read(table, fields, limit)
         for field in fields.all:
             check_decimal_marks(table, field)
-    outputs = tuple(_settle(field, rows, table.unit, notes) for field in fields.outputs)
+    outputs = tuple(_infer_type(field, rows, table.unit, notes) for field in fields.outputs)
     examples = list(rows.values())
     for field in fields.inputs:
         if empty := [number for number, row in rows.items() if row[field.name] == ""]:
@@ -170,7 +170,7 @@ def check_decimal_marks(table: Table, field: Field) -> None:
             )
 
 
-def _settle(field: Field, rows: dict[int, Values], unit: str, notes: list[str]) -> Field:
+def _infer_type(field: Field, rows: dict[int, Values], unit: str, notes: list[str]) -> Field:
     """Give an output without a type the one that its values show, and respell its labels in `rows`."""
     values = [row[field.name] for row in rows.values()]
     if field.annotation or field.labels:

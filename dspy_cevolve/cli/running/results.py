@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from ..errors import StoreError
-from ..run import Run
-from ..voting import serialization as saved
+from ...errors import StoreError
+from ...run import Run
+from ...voting import serialization as saved
 
 HOLDOUT_FILE, REPORT_FILE = "holdout.json", "report.html"
 _VERSION = 1

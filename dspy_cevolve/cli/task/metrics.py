@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .fields import Field
-from .labelled import Values
-from .values import as_text, label_key, parse_number
+from ..data.fields import Field
+from ..data.labelled import Values
+from ..data.values import as_text, label_key, parse_number
 
 _SHORT_WORDS = 3
 _DESCRIPTIONS = {
@@ -23,7 +23,7 @@ _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff
 
 
 @dataclass(frozen=True)
-class Rule:
+class FieldMetric:
     field: str
     kind: str
     span: float = 1.0
@@ -48,35 +48,35 @@ class Rule:
 class FittedMetric:
     """The mean over the outputs, with feedback that names each one missed."""
 
-    rules: tuple[Rule, ...]
+    fields: tuple[FieldMetric, ...]
 
     def __call__(self, example: Any, prediction: Any, trace: Any = None) -> dict[str, Any]:
         scores, misses = [], []
-        for rule in self.rules:
-            expected, answer = example[rule.field], prediction.get(rule.field)
-            scores.append(rule.score(expected, answer))
+        for metric in self.fields:
+            expected, answer = example[metric.field], prediction.get(metric.field)
+            scores.append(metric.score(expected, answer))
             if scores[-1] < 1:
-                misses.append(f"The {rule.field} should be {as_text(expected)!r}, not {as_text(answer)!r}.")
+                misses.append(f"The {metric.field} should be {as_text(expected)!r}, not {as_text(answer)!r}.")
         return {"score": statistics.fmean(scores), "feedback": " ".join(misses) or "Correct."}
 
     def __str__(self) -> str:
-        parts = [f"{_DESCRIPTIONS[rule.kind]} on {rule.field}" for rule in self.rules]
+        parts = [f"{_DESCRIPTIONS[metric.kind]} on {metric.field}" for metric in self.fields]
         return parts[0] if len(parts) == 1 else f"the mean of {'; '.join(parts)}"
 
 
 def fit_metric(outputs: Sequence[Field], examples: Sequence[Values]) -> FittedMetric:
-    return FittedMetric(tuple(_rule(field, [example[field.name] for example in examples]) for field in outputs))
+    return FittedMetric(tuple(_field_metric(field, [example[field.name] for example in examples]) for field in outputs))
 
 
-def _rule(field: Field, values: list[Any]) -> Rule:
+def _field_metric(field: Field, values: list[Any]) -> FieldMetric:
     if field.labels or field.annotation == "bool":
-        return Rule(field.name, "label")
+        return FieldMetric(field.name, "label")
     if field.annotation == "float":
-        return Rule(field.name, "distance", max(values) - min(values) or 1.0)
+        return FieldMetric(field.name, "distance", max(values) - min(values) or 1.0)
     if field.annotation.startswith("list"):
-        return Rule(field.name, "items")
+        return FieldMetric(field.name, "items")
     short = field.annotation in ("int", "dict") or statistics.median(map(len, map(_words, values))) <= _SHORT_WORDS
-    return Rule(field.name, "exact" if short else "words")
+    return FieldMetric(field.name, "exact" if short else "words")
 
 
 def _words(value: Any) -> list[str]:

@@ -7,8 +7,8 @@ from typing import Any, Literal, get_args, get_origin
 
 import dspy
 
-from ..errors import ConfigError
-from .fields import Field, Fields, parse_signature
+from ...errors import ConfigError
+from ..data.fields import Field, Fields, parse_signature
 
 _SIMPLE: dict[str, Any] = {"str": str, "int": int, "float": float, "bool": bool}
 _TYPES = {**_SIMPLE, "dict": dict, "list": list, **{f"list[{name}]": list[kind] for name, kind in _SIMPLE.items()}}  # type: ignore[valid-type]

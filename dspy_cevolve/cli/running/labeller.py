@@ -6,14 +6,14 @@ from typing import Any
 import dspy
 from pydantic_core import to_jsonable_python
 
-from .._util.digest import digest
-from ..consensus import Consensus
-from ..errors import BudgetError, StoreError
-from ..lm.faults import redact
-from .fields import Fields
-from .files.table import Row, Table, shorten
-from .labelled import UnusableRow, Values, row_reader
-from .metered import Metered
+from ..._util.digest import digest
+from ...consensus import Consensus
+from ...errors import BudgetError, StoreError
+from ...lm.faults import redact
+from ..data.fields import Fields
+from ..data.labelled import UnusableRow, Values, row_reader
+from ..data.table import Row, Table, shorten
+from .batch import BatchRunner
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class Answer:
 class Labeller:
     """Answers are stored by the row's inputs, so that sorting or extending the file loses none."""
 
-    def __init__(self, ensemble: Consensus, fields: Fields, table: Table, metered: Metered, identity: str) -> None:
-        self._ensemble, self._fields, self._metered, self._identity = ensemble, fields, metered, identity
+    def __init__(self, ensemble: Consensus, fields: Fields, table: Table, runner: BatchRunner, identity: str) -> None:
+        self._ensemble, self._fields, self._metered, self._identity = ensemble, fields, runner, identity
         self._read = row_reader(table, fields.inputs)
 
     def __call__(self, row: Row) -> Answer:

@@ -3,7 +3,7 @@
 import random
 from collections import defaultdict
 
-from ..errors import ConfigError
+from ...errors import ConfigError
 from .labelled import Labelled, Values, input_key
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.2, 200

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..._util.extras import require
 from ...errors import ConfigError
-from ..values import as_text, to_json
+from .values import as_text, to_json
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".xlsx", ".parquet")
 _LIBRARIES = {".xlsx": "openpyxl", ".parquet": "pyarrow"}

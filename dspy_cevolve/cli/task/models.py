@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 import dspy
 
-from .._util.extras import MissingExtra, require
-from ..errors import ConfigError
+from ..._util.extras import MissingExtra, require
+from ...errors import ConfigError
 
 # Providers that speak another protocol at an endpoint. Any other name is a model on an OpenAI-style server.
 _KEYED_PROTOCOLS = ("anthropic/", "azure/")
@@ -68,13 +68,13 @@ class Model:
     def make_adapter(self) -> dspy.Adapter:
         name = self.adapter or ("plain" if self.is_local else "xml")
         if name == "plain":
-            from ..local import PlainAdapter
+            from ...local import PlainAdapter
 
             return PlainAdapter()
         return {"xml": dspy.XMLAdapter, "chat": dspy.ChatAdapter, "json": dspy.JSONAdapter}[name]()
 
     def _local_lm(self, options: dict[str, Any]) -> dspy.LM:
-        from ..local import LocalLM
+        from ...local import LocalLM
 
         if self.endpoint:
             raise ConfigError("--endpoint needs --model, with the name that the server knows the model by.")

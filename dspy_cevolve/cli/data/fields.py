@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..errors import ConfigError
-from .files.table import listing
+from ...errors import ConfigError
+from .table import listing
 
 _SIMPLE = r"str|int|float|bool"
 _TYPES = re.compile(rf"|{_SIMPLE}|dict|list|list\[({_SIMPLE})\]")

@@ -1,42 +1,25 @@
 """Model calls outside the search, with the search's own caps, retries and stored replies."""
 
 import threading
-from argparse import Namespace
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from functools import partial
 from typing import TypeVar
 
-from ..budget import CAPS, Budget
-from ..errors import BudgetError
-from ..lm.ledger import Halt, Ledger
-from ..lm.meter import JobAccount, Meter
-from ..lm.pricing import Pricing
-from ..program.invoke import in_thread
-from ..spend import Spend
-from ..store.database import Database
+from ...budget import Budget
+from ...lm.ledger import Halt, Ledger
+from ...lm.meter import JobAccount, Meter
+from ...lm.pricing import Pricing
+from ...program.invoke import in_thread
+from ...spend import Spend
+from ...store.database import Database
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
-THREADS = 16
 _LOOKAHEAD = 32  # finished items held for each worker while an earlier one is slow
 _LAST_REPLIES_SECONDS = 1.5
-
-
-def budget_of(args: Namespace) -> Budget:
-    prices = {}
-    for text in args.price:
-        name, _, rates = text.rpartition("=")
-        try:
-            price_in, price_out = map(float, rates.split(","))
-        except ValueError:
-            name = ""
-        if not name:
-            raise BudgetError(f"--price {text!r} must be MODEL=IN,OUT in dollars per million tokens: my-model=0.4,1.6")
-        prices[name] = price_in, price_out
-    return Budget(**{name: getattr(args, name, None) for name in CAPS}, prices=prices)
 
 
 def spent_in(database: Database) -> Spend:
@@ -44,7 +27,7 @@ def spent_in(database: Database) -> Spend:
     return sum(roles.values(), Spend(rollouts=database.count_results("rollout"), seconds=seconds))
 
 
-class Metered:
+class BatchRunner:
     """`caps` count what `database` has recorded before, too."""
 
     def __init__(self, database: Database, caps: Mapping[str, float], budget: Budget, workers: int) -> None:
@@ -52,7 +35,7 @@ class Metered:
         self._meter = Meter(self.ledger, Pricing(caps, budget.prices), keeps_replies=True)
         self._workers = max(1, workers)
 
-    def __enter__(self) -> "Metered":
+    def __enter__(self) -> "BatchRunner":
         return self
 
     def __exit__(self, *exception: object) -> None:

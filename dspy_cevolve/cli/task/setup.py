@@ -9,19 +9,19 @@ from typing import Any
 
 import dspy
 
-from ..budget import Budget, caps_of
-from ..errors import ConfigError
-from ..optimizer import CEvolve
-from .console import Console
-from .files.read import Source
-from .files.table import listing
-from .labelled import Labelled, read_labelled
-from .metered import THREADS, budget_of
+from ...budget import Budget, caps_of
+from ...errors import ConfigError
+from ...optimizer import CEvolve
+from ..console import Console
+from ..data.labelled import Labelled, read_labelled
+from ..data.read import Source
+from ..data.splitting import split
+from ..data.table import listing
+from .limits import THREADS, budget_of
+from .metrics import fit_metric
 from .models import Model, evolver_lm
+from .predict_config import PredictConfig
 from .programs import choose_fields, load_object, load_program, signature_program
-from .recipe import Recipe
-from .scoring import fit_metric
-from .splitting import split
 
 LOCAL_CALLS = 1000  # minutes on two cores
 # The search scores each finalist on two thirds of its rows, so more rows leave less of a budget for children.
@@ -29,7 +29,7 @@ SEARCH_ROWS, LOCAL_SEARCH_ROWS = 450, 150
 
 
 @dataclass(frozen=True)
-class Job:
+class Setup:
     """`budget` is the user's, for the search and the held-out rows together. `options` go to `CEvolve`."""
 
     program: dspy.Module
@@ -38,7 +38,7 @@ class Job:
     valset: list[dspy.Example] | None
     held_out: list[dspy.Example]
     lm: dspy.LM
-    recipe: Recipe
+    config: PredictConfig
     budget: Budget
     folder: Path
     metric_name: str
@@ -48,7 +48,7 @@ class Job:
     options: dict[str, Any] = field(default_factory=dict)
 
     def model_context(self) -> AbstractContextManager[Any]:
-        return dspy.context(lm=self.lm, adapter=self.recipe.model.make_adapter())
+        return dspy.context(lm=self.lm, adapter=self.config.model.make_adapter())
 
     def optimizer(self, caps: dict[str, float], **options: Any) -> CEvolve:
         return CEvolve(
@@ -62,7 +62,7 @@ class Job:
         )
 
 
-def prepare(args: Namespace, console: Console) -> Job:
+def prepare(args: Namespace, console: Console) -> Setup:
     budget, model, source = _budget(args), Model().with_options(args), Source.from_options(args)
     if args.program and args.instructions:
         raise ConfigError("--instructions is for --signature alone. A --program carries its own instructions.")
@@ -74,14 +74,14 @@ def prepare(args: Namespace, console: Console) -> Job:
     trainset, held_out = (
         [dspy.Example(row).with_inputs(*inputs) for row in part] for part in split(data, args.holdout, most, args.seed)
     )
-    job = Job(
+    setup = Setup(
         program=program or signature_program(data.fields, args.instructions),
         metric=metric,
         trainset=trainset,
         valset=None,
         held_out=held_out,
         lm=model.lm(args.api_key_env),
-        recipe=Recipe(data.fields, model, args.program),
+        config=PredictConfig(data.fields, model, args.program),
         budget=budget,
         folder=Path(args.run_dir or f"{source.stem}-run"),
         metric_name=args.metric or str(metric),
@@ -90,8 +90,8 @@ def prepare(args: Namespace, console: Console) -> Job:
         threads=args.threads or THREADS,
         options=_search_options(args, model),
     )
-    console.remark(*_introduction(job, data, source))
-    return job
+    console.remark(*_introduction(setup, data, source))
+    return setup
 
 
 def _budget(args: Namespace) -> Budget:
@@ -112,19 +112,19 @@ def _search_options(args: Namespace, model: Model) -> dict[str, Any]:
         "seed": args.seed,
     }
     if args.ray is not None and args.command == "optimize":
-        from .. import RayExecutor
+        from ... import RayExecutor
 
         options["executor"] = RayExecutor(address=args.ray or None)
     return options
 
 
-def _introduction(job: Job, data: Labelled, source: Source) -> list[str]:
-    caps = ", ".join(f"{cap:,} {name}" for name, cap in caps_of(job.budget).items())
-    preset = f"a {job.options['auto'] or 'light'} search, then the held-out rows; --calls or --dollars caps both"
-    unused = len(data.examples) - len(job.trainset) - len(job.held_out)
+def _introduction(setup: Setup, data: Labelled, source: Source) -> list[str]:
+    caps = ", ".join(f"{cap:,} {name}" for name, cap in caps_of(setup.budget).items())
+    preset = f"a {setup.options['auto'] or 'light'} search, then the held-out rows; --calls or --dollars caps both"
+    unused = len(data.examples) - len(setup.trainset) - len(setup.held_out)
     return [
         f"Data: {len(data.examples):,} rows of {source.name} ({data.table.form}); "
-        f"{len(job.trainset):,} for the search, {len(job.held_out):,} held out"
+        f"{len(setup.trainset):,} for the search, {len(setup.held_out):,} held out"
         + (f", {unused:,} unused (see --search-rows)." if unused else "."),
         *[f"Note: {note}" for note in data.notes],
         *[
@@ -132,7 +132,7 @@ def _introduction(job: Job, data: Labelled, source: Source) -> list[str]:
             for field in data.fields.outputs
             if field.labels
         ],
-        f"Metric: {job.metric_name}",
-        f"Model: {job.recipe.model}",
+        f"Metric: {setup.metric_name}",
+        f"Model: {setup.config.model}",
         f"Budget: at most {caps} in all." if caps else f"Budget: {preset}.",
     ]

@@ -1,1 +1,0 @@
-"""Tables as people save them: reading, and writing the labelled copy."""
