@@ -1,10 +1,28 @@
 """Every error that the package raises on purpose."""
 
+from collections.abc import Mapping
+from string import Template
 from typing import Any
+
+_PYTHON_NAMES = {"call": "call", "log_dir": "log_dir", "score_range": "score_range=(worst, best)"}
 
 
 class CEvolveError(Exception):
-    """Base class of the package's errors. The message says what to change."""
+    """Base class of the package's errors. The message says what to change.
+
+    `fix` is the part of it that names an argument. It holds a placeholder such as `$log_dir`, so that the command can
+    put its own option there.
+    """
+
+    def __init__(self, problem: str = "", fix: str = "") -> None:
+        super().__init__(problem)
+        self.fix = fix
+
+    def __str__(self) -> str:
+        return self.message(_PYTHON_NAMES)
+
+    def message(self, names: Mapping[str, str]) -> str:
+        return f"{super().__str__()} {Template(self.fix).safe_substitute(names)}".rstrip()
 
 
 class ConfigError(CEvolveError, ValueError):
@@ -13,6 +31,9 @@ class ConfigError(CEvolveError, ValueError):
 
 class BudgetError(ConfigError):
     """The budget is too small, or cannot be enforced for this model."""
+
+    too_small: tuple[str, float] | None = None  # the name of a cap, and the least value that would do
+    unpriced_model: str | None = None
 
 
 class MetricError(CEvolveError, ValueError):

@@ -28,10 +28,16 @@ class Spend:
         return Spend(*[amount * factor for amount in self.row()])
 
     def __str__(self) -> str:
-        price = f"${self.dollars:,.4f}" if self.dollars < 1 else f"${self.dollars:,.2f}"
+        price = money(self.dollars)
         if self.unpriced_calls:
-            price = f"{price} and {self.unpriced_calls:,.0f} unpriced calls" if self.dollars else "no known price"
+            price = f"{price} and {self.unpriced_calls:,.0f} unpriced calls" if self.dollars else money(None)
         return f"{self.calls:,.0f} calls, {self.rollouts:,.0f} rollouts, {self.tokens:,.0f} tokens, {price}"
+
+
+def money(dollars: float | None) -> str:
+    if dollars is None:
+        return "no known price"
+    return f"${dollars:,.4f}" if 0 < dollars < 0.1 else f"${dollars:,.2f}"
 
 
 NOTHING, ONE_CALL, ONE_ROLLOUT = Spend(), Spend(calls=1), Spend(rollouts=1)

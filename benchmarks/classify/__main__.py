@@ -8,7 +8,6 @@ is kept in --work-dir, so the same command resumes. With --tables, nothing runs.
 
 import argparse
 import json
-import os
 import sys
 from contextlib import closing, redirect_stdout
 from importlib.metadata import version
@@ -17,6 +16,7 @@ from typing import Any
 
 import dspy
 
+from dspy_cevolve._util.files import write_text
 from dspy_cevolve.local import LocalLM, PlainAdapter
 from dspy_cevolve.local.lm import DEFAULT_MODEL
 
@@ -86,9 +86,7 @@ def main(argv: list[str] | None = None) -> None:
     for job in [(name, method, seed) for seed in args.seeds for name in args.tasks for method in args.methods]:
         if job not in done:
             results["runs"].append(run(args, model, *job))
-            partial = args.output.with_suffix(".partial")
-            partial.write_text(json.dumps(results, indent=1) + "\n")
-            os.replace(partial, args.output)
+            write_text(args.output, json.dumps(results, indent=1) + "\n")
     print(tables.render(results["runs"]))
 
 

@@ -12,6 +12,7 @@ import dspy
 
 from dspy_cevolve import CEvolveError, ConfigError, ProviderError, StoreError, load_run
 from dspy_cevolve._util.extras import require
+from dspy_cevolve._util.files import write_text
 from dspy_cevolve.cli.task.limits import budget_of
 from dspy_cevolve.cli.task.models import Model
 
@@ -71,8 +72,8 @@ def run(args: Namespace) -> None:
     for trial in trials:
         records.append(_stored(trial) or _perform(trial))
         results["summary"] = summarize(records)
-        _write(args.out / "results.json", json.dumps(results) + "\n")
-        _write(args.out / "results.md", render(results))
+        write_text(args.out / "results.json", json.dumps(results) + "\n")
+        write_text(args.out / "results.md", render(results))
     print(f"{render(results)}\nWritten to results.md and results.json in {args.out}")
 
 
@@ -101,7 +102,7 @@ def _claim(folder: Path, settings: dict[str, Any]) -> None:
     """Stored answers are reused only under the settings that made them. Until there is one, those may be mended."""
     stored = _read(folder / "settings.json")
     if stored is None or not _has_replies(folder):
-        _write(folder / "settings.json", json.dumps(settings, indent=1) + "\n")
+        write_text(folder / "settings.json", json.dumps(settings, indent=1) + "\n")
     elif differing := [name for name in settings if stored.get(name) != settings[name]]:
         changes = "; ".join(f"{name} (stored {stored.get(name)}, given {settings[name]})" for name in differing)
         raise StoreError(f"{folder} holds a run that differs in: {changes}. Restore those, or use another --out.")
@@ -125,7 +126,7 @@ def _stored(trial: Trial) -> Record | None:
 def _perform(trial: Trial) -> Record:
     print(f"Running {trial}", file=sys.stderr, flush=True)
     record = {**_heading(trial), **evaluate(trial, trial.search())}
-    _write(trial.folder / "result.json", json.dumps(record) + "\n")
+    write_text(trial.folder / "result.json", json.dumps(record) + "\n")
     return record
 
 
@@ -134,10 +135,3 @@ def _read(path: Path) -> Any:
         return json.loads(path.read_text()) if path.exists() else None
     except ValueError as error:
         raise StoreError(f"{path} is damaged ({error}). Delete it and run the command again.") from error
-
-
-def _write(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(".new")
-    draft.write_text(text, encoding="utf-8")
-    draft.replace(path)

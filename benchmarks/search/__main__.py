@@ -9,6 +9,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from dspy_cevolve._util.files import write_text
+
 from .methods import FULL_SCHEDULES, METHODS, run_cell
 from .tables import markdown
 from .tasks import SIMULATED, TASKS, make_world
@@ -57,9 +59,7 @@ def main(argv: list[str] | None = None) -> None:
             for name, row in run_cell(world, method, budget, seed, args.transport).items():
                 rows[task, seed, budget, name] = {"task": task, "seed": seed, "budget": budget, "method": name, **row}
                 print(f"{task}, seed {seed}, {name}: {row['accuracy']:.1%} for {row['calls']:,} calls", flush=True)
-            draft = path.with_suffix(".tmp")
-            draft.write_text("".join(json.dumps(rows[key]) + "\n" for key in sorted(rows)), encoding="utf-8")
-            draft.replace(path)
+            write_text(path, "".join(json.dumps(rows[key]) + "\n" for key in sorted(rows)))
     Path(f"{args.out}.md").write_text(markdown(list(rows.values())), encoding="utf-8")
 
 

@@ -14,7 +14,7 @@ _ENCODED = re.compile(r"data:[\w/+.-]+(?:;[\w=.-]+)*;base64,[A-Za-z0-9+/=]+|[A-Z
 _EMBEDDED = re.compile(r"<<CUSTOM-TYPE-START-IDENTIFIER>>.*?(?:<<CUSTOM-TYPE-END-IDENTIFIER>>|$)", re.DOTALL)
 
 
-def clip(text: str, limit: int) -> str:
+def clip(text: str, limit: int = 80) -> str:
     """At most `limit` characters: the start and the end of a longer text."""
     if len(text) <= limit:
         return text

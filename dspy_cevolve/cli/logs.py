@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .console import Console
-from .flags import in_flags
 
 _CUT_SHORT = "A model's reply reached its length limit. If answers fail for that reason, raise --reply-tokens."
 
@@ -20,7 +19,7 @@ class _Remarks(logging.Handler):
         # A member that abstains shows in the agreement; a line for each would bury everything else.
         warning = record.levelno >= logging.WARNING and record.name != "dspy_cevolve.voting.fanout"
         if self._debug or warning or record.name == "dspy_cevolve":  # the last is the search's summary
-            self._console.remark(in_flags(record.getMessage()))
+            self._console.remark(record.getMessage())
 
     def keeps(self, record: logging.LogRecord) -> bool:
         """DSPy warns of every truncated reply, in Python's terms. Once, at the end, is enough."""

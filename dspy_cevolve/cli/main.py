@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
 
-from ..errors import CEvolveError, ProviderError
+from ..errors import BudgetError, CEvolveError, ProviderError
 from .arguments import build_parser
 from .console import Console, Result
-from .flags import in_flags
 from .logs import logs_as_remarks
+
+_OPTIONS = {"call": "command", "log_dir": "--run-dir", "score_range": "--score-range WORST BEST"}
+_MODEL_OPTIONS = "--model and --endpoint say which model is asked. An --endpoint is sent a key only with --api-key-env."
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if "--debug" in words:
             traceback.print_exc()
         message, exit_code = _explain(error)
-        return console.failure(type(error).__name__, in_flags(message), exit_code)
+        return console.failure(type(error).__name__, message, exit_code)
 
 
 def _run(words: list[str], console: Console) -> Result:
@@ -45,9 +47,11 @@ def _explain(error: BaseException) -> tuple[str, int]:
     if isinstance(error, KeyboardInterrupt):
         return str(error) or "Interrupted.", 130
     if isinstance(error, ProviderError):
-        return str(error), 3
+        return f"{error.message(_OPTIONS)}\n{_MODEL_OPTIONS}", 3
+    if isinstance(error, BudgetError) and (model := error.unpriced_model):
+        return f"--dollars needs the price of {model}, in dollars per million tokens: --price {model}=IN,OUT", 2
     if isinstance(error, CEvolveError):
-        return str(error), 2
+        return error.message(_OPTIONS), 2
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}.", 2
     return f"Unexpected {type(error).__name__}: {error}\nRun the command again with --debug for the traceback.", 1

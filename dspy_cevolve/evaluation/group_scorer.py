@@ -8,6 +8,7 @@ from typing import Any
 import dspy
 
 from .._util.digest import digest
+from .._util.failures import FirstFailures
 from .._util.text import clip, show_fields
 from ..aggregators import Majority, Medoid, answer_of
 from ..errors import ConfigError
@@ -48,7 +49,7 @@ class GroupScorer:
         self._inputs: dict[tuple[Split, int], Mapping[str, Any]] = {}
         self._pending: dict[str, tuple[str, Pending[dict[str, Any]]]] = {}
         self._scores: dict[str, float] = {}
-        self._errors = 0
+        self._first_failures = FirstFailures(min(FIRST_VOTES, len(self._examples["metric"])))
 
     def kind(self, exact: bool) -> str:
         """Which of the plan's kinds of job such a vote is."""
@@ -79,8 +80,12 @@ class GroupScorer:
                 del self._pending[key]
                 self._plan.book(kind, JobCost.load(result["bill"]))
                 self._scores[key] = result["score"]
-                if result.get("error"):
-                    self._count_error(result["error"])
+                if error := result.get("error"):
+                    self._count_error(error)
+                if self._first_failures.hopeless_after(failed=bool(error)):
+                    raise ConfigError(
+                        f"The aggregator, or the metric on its result, raised on every vote so far: {error}"
+                    )
         return [self._scores[slot] if isinstance(slot, str) else slot for slot in slots]
 
     def outcome(self, group: Group, split: Split, example: int, predictions: Sequence[Any]) -> Outcome:
@@ -144,11 +149,8 @@ class GroupScorer:
         return self._dispatcher.local("vote", key, work)
 
     def _count_error(self, error: str) -> None:
-        self._errors += 1
         self._rollout_scores.failures += 1
         self._rollout_scores.first_error = self._rollout_scores.first_error or error
-        if self._errors == len(self._scores) >= min(FIRST_VOTES, len(self._examples["metric"])):
-            raise ConfigError(f"The aggregator, or the metric on its result, raised on every vote so far: {error}")
 
 
 def _decide(rule: Any, inputs: dict[str, Any], predictions: list[Any]) -> dspy.Prediction:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._util.digest import digest
+from .._util.failures import FirstFailures
 from .._util.text import clip, show_fields
 from ..aggregators import Majority
 from ..errors import CEvolveError, MetricError, ProgramError
@@ -35,7 +36,8 @@ class RolloutScores:
         self._task = dispatcher.worker.task
         self._entries: dict[tuple[Individual | None, Split], dict[int, Entry]] = defaultdict(dict)
         self._pending: dict[RolloutJob, Pending[Rollout]] = {}
-        self._collected = self._seed_failures = 0
+        self._first_failures = FirstFailures(min(HOPELESS, len(self._task.examples["metric"])))
+        self._seed_failures = 0
         self._shared: dict[Entry, Entry] = {}
         self._spend: dict[tuple[Individual | None, Split], dict[int, Spend]] = defaultdict(dict)
         self.failures = 0
@@ -79,10 +81,11 @@ class RolloutScores:
             if job in self._pending:
                 rollout = self._dispatcher.wait(self._pending[job])
                 del self._pending[job]
-                self._collected += 1
                 self._plan.book("rollout", rollout.bill)
                 self._entries[job.individual, job.split][job.example] = self._entry(job, rollout)
                 self._spend[job.individual, job.split][job.example] = rollout.bill.own
+                if self._first_failures.hopeless_after(failed=bool(rollout.blame)):
+                    raise failure(self._task, job, rollout, f"each of the first {self._first_failures.count} rollouts")
                 if rollout.blame:
                     self._count_failure(job, rollout)
 
@@ -108,8 +111,6 @@ class RolloutScores:
     def _count_failure(self, job: RolloutJob, rollout: Rollout) -> None:
         self.failures += 1
         self.first_error = self.first_error or rollout.error
-        if self.failures == self._collected >= min(HOPELESS, len(self._task.examples["metric"])):
-            raise failure(self._task, job, rollout, f"each of the first {self.failures} rollouts")
         if job.individual != self._task.template.seed:
             return  # a child that breaks the program only scores badly
         self._seed_failures += 1

@@ -56,10 +56,12 @@ class Pricing:
             return ONE_CALL
         price = self.price(lm)
         if price is None and self.dollar_cap:
-            raise BudgetError(
+            error = BudgetError(
                 f"A dollar cap needs the price of {lm.model}, which litellm's table lacks. Give it in dollars per "
                 f"million tokens: Budget(dollars=..., prices={{{lm.model!r}: (input, output)}})."
             )
+            error.unpriced_model = lm.model
+            raise error
         if max_tokens is None:
             raise BudgetError(
                 f"A cap on tokens or dollars reserves the longest reply before each request, but {lm.model} has no "

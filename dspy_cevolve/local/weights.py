@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .._util.extras import require
+from .._util.files import replacing
 from ..errors import ConfigError
 from .convert import check_convertible, convert
 
@@ -118,12 +119,8 @@ def _converted(folder: Path, name: str) -> Path:
     with require("filelock", "local").FileLock(target.with_suffix(".lock")):
         if not target.is_file():
             logger.info("Converting %s to %s; this happens once.", name, target)
-            partial = target.with_suffix(".partial")
-            try:
-                convert(folder, partial)
-                partial.replace(target)
-            finally:
-                partial.unlink(missing_ok=True)
+            with replacing(target) as draft:
+                convert(folder, draft)
     return target
 
 

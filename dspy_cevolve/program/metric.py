@@ -74,7 +74,8 @@ class Metric:
         if not -_ROUNDING <= scaled <= 1 + _ROUNDING:
             raise MetricError(
                 f"The metric {self.name} returned {value} for the example {_quoted(example)}, outside "
-                f"score_range=({self.worst:g}, {self.best:g}). Pass score_range=(worst, best) for this metric."
+                f"score_range=({self.worst:g}, {self.best:g}).",
+                "Pass $score_range for this metric.",
             )
         # Rounded, so that the same scores on another range break ties in the same way.
         return round(min(1.0, max(0.0, scaled)), 10)

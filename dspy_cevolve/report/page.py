@@ -3,9 +3,7 @@
 import base64
 import hashlib
 import os
-import uuid
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.resources import files
@@ -13,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from .._util.extras import require
+from .._util.files import write_text
+from .._util.text import clip
 from ..errors import ConfigError
 from ..store.record import Birth, Migration, RunRecord
 from . import agreement, verdict, wording
@@ -56,15 +56,9 @@ def write_report(run: RunRecord, path: str | os.PathLike[str], *, holdout: Any =
     if target.is_dir():
         raise ConfigError(f"{target} is a folder; give the report a file name, such as {target / 'report.html'}.")
     page = render(run, holdout)
-    # A browser that reloads the report of a live run must never find half a page.
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(page.encode())
-        draft.replace(target)
+        write_text(target, page)
     except OSError as error:
-        with suppress(OSError):
-            draft.unlink()
         raise ConfigError(f"Cannot write the report to {target} ({error.strerror}); choose another path.") from error
     return target
 
@@ -189,7 +183,7 @@ def _environment() -> Any:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for name in ("clip", "count_of", "fields", "percent", "price", "setting", "whole"):
+    for name in ("count_of", "fields", "percent", "price", "setting", "whole"):
         environment.filters[name] = getattr(wording, name)
-    environment.filters.update(island=island_name, stage=stage_name)
+    environment.filters.update(clip=clip, island=island_name, stage=stage_name)
     return environment

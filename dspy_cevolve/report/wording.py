@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..spend import Spend
+from ..spend import Spend, money
 
 
 def percent(share: float) -> str:
@@ -33,14 +33,8 @@ def duration(seconds: float) -> str:
 def price(spend: Spend) -> str:
     if spend.unpriced_calls and not spend.dollars:
         return "unknown"
-    dollars = f"${spend.dollars:,.4f}" if 0 < spend.dollars < 0.1 else f"${spend.dollars:,.2f}"
+    dollars = money(spend.dollars)
     return f"at least {dollars}" if spend.unpriced_calls else dollars
-
-
-def clip(text: str, limit: int | None) -> str:
-    if limit is None or len(text) <= limit:
-        return text
-    return f"{text[:limit]}\n[{len(text) - limit:,} more characters are in the Run]"
 
 
 def fields(demo: Mapping[str, Any]) -> str:

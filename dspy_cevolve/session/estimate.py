@@ -7,7 +7,7 @@ from ..errors import BudgetError
 from ..evaluation.evaluator import ProgramEvaluator
 from ..evaluation.worker import Rollout
 from ..evolver.feedback import FEEDBACK_CHARS
-from ..spend import Spend
+from ..spend import Spend, money
 from ..store.folder import working_in
 from .compile import plan_for, start_search
 from .preflight import Setup, edit_guess
@@ -32,11 +32,10 @@ class Estimate:
     spent: Spend  # on the estimate itself; with log_dir, `compile` does not pay for it again
 
     def __str__(self) -> str:
-        price = "no known price" if self.dollars is None else f"${self.dollars:,.{2 if self.dollars >= 0.1 else 4}f}"
         roles = ", ".join(f"{calls:,} {role}" for role, calls in self.calls_by_role.items() if calls)
         time = f"{self.seconds / 60:,.0f} min" if self.seconds >= 120 else f"{self.seconds:,.0f} s"
         work = f"{self.calls:,} calls ({roles}), {self.rollouts:,} rollouts"
-        return f"About {work}, {self.tokens:,} tokens, {price}, {time}."
+        return f"About {work}, {self.tokens:,} tokens, {money(self.dollars)}, {time}."
 
 
 def estimate_run(setup: Setup) -> Estimate:

@@ -64,7 +64,7 @@ def preflight(options: Options, program: Any, trainset: Any, valset: Any, teache
         warnings.append(
             f"The program calls tools ({', '.join(tools)}). Their side effects happen in every rollout of the search, "
             "and once per member in every answer. If that is unsafe, compile with harmless tools, and use "
-            "num_islands=1 or vote on the decision before the action."
+            "a single island or vote on the decision before the action."
         )
     setup = Setup(
         options=options,
@@ -164,7 +164,9 @@ def _check_budget(setup: Setup) -> None:
         needed = max(getattr(least, name) / PLANNED_SHARE, getattr(least, name) + reserved)
         needed = math.ceil(needed * 10_000) / 10_000 if name == "dollars" else math.ceil(round(needed, 6))
         if cap < needed:
-            raise BudgetError(
+            error = BudgetError(
                 f"Budget({name}={cap:g}) is too small to score the seed on the {size} metric examples. The smallest "
                 f"budget that would do is Budget({name}={needed}); a useful search takes five times that or more."
             )
+            error.too_small = (name, needed)
+            raise error

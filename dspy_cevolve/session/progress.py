@@ -7,6 +7,7 @@ from tqdm import tqdm
 
 from ..callbacks import Progress
 from ..run import Run
+from ..spend import money
 
 logger = logging.getLogger("dspy_cevolve")
 
@@ -22,7 +23,7 @@ class Bar:
         spend = progress.spend
         parts = [
             f"{spend.calls:,.0f} calls",
-            f"${spend.dollars:,.2f}" if spend.dollars else f"{spend.tokens:,.0f} tokens",
+            money(spend.dollars) if spend.dollars else f"{spend.tokens:,.0f} tokens",
         ]
         if progress.best_score is not None:
             parts.insert(0, f"best {progress.best_score:.1%}")

@@ -198,6 +198,6 @@ def connect(target: str, **options: Any) -> sqlite3.Connection:
 
 def damaged(path: Path | None, cause: object) -> StoreError:
     return StoreError(
-        f"{path} is damaged, or is not a C-Evolve run ({cause}). It has been left as it is: restore it from a copy, "
-        "or use another log_dir."
+        f"{path} is damaged, or is not a C-Evolve run ({cause}).",
+        "It has been left as it is: restore it from a copy, or use another $log_dir.",
     )

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from .._util.files import replacing
 from ..errors import StoreError
 from .database import APPLICATION_ID, FORMAT_VERSION, SCHEMA, Database, connect, damaged
 from .record import RunRecord
@@ -19,7 +20,7 @@ LOCK_NAME = "run.lock"
 def read_folder(log_dir: str | os.PathLike[str]) -> RunRecord:
     path = Path(log_dir).expanduser() / FILE_NAME
     if not path.is_file():
-        raise StoreError(f"There is no run in {log_dir}: it has no {FILE_NAME}. Pass the log_dir of a compile.")
+        raise StoreError(f"There is no run in {log_dir}: it has no {FILE_NAME}.", "Pass the $log_dir of a run.")
     with closing(_checked(path, thorough=False)) as database:
         database.read("BEGIN")  # one moment of a live run
         return read_run(database)
@@ -48,14 +49,14 @@ def _lock(folder: Path) -> sqlite3.Connection:
         lock = connect(str(folder / LOCK_NAME), timeout=0)
     except (OSError, sqlite3.Error) as error:
         raise StoreError(
-            f"Could not write to {folder}: {error}. Choose a log_dir that is a writable folder."
+            f"Could not write to {folder}: {error}.", "Choose a $log_dir that is a writable folder."
         ) from error
     try:
         lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE;")
     except sqlite3.Error as error:
         lock.close()
         if "locked" in str(error):
-            raise StoreError(f"{folder} is in use by another run. Wait for it, or use another log_dir.") from error
+            raise StoreError(f"{folder} is in use by another run.", "Wait for it, or use another $log_dir.") from error
         raise StoreError(f"Could not lock {folder / LOCK_NAME}: {error}.") from error
     return lock
 
@@ -72,13 +73,10 @@ def _open_for_writing(path: Path) -> Database:
 
 
 def _create(path: Path) -> None:
-    """Under another name first, so that a kill never leaves half a schema."""
-    draft = path.with_suffix(".new")
-    for stale in (draft, *(Path(f"{path}-{suffix}") for suffix in ("wal", "shm", "journal"))):
-        stale.unlink(missing_ok=True)
-    with closing(connect(str(draft))) as connection:
+    for suffix in ("wal", "shm", "journal"):
+        Path(f"{path}-{suffix}").unlink(missing_ok=True)
+    with replacing(path) as draft, closing(connect(str(draft))) as connection:
         connection.executescript("PRAGMA journal_mode = OFF;" + SCHEMA)
-    draft.replace(path)
 
 
 def _checked(path: Path, *, thorough: bool) -> Database:

@@ -1,14 +1,13 @@
 """The saved form of an ensemble's members, and the file that holds it."""
 
 import json
-import os
-import uuid
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import dspy
 
+from .._util.files import write_text
 from .._util.values import Unencodable, decode, encode
 from ..errors import StoreError
 from ..program.copying import all_predictors, copy_program
@@ -64,22 +63,8 @@ def read(path: Path) -> Any:
 
 
 def write(path: Path, state: dict[str, Any]) -> None:
-    """Replace the file in one step, so that a crash or a full disk leaves the old one whole."""
-    text = json.dumps(state, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
-    target = path.resolve()
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with draft.open("xb") as file:
-                file.write(text.encode(errors="backslashreplace"))  # a lone surrogate becomes its JSON escape
-                file.flush()
-                os.fsync(file.fileno())
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            os.replace(draft, target)
-        finally:
-            draft.unlink(missing_ok=True)
+        write_text(path, json.dumps(state, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
     except OSError as error:
         raise StoreError(f"Cannot write {path}: {error.strerror}.") from error
 

@@ -4,11 +4,12 @@ from argparse import Namespace
 from itertools import islice
 from typing import Any
 
+from ..._util.text import clip
 from ..console import Console, Result
 from ..data.fields import parse_signature
 from ..data.labelled import Labelled, read_labelled
 from ..data.read import Source
-from ..data.table import Table, listing, shorten
+from ..data.table import Table, listing
 from ..data.values import as_text
 from ..task.metrics import fit_metric
 
@@ -65,5 +66,5 @@ def _label_counts(data: Labelled) -> list[str]:
 
 
 def _first_rows(rows: list[dict[str, Any]]) -> list[str]:
-    texts = [", ".join(f"{name}={shorten(as_text(value))!r}" for name, value in row.items()) for row in rows]
+    texts = [", ".join(f"{name}={clip(as_text(value))!r}" for name, value in row.items()) for row in rows]
     return ["First rows:", *[f"  {text}" for text in texts]]

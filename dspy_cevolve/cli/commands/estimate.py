@@ -6,6 +6,7 @@ from typing import Any
 
 from ...budget import caps_of
 from ...report.wording import duration
+from ...spend import money
 from ..console import Console, Result
 from ..running import budget_split
 from ..task.setup import prepare
@@ -25,7 +26,7 @@ def run(args: Namespace, console: Console) -> Result:
     total: dict[str, Any] = {
         name: amount if amount is None else amount * (1 + share) for name, amount in planned.items()
     }
-    price = "no known price (see --price)" if total["dollars"] is None else f"${total['dollars']:,.2f}"
+    price = money(total["dollars"]) + (" (see --price)" if total["dollars"] is None else "")
     lines = [
         f"optimize would take about {total['calls']:,.0f} calls, {total['tokens']:,.0f} tokens, {price} and "
         f"{duration(total['seconds'])}.",

@@ -7,7 +7,6 @@ from pathlib import Path
 from ...report import write_report
 from ...run import load_run
 from ..console import Console, Result
-from ..flags import in_flags
 from ..running.results import REPORT_FILE, holdout_table, read_holdout, search_data
 
 
@@ -16,7 +15,7 @@ def run(args: Namespace, console: Console) -> Result:
     search = load_run(folder)
     holdout = read_holdout(folder, search)
     path = write_report(search, args.output or folder / REPORT_FILE, holdout=holdout)
-    lines = [in_flags(search.summary()), *(holdout_table(holdout) if holdout else []), f"Report: {path}"]
+    lines = [search.summary(), *(holdout_table(holdout) if holdout else []), f"Report: {path}"]
     return Result(
         lines, {"report": str(path), **search_data(search), "holdout": holdout, "spend": asdict(search.spend)}
     )

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ..._util.text import clip
 from .fields import Field, Fields
 from .read import Source
-from .table import DataError, Row, Table, check_size, is_blank, listing, shorten
+from .table import DataError, Row, Table, check_size, is_blank, listing
 from .values import as_text, clean, convert, is_spreadsheet_error, label_key
 
 MAX_EXAMPLES = 1_000_000
@@ -56,7 +57,7 @@ def row_reader(table: Table, inputs: Sequence[Field], outputs: Sequence[Field] =
                 return allowed[field.name][label_key(cell)]
             raise ValueError(f"is not one of {listing(field.labels)}")
         except ValueError as error:
-            raise UnusableRow(f"{shorten(as_text(cell))!r} in column {field.column!r} {error}") from None
+            raise UnusableRow(f"{clip(as_text(cell))!r} in column {field.column!r} {error}") from None
 
     def read(row: Row) -> Values:
         if row.problem:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from ..._util.text import clip
 from .table import (
     MAX_COLUMNS,
     MAX_DOCUMENT_BYTES,
@@ -17,7 +18,6 @@ from .table import (
     find_header,
     grid_table,
     name_key,
-    shorten,
     too_deep,
 )
 from .text import TextFile
@@ -140,7 +140,7 @@ def _columns(records: Iterable[tuple[int, Any]], unit: str) -> dict[str, str]:
         if record is None:
             continue
         if not isinstance(record, dict):
-            raise DataError(f'{where} is {shorten(json.dumps(record))}, not an object like {{"text": "..."}}.')
+            raise DataError(f'{where} is {clip(json.dumps(record))}, not an object like {{"text": "..."}}.')
         keys.update({name: name_key(name) for name in record if name not in keys})
         if len(keys) > MAX_COLUMNS:
             raise DataError(f"{where} brings the number of different keys past the limit of {MAX_COLUMNS:,}.")

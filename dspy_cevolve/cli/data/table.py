@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+from ..._util.text import clip
 from ...errors import ConfigError
 
 MAX_CELL_CHARS = 1_000_000
@@ -73,12 +74,8 @@ def is_blank(value: Any) -> bool:
 
 
 def listing(items: Iterable[Any], most: int = 8) -> str:
-    texts = [shorten(str(item)) for item in items]
+    texts = [clip(str(item)) for item in items]
     return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
-
-
-def shorten(text: str, most: int = 80) -> str:
-    return text if len(text) <= most else text[: most - 3] + "..."
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,15 @@
 """Writes a table row by row. No cell that it writes runs as a formula in a spreadsheet."""
 
 import csv
-import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from datetime import date, datetime, time
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from ..._util.extras import require
+from ..._util.files import replacing
 from ...errors import ConfigError
 from .values import as_text, to_json
 
@@ -36,17 +35,6 @@ def check_writable(path: Path, rows: int, longest_cell: int) -> None:
             f"A workbook holds {_EXCEL_ROWS:,} rows and {_EXCEL_CHARS:,} characters a cell, which is too little "
             "for this data. Give --output a name that ends in .csv."
         )
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path that becomes `path` once it is complete."""
-    partial = path.with_name(f"{path.stem}.partial{path.suffix}")
-    try:
-        yield partial
-        os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def write_table(path: Path, columns: list[str], rows: Rows, separator: str = ",") -> None:

@@ -1,7 +1,6 @@
 """Shares one set of caps between the search and the held-out rows, across repeats of the command."""
 
 import math
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -61,11 +60,10 @@ def refusals_in_whole_caps(setup: Setup, held_out: Database | None = None) -> It
     try:
         yield
     except BudgetError as error:
-        least = re.search(r"would do is Budget\((\w+)=([\d.e+-]+)\)", str(error))
-        if least is None:
+        if error.too_small is None:
             raise
-        name = least[1]
-        needed = float(least[2]) + (getattr(spent_in(held_out), name) if held_out else 0)
+        name, least = error.too_small
+        needed = least + (getattr(spent_in(held_out), name) if held_out else 0)
         whole = needed + _reserve(setup, name, needed / (1 - HELD_OUT_SHARE))
         amount = math.ceil(whole * 10_000) / 10_000 if name == "dollars" else math.ceil(whole)
         raise BudgetError(

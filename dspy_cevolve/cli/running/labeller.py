@@ -7,12 +7,13 @@ import dspy
 from pydantic_core import to_jsonable_python
 
 from ..._util.digest import digest
+from ..._util.text import clip
 from ...consensus import Consensus
 from ...errors import BudgetError, StoreError
 from ...lm.faults import redact
 from ..data.fields import Fields
 from ..data.labelled import UnusableRow, Values, row_reader
-from ..data.table import Row, Table, shorten
+from ..data.table import Row, Table
 from .batch import BatchRunner
 
 
@@ -57,6 +58,6 @@ class Labeller:
         except Exception as error:
             cause = error.__cause__ or error
             message = " ".join(redact(f"{type(cause).__name__}: {cause}", dspy.settings.lm).split())
-            return Answer(error=shorten(message, 300), failures=failures + 1)
+            return Answer(error=clip(message, 300), failures=failures + 1)
         plain = to_jsonable_python(outputs, fallback=str)
         return Answer(plain, round(prediction.ballot.agreement, 3))

@@ -125,7 +125,8 @@ class WorkerPool:
             why = "other work holds its resources" if self.links else "no node that fits one is left"
             raise CEvolveError(
                 f"The Ray cluster has had no worker with {_amounts(self.layout.needs)} for {now - self._staffed:.0f} "
-                f"s: {why}. See `ray status`, or raise RayExecutor(timeout=...). With log_dir, the same call resumes."
+                f"s: {why}. See `ray status`, or raise RayExecutor(timeout=...).",
+                "With $log_dir, the same $call resumes.",
             )
 
     def advance(self, link: Link, stage: str, result: Any) -> None:
