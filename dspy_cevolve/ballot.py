@@ -1,23 +1,13 @@
 """How each member voted on one input."""
 
-import copy
 import pickle
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import dspy
 
+from ._util.dspy_internals import detached
 from .errors import VoteError
-
-
-def detached(prediction: dspy.Prediction) -> dspy.Prediction:
-    """A copy without the link to its signature, a class made at run time that `pickle` refuses."""
-    result = copy.copy(prediction)
-    result._store = dict(prediction._store)
-    if prediction.completions is not None:
-        result._completions = copy.copy(prediction.completions)
-        result._completions.signature = None
-    return result
 
 
 @dataclass(frozen=True)

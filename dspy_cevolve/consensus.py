@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import dspy
-from dspy.predict.parameter import Parameter
-from dspy.utils.saving import get_dependency_versions
 
+from ._util.dspy_internals import Parameter, get_dependency_versions, is_compiled, set_compiled
 from ._util.values import Unencodable
 from .aggregators import Aggregator, dump_rule, load_rule, resolve_rule
 from .aggregators.registry import is_built_in, needs_code
@@ -160,7 +159,7 @@ class Consensus(dspy.Module, Parameter):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Consensus":
         clone = copy_program(self)
-        clone._compiled = self._compiled
+        set_compiled(clone, is_compiled(self))
         return clone
 
     def __copy__(self) -> "Consensus":

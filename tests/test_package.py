@@ -1,9 +1,14 @@
 """What users install."""
 
+import ast
+import re
 import subprocess
 import sys
 import zipfile
+from importlib.metadata import packages_distributions
 from pathlib import Path
+
+from hatchling.builders.wheel import WheelBuilder
 
 ROOT = Path(__file__).resolve().parents[1]
 HEAVY = ("ray", "matplotlib", "sklearn", "mlflow", "xllamacpp", "datasets", "openpyxl", "pyarrow")
@@ -31,3 +36,30 @@ def test_the_wheel_holds_one_package_and_runs_outside_the_checkout_without_extra
     assert "dspy_cevolve/py.typed" in names
     done = subprocess.run([sys.executable, "-c", USER], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.strip() == "yes True []", done.stderr
+
+
+def imported_by(folder):
+    for path in (ROOT / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                yield node.module
+            elif isinstance(node, ast.Call) and ast.unparse(node.func) == "require":
+                yield from (name.value for name in node.args[:1] if isinstance(name, ast.Constant))
+
+
+def package_name(requirement):
+    return re.match(r"[\w.-]+", requirement)[0].lower().replace("_", "-")
+
+
+def test_every_package_that_is_imported_is_declared():
+    project = WheelBuilder(str(ROOT)).metadata.core_raw_metadata
+    extras = [requirement for group in project["optional-dependencies"].values() for requirement in group]
+    declared = {package_name(requirement) for requirement in project["dependencies"] + extras}
+    ours = ("dspy_cevolve", "programs", "benchmarks")
+    modules = {name.partition(".")[0] for folder in ours for name in imported_by(folder)}
+    modules -= {*ours, *sys.stdlib_module_names}
+    providers = packages_distributions()
+    assert {"dspy", "ray", "openpyxl"} <= modules
+    assert [name for name in modules if declared.isdisjoint(map(package_name, providers.get(name, [name])))] == []

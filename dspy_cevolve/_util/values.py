@@ -25,6 +25,7 @@ import numpy as np
 import pydantic
 
 from ..errors import CEvolveError
+from .dspy_internals import input_keys
 
 _PLAIN = frozenset({str, int, bool, type(None)})
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
@@ -96,7 +97,8 @@ def _encode_object(value: Any) -> Any:
     if isinstance(value, dspy.Prediction):
         return {"$": "prediction", "value": _encode(dict(value.items(include_dspy=True)))}
     if isinstance(value, dspy.Example):
-        inputs = None if value._input_keys is None else sorted(value._input_keys)
+        keys = input_keys(value)
+        inputs = None if keys is None else sorted(keys)
         return {"$": "example", "value": _encode(dict(value.items(include_dspy=True))), "inputs": inputs}
     if isinstance(value, enum.Enum):
         return _instance("enum", value, value.value)

@@ -14,6 +14,7 @@ import dspy
 from dspy.utils import BaseCallback
 
 from .._util.checks import check_count
+from .._util.dspy_internals import input_keys
 from .._util.extras import MissingExtra
 from .._util.text import clip
 from ..errors import ConfigError, MetricError, ProgramError, ProviderError
@@ -220,7 +221,7 @@ def _check(programs: Any, examples: list[Any], threads: Any) -> None:
     if not examples:
         raise ConfigError("testset is empty. Pass the examples to score on.")
     for index, example in enumerate(examples):
-        if not isinstance(example, dspy.Example) or not getattr(example, "_input_keys", None):
+        if not isinstance(example, dspy.Example) or not input_keys(example):
             raise ConfigError(
                 f"testset[{index}] does not say which fields are inputs. Use dspy.Example(...).with_inputs('...')."
             )

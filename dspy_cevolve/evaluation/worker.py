@@ -10,12 +10,13 @@ from typing import Any
 
 import dspy
 
+from .._util.dspy_internals import STRAY_HANDLERS
 from .._util.text import clip, show, show_fields
 from .._util.values import Unencodable, decode, encode
 from ..errors import CEvolveError, VoteError
 from ..lm.faults import redact
 from ..lm.ledger import Gate
-from ..lm.meter import STRAY_SCOPES, CallScope, JobAccount, JobCost, Meter
+from ..lm.meter import CallScope, JobAccount, JobCost, Meter
 from ..lm.pricing import Pricing
 from ..program.copying import copy_program
 from ..program.invoke import call_program
@@ -94,7 +95,7 @@ class Worker:
         self.task = task
         self.meter = Meter(gate, task.pricing, keeps_replies=task.keeps_replies)
         self._tag = uuid.uuid4().hex
-        self._strays = STRAY_SCOPES[self._tag] = CallScope(JobAccount(self.meter), "task", "stray", shared=False)
+        self._strays = STRAY_HANDLERS[self._tag] = CallScope(JobAccount(self.meter), "task", "stray", shared=False)
         self._built, self._building = lru_cache(PROGRAMS_KEPT)(self._build), threading.Lock()
 
     def roll(self, job: RolloutJob) -> Rollout:

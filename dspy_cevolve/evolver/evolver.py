@@ -5,11 +5,10 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import dspy
-from dspy.clients.call_result import response_text
-from dspy.clients.requests import build_request
 from dspy.lm15 import Message
 
 from .._util.digest import digest
+from .._util.dspy_internals import build_request, response_text
 from .._util.text import clip, without_thinking
 from ..search.individual import Individual
 from ..search.protocols import Draft, MutationRequest

@@ -7,10 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import dspy
-from dspy._vendor.lm15.types import EFFORT_THINKING_BUDGETS
-from dspy.clients.backend_selection import select_backend
-from dspy.clients.model_metadata import model_info
 
+from .._util.dspy_internals import EFFORT_THINKING_BUDGETS, model_info, select_backend
 from ..errors import BudgetError
 from ..spend import ONE_CALL, Spend
 

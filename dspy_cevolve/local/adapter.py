@@ -4,17 +4,15 @@ import re
 from typing import Any
 
 import dspy
-from dspy.adapters.base import user_message
-from dspy.adapters.utils import apply_output_field_defaults
 from dspy.lm15 import Message
-from dspy.utils.exceptions import AdapterParseError
 
+from .._util.dspy_internals import AdapterWithOptions, apply_output_field_defaults, user_message
 from . import fields
 
 Signature = type[dspy.Signature]
 
 
-class PlainAdapter(dspy.Adapter):
+class PlainAdapter(AdapterWithOptions):
     """An adapter for models too small to follow DSPy's own.
 
         dspy.configure(lm=LocalLM(), adapter=PlainAdapter())
@@ -24,16 +22,14 @@ class PlainAdapter(dspy.Adapter):
     decoding. Any other LM gets the same prompt, and its reply is read leniently.
     """
 
-    def _call_preprocess(
-        self, lm: dspy.BaseLM, lm_kwargs: dict[str, Any], signature: Signature, inputs: dict[str, Any]
-    ) -> Signature:
-        signature = super()._call_preprocess(lm, lm_kwargs, signature, inputs)
-        if "form" in lm.supported_params:
-            lm_kwargs["form"] = [
-                {"lead": ("\n" if index else "") + fields.header(name), **fields.constraint(field.annotation)}
-                for index, (name, field) in enumerate(signature.output_fields.items())
-            ]
-        return signature
+    def request_options(self, lm: dspy.BaseLM, signature: Signature) -> dict[str, Any]:
+        if "form" not in lm.supported_params:
+            return {}
+        form = [
+            {"lead": ("\n" if index else "") + fields.header(name), **fields.constraint(field.annotation)}
+            for index, (name, field) in enumerate(signature.output_fields.items())
+        ]
+        return {"form": form}
 
     def format_system_message(self, signature: Signature) -> str:
         lines = [signature.instructions]
@@ -75,12 +71,12 @@ class PlainAdapter(dspy.Adapter):
             try:
                 values[name] = fields.read(text, outputs[name].annotation)
             except ValueError as error:
-                raise AdapterParseError(
+                raise dspy.AdapterParseError(
                     type(self).__name__, signature, completion, f"Could not read {name}: {error}", values
                 ) from error
         values = apply_output_field_defaults(signature, values)
         if values.keys() != outputs.keys():
-            raise AdapterParseError(type(self).__name__, signature, completion, parsed_result=values)
+            raise dspy.AdapterParseError(type(self).__name__, signature, completion, parsed_result=values)
         return values
 
 

@@ -8,8 +8,9 @@ from typing import Any, Literal, get_args, get_origin
 
 import dspy
 import pydantic
-from dspy.adapters.utils import format_field_value, parse_value
 from pydantic.fields import FieldInfo
+
+from .._util.dspy_internals import format_field_value, parse_value
 
 _NUMBERS = {
     int: ("a whole number", 'root ::= " " "-"? [0-9]{1,18}'),

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import dspy
 
+from .._util.dspy_internals import set_compiled
 from .._util.secrets import is_secret
 
 M = TypeVar("M", bound=dspy.Module)
@@ -27,7 +28,7 @@ def copy_program(program: M) -> M:
     Bound methods, partials, closures and tools that refer to the program refer to the copy afterwards.
     """
     clone = _Copier(program, lambda node: node is program or isinstance(node, dspy.Predict)).copy(program)
-    clone._compiled = False
+    set_compiled(clone, False)
     return clone
 
 

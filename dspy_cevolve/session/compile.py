@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
+from .._util.dspy_internals import set_compiled
 from ..aggregators import dump_rule, load_rule, resolve_rule
 from ..consensus import Consensus
 from ..errors import CEvolveError, Interrupted, ProviderError, StoreError
@@ -160,7 +161,7 @@ class Session:
         lm = setup.aggregator_lm if self_contained else self._options.aggregator_lm
         rule = resolve_rule(load_rule(run.aggregator, None if spec == "auto" else spec), lm=lm)
         ensemble = run.ensemble(copy_program(setup.program), aggregator=rule)
-        ensemble._compiled = True
+        set_compiled(ensemble, True)
         return ensemble
 
     def _way_back(self, opening: str = "The") -> str:

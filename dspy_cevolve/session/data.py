@@ -11,6 +11,7 @@ import dspy
 import numpy as np
 
 from .._util.digest import digest
+from .._util.dspy_internals import input_keys
 from .._util.text import show
 from .._util.values import Unencodable, encode
 from ..errors import ConfigError
@@ -68,10 +69,10 @@ def _checked(name: str, given: Any, program: dspy.Module) -> list[dspy.Example]:
         where = f"{name}[{index}]"
         if not isinstance(example, dspy.Example):
             raise ConfigError(f"{where} is a {type(example).__name__}. Use dspy.Example(...).with_inputs(...).")
-        if not getattr(example, "_input_keys", None):
+        if not input_keys(example):
             raise ConfigError(f"{where} has no inputs marked. Call example.with_inputs(...) with the input fields.")
         inputs = set(example.inputs().keys())
-        if absent := example._input_keys - inputs:
+        if absent := (input_keys(example) or set()) - inputs:
             raise ConfigError(f"{where}: with_inputs names {sorted(absent)}, but its fields are {example.keys()}.")
         if accepted is not None and (extra := inputs - accepted):
             raise ConfigError(

@@ -7,9 +7,9 @@ from dataclasses import asdict
 from typing import Any
 
 import dspy
-from dspy.clients.backend_selection import CLIENT_KEYS
 
 from .._util.digest import digest
+from .._util.dspy_internals import CLIENT_KEYS
 from .._util.secrets import is_secret
 from .._util.text import clip
 from ..aggregators import dump_rule, resolve_rule

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from .._util.dspy_internals import intercepting
 from ..aggregators import Majority, Medoid, Select, choose_rule, resolve_rule, voting_fields
 from ..aggregators.registry import is_built_in
 from ..errors import ConfigError
@@ -39,7 +40,8 @@ def dispatching(setup: Setup, database: Database) -> Iterator[Dispatcher]:
     worker = Worker(task, ledger)
     runner = options.executor.start(task, ledger) if options.executor else ThreadRunner(worker, threads)
     try:
-        yield Dispatcher(database, ledger, worker, threads, runner)
+        with intercepting():
+            yield Dispatcher(database, ledger, worker, threads, runner)
     finally:
         ledger.halt()
         runner.close()

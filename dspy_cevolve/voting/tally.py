@@ -8,9 +8,10 @@ from typing import Any
 
 import dspy
 
+from .._util.dspy_internals import detached
 from ..aggregators import Medoid, answer_of
 from ..aggregators.registry import is_built_in
-from ..ballot import Ballot, Vote, detached
+from ..ballot import Ballot, Vote
 from ..errors import VoteError
 from ..lm.faults import classify
 from ..program.invoke import as_prediction, run_coroutine

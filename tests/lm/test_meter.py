@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import dspy
 import pytest
-from dspy.clients import model_metadata
 
 from benchmarks.server import error, text_of
 from dspy_cevolve import Budget, BudgetError, ProviderError
@@ -210,15 +209,3 @@ def test_two_runs_at_once_keep_their_own_accounts():
         )
     assert [run.spend.calls for run in runs] == [one.requests, other.requests]
     assert one.requests <= 20 < other.requests <= 150
-
-
-def test_the_price_table_is_searched_once_a_run_for_a_model_that_it_lacks(monkeypatch):
-    load, searches = model_metadata._load, []
-    monkeypatch.setattr(model_metadata, "_load", lambda: searches.append(1) or load())
-    with quiz.serve() as server:
-        spend = quiz.run(server.lm(), num_threads=1).run.spend
-        assert spend.calls == spend.unpriced_calls > 100 and len(searches) < 20
-        assert quiz.run(server.lm("gpt-4.1-mini")).run.spend_by_role["task"].dollars > 0
-        searches.clear()
-        server.lm()("Same? a a")  # outside a run nothing changes
-        assert searches

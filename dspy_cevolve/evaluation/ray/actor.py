@@ -14,12 +14,13 @@ import queue
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 import dspy
-from dspy.utils.usage_tracker import UsageTracker
 
+from ..._util.dspy_internals import UsageTracker, intercepting
 from ...errors import CEvolveError, ConfigError, ProgramError
 from ...lm.faults import Fault, redact
 from ...lm.ledger import Halt, Reservation
@@ -91,6 +92,7 @@ class RolloutWorker:
         self._early: dict[int, bytes] = {}  # batches that overtook an earlier one
         self._next = 0
         self._lock = threading.Lock()
+        self._lifetime = ExitStack()  # never closed: the process ends with the run
 
     def receive(self, number: int, *pieces: bytes) -> None:
         self._pieces[number] = pieces
@@ -103,6 +105,7 @@ class RolloutWorker:
             if tracks_usage:
                 dspy.configure(usage_tracker=self._usage)
             self._worker, self._threads = Worker(task, self._mailbox), Threads(threads)
+            self._lifetime.enter_context(intercepting())
         except CEvolveError as error:
             return error
         except Exception as error:
