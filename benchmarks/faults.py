@@ -28,7 +28,7 @@ import dspy
 
 from dspy_cevolve import Budget, CEvolve
 
-from .rivals import quiet
+from .baselines import quiet
 from .search.problem import examples_of, program_for, with_feedback
 from .search.simulated import Simulated
 from .search.text import Models

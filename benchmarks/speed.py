@@ -24,7 +24,7 @@ import dspy
 
 import dspy_cevolve
 
-from . import rivals
+from . import baselines
 from .search.methods import compile_cevolve
 from .search.problem import examples_of, program_for, with_feedback
 from .search.simulated import Simulated
@@ -66,23 +66,23 @@ def serve_members(pace: float) -> Server:
     return Server(lambda body: "<answer>A</answer>", latency)
 
 
-def job_for(world: World, evolver: dspy.LM, calls: int, threads: int) -> rivals.Job:
+def job_for(world: World, evolver: dspy.LM, calls: int, threads: int) -> baselines.Job:
     trainset, valset = examples_of(world.feedback), examples_of(world.metric)
-    return rivals.Job(program_for(world), trainset, valset, evolver, calls, threads=threads)
+    return baselines.Job(program_for(world), trainset, valset, evolver, calls, threads=threads)
 
 
-def warm_up(job: rivals.Job, lm: dspy.LM) -> None:
+def warm_up(job: baselines.Job, lm: dspy.LM) -> None:
     """All three libraries import much on first use, which is no cost of a rollout. This sends one request."""
     for module in ("dspy_cevolve.optimizer", "dspy.teleprompt.gepa.gepa_utils"):
         importlib.import_module(module)
     job.program(question=job.valset[0].question, lm=lm)
 
 
-def run(method: str, job: rivals.Job, lm: dspy.LM) -> None:
+def run(method: str, job: baselines.Job, lm: dspy.LM) -> None:
     """Send about `job.calls` requests, with DSPy's default settings."""
     program = job.program
     questions = [job.valset[number % len(job.valset)].question for number in range(job.calls)]
-    with dspy.context(lm=lm), rivals.quiet(), tempfile.TemporaryDirectory() as folder:
+    with dspy.context(lm=lm), baselines.quiet(), tempfile.TemporaryDirectory() as folder:
         if method == "loop":
             for question in questions:
                 program(question=question)

@@ -1,15 +1,18 @@
 """Compare optimizers on real classification data, with one local model as task model and proposer.
 
-    python -m benchmarks.classify --data-dir DATA
+    python -m benchmarks.classify --data-dir DATA [--port PORT]
 
-DATA/classify holds ag_news_test.csv, trec_train.label and trec_test.label. Finished runs are skipped and every reply
+DATA/classify holds ag_news_test.csv, trec_train.label, trec_test.label and sst5_test.txt. The model is the one that
+benchmarks.torch_lm serves on --port, or else a `LocalLM`. Finished runs are skipped and every reply
 is kept in --work-dir, so the same command resumes. With --tables, nothing runs.
 """
 
 import argparse
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, redirect_stdout
+from contextvars import copy_context
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -20,32 +23,37 @@ from dspy_cevolve._util.files import write_text
 from dspy_cevolve.local import LocalLM, PlainAdapter
 from dspy_cevolve.local.lm import DEFAULT_MODEL
 
+from ..torch_lm.client import served_lm
 from . import tables, tasks
 from .meter import Meter
-from .methods import METHODS, Setup
+from .methods import METHODS, THREADS, Setup
 
 FORMAT = 1
-MAX_TOKENS = 100
 
 
 def run(args: argparse.Namespace, model: dspy.LM, name: str, method: str, seed: int) -> dict[str, Any]:
-    task = tasks.load(name, args.data_dir, seed, tuple(args.sizes))
+    task = tasks.load(name, args.data_dir, seed, tuple(args.sizes), tuning=args.tuning)
     with closing(Meter(model.engine, args.work_dir / "replies.sqlite", seed)) as meter:
         lm = model.copy(engine=meter, cache=False)
-        with dspy.context(lm=lm, adapter=PlainAdapter()), redirect_stdout(sys.stderr):
+        with dspy.context(lm=lm, adapter=PlainAdapter(), disable_history=True):
             programs, notes = METHODS[method](Setup(task, lm, meter, args.calls, seed))
             spend = dict(meter.spend)
-            correct = dict.fromkeys(programs, "")
-            # Example by example, so that the samples of a prompt follow its first answer and find it cached.
-            for example in task.test:
-                for kind, program in programs.items():
-                    correct[kind] += str(int(tasks.exact_match(example, program(text=example.text))))
+            correct = {kind: marks(program, task.test) for kind, program in programs.items()}
     # Prompts quote the data, which may not be redistributed, so they stay out of the results file.
     prompts = {kind: program.dump_state() for kind, program in programs.items()}
     (args.work_dir / f"{name}-{method}-{seed}.json").write_text(json.dumps(prompts, indent=1, default=str))
     single = programs["single"]
     notes |= {"demos": len(single.demos), "instruction_changed": single.signature.instructions != task.instruction}
     return {"task": name, "method": method, "seed": seed, "spend": spend, "notes": notes, "correct": correct}
+
+
+def marks(program: dspy.Module, examples: list[dspy.Example]) -> str:
+    """A 1 for each example that the program gets right, and a 0 for each other."""
+    with ThreadPoolExecutor(THREADS) as pool:
+        answers = [pool.submit(copy_context().run, program, text=example.text) for example in examples]
+    return "".join(
+        str(int(tasks.exact_match(one, answer.result()))) for one, answer in zip(examples, answers, strict=True)
+    )
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:
@@ -57,6 +65,10 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--calls", type=int, default=600, help="the budget of each method")
     parser.add_argument("--sizes", nargs=3, type=int, default=[60, 80, 300], metavar=("TRAIN", "VAL", "TEST"))
     parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--port", type=int, help="of benchmarks.torch_lm, in place of --model")
+    parser.add_argument("--max-tokens", type=int, default=100, help="of a proposed instruction")
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
+    parser.add_argument("--tuning", action="store_true", help="score on spare training rows, not on the test split")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--work-dir", type=Path, default=Path("runs/classify"))
     parser.add_argument("--output", type=Path, default=Path(__file__).parents[1] / "results" / "classify.json")
@@ -72,9 +84,13 @@ def main(argv: list[str] | None = None) -> None:
     if args.tables:
         print(tables.render(json.loads(args.output.read_text())["runs"]))
         return
-    model = LocalLM(args.model, threads=args.threads, max_tokens=MAX_TOKENS)
-    settings = {"model": model.model, "calls": args.calls, "sizes": args.sizes}
-    versions = {package: version(package) for package in ("dspy", "gepa", "xllamacpp")}
+    if args.port:
+        model = served_lm(args.port, max_tokens=args.max_tokens)
+    else:
+        model = LocalLM(args.model, threads=args.threads, max_tokens=args.max_tokens)
+    model.prefers_rewrites = "SmolLM2" in model.model
+    settings = {"model": model.model, "calls": args.calls, "sizes": args.sizes, "tuning": args.tuning}
+    versions = {package: version(package) for package in ("dspy", "gepa")}
     results: dict[str, Any] = {"format": FORMAT, "settings": settings, "versions": versions, "runs": []}
     if args.output.exists():
         results = json.loads(args.output.read_text())
@@ -83,9 +99,10 @@ def main(argv: list[str] | None = None) -> None:
     args.work_dir.mkdir(parents=True, exist_ok=True)
     args.output.parent.mkdir(parents=True, exist_ok=True)
     done = {(entry["task"], entry["method"], entry["seed"]) for entry in results["runs"]}
-    for job in [(name, method, seed) for seed in args.seeds for name in args.tasks for method in args.methods]:
-        if job not in done:
-            results["runs"].append(run(args, model, *job))
+    jobs = [(name, method, seed) for seed in args.seeds for name in args.tasks for method in args.methods]
+    with ThreadPoolExecutor(args.jobs) as pool, redirect_stdout(sys.stderr):
+        for future in as_completed([pool.submit(run, args, model, *job) for job in jobs if job not in done]):
+            results["runs"].append(future.result())
             write_text(args.output, json.dumps(results, indent=1) + "\n")
     print(tables.render(results["runs"]))
 

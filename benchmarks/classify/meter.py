@@ -26,7 +26,7 @@ class Meter:
         self._sent: Counter[str] = Counter()
         self._lock = threading.Lock()
         self._db = sqlite3.connect(path, check_same_thread=False, isolation_level=None, timeout=60)
-        self._db.execute("PRAGMA synchronous = OFF")
+        self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF;")
         self._db.execute("CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT)")
 
     def __deepcopy__(self, memo: Any) -> "Meter":
@@ -42,7 +42,8 @@ class Meter:
                 self._sent[key] += 1
                 seed = int(key[:7], 16) + 1000 * self.seed + self._sent[key]
                 request = replace(request, config=replace(request.config, seed=seed))
-            text, finish_reason, read, written = self._reply(request)
+        text, finish_reason, read, written = self._reply(request)
+        with self._lock:
             self.spend.update(
                 calls=1, input_tokens=read, output_tokens=written, sampled_calls=int(bool(request.config.temperature))
             )
@@ -56,11 +57,14 @@ class Meter:
 
     def _reply(self, request: Request) -> list[Any]:
         key = _key(request)
-        if row := self._db.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone():
+        with self._lock:
+            row = self._db.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone()
+        if row:
             return json.loads(row[0])
         response = self.engine.complete(request)
         reply = [response.text or "", response.finish_reason, response.usage.input_tokens, response.usage.output_tokens]
-        self._db.execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", (key, json.dumps(reply)))
+        with self._lock:
+            self._db.execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", (key, json.dumps(reply)))
         return reply
 
 

@@ -9,19 +9,22 @@ import dspy
 from dspy.teleprompt.gepa.instruction_proposal import InstructionProposer
 
 import dspy_cevolve
-from dspy_cevolve.consensus import Consensus
 from dspy_cevolve.local import PlainAdapter
 
+from .. import baselines
 from .meter import Meter
 from .tasks import Task, exact_match, metric
 
 DEMOS = 8
+SMALL_VALSET = 30
 PROPOSER_TEMPERATURE = 0.8
-SAMPLING_TEMPERATURE = 0.7
+THREADS = 8  # of C-Evolve, whose result does not depend on them
 
 
 @dataclass(frozen=True)
 class Setup:
+    """What every method is given."""
+
     task: Task
     lm: dspy.LM
     meter: Meter
@@ -40,28 +43,12 @@ def seed_only(setup: Setup) -> Outcome:
     return {"single": setup.task.program()}, {}
 
 
-def gepa(setup: Setup) -> Outcome:
-    """GEPA counts only rollouts, so it is stopped by the meter, after the iteration that reaches the budget."""
-    optimizer = dspy.GEPA(
-        metric,
-        max_metric_calls=setup.calls,
-        reflection_lm=setup.proposer,
-        instruction_proposer=InstructionProposer(adapter=PlainAdapter()),
-        num_threads=1,
-        track_stats=True,
-        seed=setup.seed,
-        gepa_kwargs={"stop_callbacks": [lambda state: setup.meter.spend["calls"] >= setup.calls]},
-    )
-    best = optimizer.compile(setup.task.program(), trainset=setup.task.train, valset=setup.task.val)
-    results = best.detailed_results
-    del best.detailed_results
-    scores = results.val_aggregate_scores
-    ranked = [results.candidates[index] for index in sorted(range(len(scores)), key=lambda index: -scores[index])]
-    samples = [best.deepcopy() for _ in range(3)]
-    for sample in samples:
-        sample.config = {"temperature": SAMPLING_TEMPERATURE}
-    programs = {"single": best, "sampled": _vote(samples), "top3": _vote(ranked[:3])}
-    return programs, {"candidate_scores": scores}
+def gepa(setup: Setup, valset_size: int | None = None, proposals: int = 1) -> Outcome:
+    task = setup.task
+    job = baselines.Job(task.program(), task.train, task.val, setup.proposer, setup.calls, setup.seed)
+    proposer = InstructionProposer(adapter=PlainAdapter())
+    ranked = baselines.gepa(job, metric, lambda: setup.meter.spend["calls"], valset_size, proposals, proposer)
+    return {"single": ranked[0], **{f"candidate {rank}": one for rank, one in enumerate(ranked[1:3], 2)}}, {}
 
 
 def mipro(setup: Setup) -> Outcome:
@@ -109,7 +96,7 @@ def cevolve(strategy: str, setup: Setup, **settings: Any) -> Outcome:
         metric,
         strategy=getattr(dspy_cevolve, strategy)(**settings),
         budget=dspy_cevolve.Budget(calls=setup.calls),
-        num_threads=1,
+        num_threads=THREADS,
         seed=setup.seed,
         progress=False,
     )
@@ -120,13 +107,10 @@ def cevolve(strategy: str, setup: Setup, **settings: Any) -> Outcome:
     return {"single": ensemble.members[0], "vote": ensemble}, notes
 
 
-def _vote(members: list[dspy.Module]) -> dspy.Module:
-    return Consensus(members, aggregator="majority", lazy=True)
-
-
 METHODS: dict[str, Callable[[Setup], Outcome]] = {
     "seed": seed_only,
     "gepa": gepa,
+    "gepa-small": partial(gepa, valset_size=SMALL_VALSET, proposals=3),
     "paper": partial(cevolve, "Paper"),
     "racing-instructions": partial(cevolve, "Racing", max_demos=0),
     "mipro": mipro,

@@ -17,10 +17,15 @@ TREC = {
     "LOC": "location",
     "NUM": "number",
 }
+SST5 = {"0": "terrible", "1": "bad", "2": "neutral", "3": "good", "4": "great"}
+LABELS = {"ag_news": AG_NEWS, "trec": TREC, "sst5": SST5}
 INSTRUCTIONS = {
     "ag_news": "Classify the news headline by its topic.",
     "trec": "Classify the question by the type of answer that it asks for.",
+    "sst5": "Classify the sentence from a film review by its opinion of the film.",
 }
+
+RESERVED = 300  # rows that are never trained on; a smaller test split is the first part of them
 
 Row = tuple[str, str]
 
@@ -49,13 +54,22 @@ def exact_match(gold: Any, pred: Any, trace: Any = None) -> bool:
     return bool(pred.label == gold.label)
 
 
-def load(name: str, data_dir: Path, seed: int, sizes: tuple[int, int, int]) -> Task:
-    """The test split is the same for every seed, so no seed trains on another's test examples."""
+def load(name: str, data_dir: Path, seed: int, sizes: tuple[int, int, int], *, tuning: bool = False) -> Task:
+    """The test split is the same for every seed, so no seed trains on another's test examples.
+
+    With `tuning`, further training rows stand in for the test split, which is then not seen at all.
+    """
     train_size, val_size, test_size = sizes
-    pool, held_out = _ag_news(data_dir / "classify") if name == "ag_news" else _trec(data_dir / "classify")
-    test = random.Random("test").sample(held_out, min(test_size, len(held_out)))
+    pool, held_out = {"ag_news": _ag_news, "trec": _trec, "sst5": _sst5}[name](data_dir / "classify")
+    test = random.Random("test").sample(held_out, min(max(test_size, RESERVED), len(held_out)))
+    if len(pool) < 2 * RESERVED:  # a small file has no rows to spare
+        test = test[:test_size]
     taken = {text.casefold() for text, _ in test}
     rest = [row for row in pool if row[0].casefold() not in taken]
+    if tuning:
+        random.Random("tuning").shuffle(rest)
+        test, rest = rest[:test_size], rest[test_size:]
+    test = test[:test_size]
     if len(test) < test_size or len(rest) < train_size + val_size:
         raise ValueError(f"{name} has too few rows for splits of {sizes}.")
     drawn = random.Random(seed).sample(rest, train_size + val_size)
@@ -63,7 +77,7 @@ def load(name: str, data_dir: Path, seed: int, sizes: tuple[int, int, int]) -> T
         [dspy.Example(text=text, label=label).with_inputs("text") for text, label in rows]
         for rows in (drawn[:train_size], drawn[train_size:], test)
     ]
-    return Task(INSTRUCTIONS[name], tuple((AG_NEWS if name == "ag_news" else TREC).values()), *splits)
+    return Task(INSTRUCTIONS[name], tuple(LABELS[name].values()), *splits)
 
 
 def _distinct(rows: list[Row]) -> list[Row]:
@@ -73,6 +87,12 @@ def _distinct(rows: list[Row]) -> list[Row]:
 def _ag_news(folder: Path) -> tuple[list[Row], list[Row]]:
     with (folder / "ag_news_test.csv").open(encoding="utf-8", newline="") as file:
         rows = _distinct([(title.strip(), AG_NEWS[label]) for label, title, _ in csv.reader(file)])
+    return rows, rows
+
+
+def _sst5(folder: Path) -> tuple[list[Row], list[Row]]:
+    lines = [line.split(" ", 1) for line in (folder / "sst5_test.txt").read_text(encoding="utf-8").split("\n") if line]
+    rows = _distinct([(text.strip(), SST5[label]) for label, text in lines])
     return rows, rows
 
 

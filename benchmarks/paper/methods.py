@@ -9,7 +9,7 @@ from typing import Any
 import dspy
 
 import dspy_cevolve
-from benchmarks import rivals
+from benchmarks import baselines
 from dspy_cevolve import Budget, CEvolve, Paper, Racing, Run, Summary
 from dspy_cevolve.cli.running.batch import BatchRunner
 from dspy_cevolve.lm.ledger import Halt
@@ -150,7 +150,7 @@ def _rival(trial: Trial) -> Found:
     """GEPA or MIPROv2, with C-Evolve's retries and stored replies: a second try replays what the first paid for."""
     task, rollouts = trial.task, _Rollouts(trial.task.program)
     feedback, metric_set = list(task.splits.feedback), list(task.splits.metric)
-    job = rivals.Job(
+    job = baselines.Job(
         task.program, feedback, metric_set, dspy.settings.lm, trial.rollouts, trial.seed, trial.args.threads
     )
 
@@ -167,8 +167,12 @@ def _rival(trial: Trial) -> Found:
             return int(account.bill.own.calls) // trial.calls_per_rollout if "calls" in trial.cap else 0
 
         try:
-            with account.charging("search", trial.method, callbacks=[rollouts]), rivals.quiet():
-                best = rivals.gepa(job, task.metric, spent)[0] if trial.method == "gepa" else rivals.mipro(job, score)
+            with account.charging("search", trial.method, callbacks=[rollouts]), baselines.quiet():
+                best = (
+                    baselines.gepa(job, task.metric, spent)[0]
+                    if trial.method == "gepa"
+                    else baselines.mipro(job, score)
+                )
         except Halt:
             raise metered.ledger.error or RuntimeError(f"{trial} was stopped.") from None
         spend = metered.ledger.total() + Spend(rollouts=next(rollouts.counter))

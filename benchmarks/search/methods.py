@@ -11,7 +11,7 @@ import dspy
 
 import dspy_cevolve
 
-from .. import direct, rivals
+from .. import baselines, direct
 from ..server import Server
 from .problem import exact_match, examples_of, program_for, with_feedback
 from .text import Models
@@ -40,28 +40,28 @@ class Served:
 
 
 # A method returns what it would serve, by the suffix of the row's name: one GEPA run gives three rows.
-Method = Callable[[rivals.Job, Server], dict[str, Served]]
+Method = Callable[[baselines.Job, Server], dict[str, Served]]
 
 
 def instruction_of(program: Any) -> str:
     return program.signature.instructions
 
 
-def run_seed(job: rivals.Job, server: Server) -> dict[str, Served]:
+def run_seed(job: baselines.Job, server: Server) -> dict[str, Served]:
     return {"": Served([instruction_of(job.program)])}
 
 
-def run_gepa(job: rivals.Job, server: Server, valset_size: int | None = None) -> dict[str, Served]:
-    candidates = rivals.gepa(job, with_feedback, lambda: server.requests, valset_size)
+def run_gepa(job: baselines.Job, server: Server, valset_size: int | None = None) -> dict[str, Served]:
+    candidates = baselines.gepa(job, with_feedback, lambda: server.requests, valset_size)
     ranked = list(dict.fromkeys(map(instruction_of, candidates)))
     return {"": Served(ranked[:1]), "+samples": Served(ranked[:1] * 3, samples=True), "+top3": Served(ranked[:3])}
 
 
-def run_single(job: rivals.Job, server: Server, rival: Callable[..., dspy.Module]) -> dict[str, Served]:
-    return {"": Served([instruction_of(rival(job, exact_match))])}
+def run_single(job: baselines.Job, server: Server, baseline: Callable[..., dspy.Module]) -> dict[str, Served]:
+    return {"": Served([instruction_of(baseline(job, exact_match))])}
 
 
-def compile_cevolve(job: rivals.Job, strategy: Any, **options: Any) -> Any:
+def compile_cevolve(job: baselines.Job, strategy: Any, **options: Any) -> Any:
     settings = {"budget": dspy_cevolve.Budget(calls=job.calls), "num_threads": job.threads, "seed": job.seed, **options}
     optimizer = dspy_cevolve.CEvolve(
         with_feedback, evolver_lm=job.evolver, aggregator="majority", strategy=strategy, progress=False, **settings
@@ -69,7 +69,7 @@ def compile_cevolve(job: rivals.Job, strategy: Any, **options: Any) -> Any:
     return optimizer.compile(job.program, trainset=job.trainset, valset=job.valset)
 
 
-def run_cevolve(job: rivals.Job, server: Server, strategy: Any) -> dict[str, Served]:
+def run_cevolve(job: baselines.Job, server: Server, strategy: Any) -> dict[str, Served]:
     ensemble = compile_cevolve(job, strategy)
     return {"": Served([instruction_of(member) for member in ensemble.members], ensemble.aggregator)}
 
@@ -87,8 +87,8 @@ METHODS: dict[str, Method] = {
     "seed": run_seed,
     "gepa": run_gepa,
     "gepa-small": partial(run_gepa, valset_size=SMALL_VALSET),
-    "mipro": partial(run_single, rival=rivals.mipro),
-    "bootstrap": partial(run_single, rival=rivals.bootstrap),
+    "mipro": partial(run_single, baseline=baselines.mipro),
+    "bootstrap": partial(run_single, baseline=baselines.bootstrap),
     **{name: partial(run_cevolve, strategy=strategy) for name, strategy in STRATEGIES.items()},
 }
 FULL_SCHEDULES = {"paper-full": "paper", "paper-full-sharp": "paper-sharp"}  # always direct, whatever the budget
@@ -114,8 +114,8 @@ def run_cell(world: World, method: str, calls: int, seed: int, transport: str) -
         return run_direct(world, method, calls, seed)
     transport = "engine" if transport == "direct" else transport
     server, started = Server(Models(world).reply), time.process_time()
-    with connected(server, transport) as (lm, evolver), dspy.context(lm=lm, disable_history=True), rivals.quiet():
-        job = rivals.Job(
+    with connected(server, transport) as (lm, evolver), dspy.context(lm=lm, disable_history=True), baselines.quiet():
+        job = baselines.Job(
             program_for(world), examples_of(world.feedback), examples_of(world.metric), evolver, calls, seed
         )
         rows = METHODS[method](job, server)

@@ -32,7 +32,7 @@ NAMES = {
     "racing-100": "`Racing(max_demos=0)`, 100 metric questions",
     "racing-50": "`Racing(max_demos=0)`, 50 metric questions",
 }
-WITH_DEMOS = ("mipro", "bootstrap")  # the rivals that `Racing()` is compared with; the others use no worked examples
+WITH_DEMOS = ("mipro", "bootstrap")  # the baselines that `Racing()` is compared with; the others use no worked examples
 
 
 def interval(values: Sequence[float]) -> tuple[float, float]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import dspy
+from gepa.strategies.proposal_sampling import IndependentSampling
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Job:
 
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
-    """The rivals print and draw progress bars whatever their settings."""
+    """The baselines print and draw progress bars whatever their settings."""
     logging.disable(logging.INFO)
     try:
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
@@ -37,20 +38,32 @@ def quiet() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
-def gepa(job: Job, metric: Callable, spent: Callable[[], int], valset_size: int | None = None) -> list[dspy.Module]:
+def gepa(
+    job: Job,
+    metric: Callable,
+    spent: Callable[[], int],
+    valset_size: int | None = None,
+    proposals: int = 1,
+    proposer: Any = None,
+) -> list[dspy.Module]:
     """GEPA's candidates, best first. `spent()` is the calls so far: its own cap leaves out the reflection model's.
 
     It scores each accepted child on the whole valset, so its manual advises a small one: `valset_size` cuts it.
+    `proposals` is the number of children that it writes side by side in one iteration.
     """
     valset = job.valset[:valset_size]
     optimizer = dspy.GEPA(
         metric,
         max_metric_calls=job.calls,
         reflection_lm=job.evolver,
+        instruction_proposer=proposer,
         num_threads=job.threads,
         seed=job.seed,
         track_stats=True,
-        gepa_kwargs={"stop_callbacks": lambda state: spent() >= job.calls - len(valset) // 2},
+        gepa_kwargs={
+            "stop_callbacks": lambda state: spent() >= job.calls - len(valset) // 2,
+            "sampling_strategy": IndependentSampling(proposals) if proposals > 1 else None,
+        },
     )
     result = optimizer.compile(job.program, trainset=job.trainset, valset=valset).detailed_results
     others = [index for index in range(len(result.candidates)) if index != result.best_idx]
