@@ -8,10 +8,10 @@ from typing import Any, Generic, TypeVar
 
 from ..errors import ConfigError, MetricError, ProgramError, StoreError
 from ..lm.ledger import Halt, Ledger
-from ..lm.meter import JobAccount
+from ..lm.meter import JobAccount, Meter
 from ..store.database import Database
 from .executor import Runner, Threads
-from .worker import Rollout, RolloutJob, Worker
+from .worker import Rollout, RolloutJob
 
 T = TypeVar("T")
 TICK = 0.1  # seconds between looks at the ledger and the progress bar while waiting
@@ -20,6 +20,8 @@ GRACE_AT_CAP = 60.0  # the same at a cap on spend, where there is no hurry
 
 
 class Pending(Generic[T]):
+    """A result to wait for. It is much lighter than a `Future`, and there is one per rollout."""
+
     __slots__ = ("gate", "value")
     value: T | BaseException
 
@@ -34,8 +36,11 @@ class Pending(Generic[T]):
 
 
 class Dispatcher:
-    def __init__(self, database: Database, ledger: Ledger, worker: Worker, threads: Threads, runner: Runner) -> None:
-        self.database, self.ledger, self.worker, self.threads, self.runner = database, ledger, worker, threads, runner
+    """Starts jobs, answers them from the store where it can, and winds them down when the run stops."""
+
+    def __init__(self, database: Database, ledger: Ledger, meter: Meter, threads: Threads, runner: Runner) -> None:
+        self._database, self._ledger, self._meter = database, ledger, meter
+        self._threads, self._runner = threads, runner
         self.on_tick: Callable[[], None] = lambda: None
         self._ticked = 0.0
         self._running = 0
@@ -49,40 +54,45 @@ class Dispatcher:
         pending: Pending[Rollout] = Pending()
         if stored is None:  # otherwise it runs again on its stored replies, which is no new rollout
             try:
-                self.ledger.admit_rollout()
+                self._ledger.admit_rollout()
             except Halt as halt:
                 return pending.set(halt)
 
         def store(rollout: Rollout) -> None:
             if rollout.prediction is not None and rollout.encoded is None:
                 self._opaque[job.key] = rollout
-            self.database.add_result(job.key, "rollout", rollout.dump(), failed=bool(rollout.blame))
+            self._database.add_result(job.key, "rollout", rollout.dump(), failed=bool(rollout.blame))
 
-        self.runner.submit(job, self._finisher(pending, store))
+        self._runner.submit(job, self._finisher(pending, store))
         return pending
 
     def stored(self, job: RolloutJob) -> Rollout | None:
         key = job.key
         if key in self._opaque:
             return self._opaque[key]
-        data = self.database.result(key)
+        data = self._database.result(key)
         return None if data is None else Rollout.load(data)
 
     def local(self, kind: str, key: str, work: Callable[[JobAccount], dict[str, Any]]) -> Pending[dict[str, Any]]:
         """Work for this process's threads. Its result gains the key "bill"."""
         pending: Pending[dict[str, Any]] = Pending()
-        if (stored := self.database.result(key)) is not None:
+        if (stored := self._database.result(key)) is not None:
             return pending.set(stored)
 
-        def billed() -> dict[str, Any]:
-            account = JobAccount(self.worker.meter)
+        def with_cost() -> dict[str, Any]:
+            account = JobAccount(self._meter)
             return {**work(account), "bill": account.bill.dump()}
 
         def store(result: dict[str, Any]) -> None:
-            self.database.add_result(key, kind, result, failed=bool(result.get("error")))
+            self._database.add_result(key, kind, result, failed=bool(result.get("error")))
 
-        self.threads.submit(billed, self._finisher(pending, store))
+        self._threads.submit(with_cost, self._finisher(pending, store))
         return pending
+
+    def stored_result(self, key: str) -> dict[str, Any]:
+        """Of `local` work that has been waited for."""
+        result: dict[str, Any] = self._database.result(key)
+        return result
 
     def wait(self, pending: Pending[T]) -> T:
         while True:
@@ -91,7 +101,7 @@ class Dispatcher:
                 self.on_tick()
             if pending.gate.acquire(timeout=TICK):
                 break
-            self.ledger.check()
+            self._ledger.check()
         pending.gate.release()
         if isinstance(pending.value, BaseException):
             raise pending.value
@@ -99,7 +109,7 @@ class Dispatcher:
 
     def stop(self, error: BaseException) -> BaseException | None:
         """Send nothing more, and keep what was paid for. Returns the cause behind `error`: None for a cap."""
-        ledger = self.ledger
+        ledger = self._ledger
         ledger.halt(None if isinstance(error, Halt) else error)
         cause = error if isinstance(error, KeyboardInterrupt) else ledger.error
         with suppress(KeyboardInterrupt):
@@ -110,11 +120,11 @@ class Dispatcher:
         """If the user's code stopped the run, they will mend it and come back. Nothing may read results afterwards."""
         if isinstance(cause, MetricError | ProgramError | ConfigError):
             with suppress(StoreError):
-                self.database.forget_results(only_failed=self.database.count_events("birth") > 1)
+                self._database.forget_results(only_failed=self._database.count_events("birth") > 1)
 
     def _drain(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        self.ledger.drain(seconds)
+        self._ledger.drain(seconds)
         with self._idle:
             self._idle.wait_for(lambda: not self._running, min(0.3, max(0.0, deadline - time.monotonic())))
 
@@ -129,7 +139,7 @@ class Dispatcher:
             except Exception as error:
                 result = error
             if isinstance(result, BaseException) and not isinstance(result, Halt):
-                self.ledger.halt(result)  # at once: the search may be waiting for other work
+                self._ledger.halt(result)  # at once: the search may be waiting for other work
             pending.set(result)
             with self._idle:
                 self._running -= 1

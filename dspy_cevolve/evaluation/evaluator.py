@@ -19,7 +19,7 @@ from .feedback import FeedbackBuilder
 from .group_scorer import GroupScorer
 from .plan import Plan
 from .rollout_scores import RolloutScores
-from .worker import RolloutJob
+from .worker import RolloutContext, RolloutJob
 
 NO_ROOM = "The evolver's max_tokens no longer fitted under the cap. Lower it, or raise the cap."
 
@@ -27,6 +27,7 @@ NO_ROOM = "The evolver's max_tokens no longer fitted under the cap. Lower it, or
 class ProgramEvaluator:
     def __init__(
         self,
+        task: RolloutContext,
         dispatcher: Dispatcher,
         plan: Plan,
         rollout_scores: RolloutScores,
@@ -34,7 +35,6 @@ class ProgramEvaluator:
         evolver: Evolver,
         classes: Sequence[str],
     ) -> None:
-        task = dispatcher.worker.task
         self.seed, self.classes = task.template.seed, classes
         self.initial_group: Group = (self.seed,)
         self.feedback_size, self.metric_size = len(task.examples["feedback"]), len(task.examples["metric"])

@@ -19,7 +19,7 @@ from ..search.protocols import Split
 from .dispatch import Dispatcher, Pending
 from .plan import Plan
 from .rollout_scores import RolloutScores
-from .worker import RolloutJob, describe_error
+from .worker import RolloutJob, Worker, describe_error
 
 ANSWER_CHARS = 600
 FIRST_VOTES = 8  # if the rule or the metric raises on all of these, it is broken
@@ -35,6 +35,7 @@ class Outcome:
 class GroupScorer:
     def __init__(
         self,
+        worker: Worker,
         dispatcher: Dispatcher,
         rollout_scores: RolloutScores,
         plan: Plan,
@@ -44,7 +45,7 @@ class GroupScorer:
     ) -> None:
         self._dispatcher, self._rollout_scores, self._plan = dispatcher, rollout_scores, plan
         self.rule, self.fields, self._lm = rule, fields, lm
-        self._examples = dispatcher.worker.task.examples
+        self._grade, self._examples = worker.grade, worker.task.examples
         self._stand_in = Medoid(fields) if getattr(rule, "uses_model", False) else None
         self._inputs: dict[tuple[Split, int], Mapping[str, Any]] = {}
         self._pending: dict[str, tuple[str, Pending[dict[str, Any]]]] = {}
@@ -101,7 +102,7 @@ class GroupScorer:
         keys = [key for kind in ("vote", "stand-in") if (key := _key(kind, split, example, voters)) in self._scores]
         if not keys:  # a checkpoint of one member, which the user's own rule has not seen
             return Outcome(voters[0][1].score, self.text(voted[0][1]), 1)
-        result = self._dispatcher.database.result(keys[0])
+        result = self._dispatcher.stored_result(keys[0])
         return Outcome(result["score"], result["text"], result["backers"])
 
     def voting(self, group: Group, split: Split, example: int, predictions: Sequence[Any]) -> list[tuple[Any, Any]]:
@@ -139,7 +140,7 @@ class GroupScorer:
                 with account.charging("aggregator", f"vote/{split}/{example}", shared=True, trace=None, lm=self._lm):
                     result = _decide(rule, inputs, predictions)
                 known = [rollout.score for rollout in rollouts if rollout.prediction is result]
-                score = known[0] if known else self._dispatcher.worker.grade(account, split, example, result).score
+                score = known[0] if known else self._grade(account, split, example, result).score
             except Exception as error:
                 return {"score": 0.0, "text": "", "backers": 0, "error": describe_error(error)}
             answer = answer_of(rule, result)

@@ -18,7 +18,7 @@ from ..search.protocols import Split
 from ..spend import Spend
 from .dispatch import Dispatcher, Pending
 from .plan import Plan
-from .worker import Rollout, RolloutJob
+from .worker import Rollout, RolloutContext, RolloutJob
 
 CHARS_PER_TOKEN = 4
 HOPELESS = 30  # rollouts in a row from the start, all of them errors
@@ -31,9 +31,11 @@ class Entry:
 
 
 class RolloutScores:
-    def __init__(self, dispatcher: Dispatcher, plan: Plan, rule: Any, max_errors: int | None) -> None:
+    def __init__(
+        self, task: RolloutContext, dispatcher: Dispatcher, plan: Plan, rule: Any, max_errors: int | None
+    ) -> None:
         self._dispatcher, self._plan, self._rule, self._max_errors = dispatcher, plan, rule, max_errors
-        self._task = dispatcher.worker.task
+        self._task = task
         self._entries: dict[tuple[Individual | None, Split], dict[int, Entry]] = defaultdict(dict)
         self._pending: dict[RolloutJob, Pending[Rollout]] = {}
         self._first_failures = FirstFailures(min(HOPELESS, len(self._task.examples["metric"])))

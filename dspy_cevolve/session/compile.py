@@ -10,7 +10,6 @@ from .._util.dspy_internals import set_compiled
 from ..aggregators import dump_rule, load_rule, resolve_rule
 from ..consensus import Consensus
 from ..errors import CEvolveError, Interrupted, ProviderError, StoreError
-from ..evaluation.dispatch import Dispatcher
 from ..evaluation.evaluator import ProgramEvaluator
 from ..evaluation.plan import Losses
 from ..program.copying import copy_program
@@ -29,7 +28,7 @@ from .preflight import Setup, auto_rollouts
 from .progress import Bar
 from .recorder import Recorder, notify
 from .resume import check_resumable
-from .wiring import build_evaluator, dispatching, probe
+from .wiring import Runtime, build_evaluator, probe, running
 
 logger = logging.getLogger(__name__)
 
@@ -77,29 +76,31 @@ class Session:
         return ensemble
 
     def _work(self) -> Run:
-        with dispatching(self._setup, self._database) as dispatcher:
+        with running(self._setup, self._database) as runtime:
             try:
-                return self._search(dispatcher)
+                return self._search(runtime)
             except BaseException as error:
-                return self._stop(dispatcher, error)
+                return self._stop(runtime, error)
             finally:
                 self._bar.close()
 
-    def _search(self, dispatcher: Dispatcher) -> Run:
+    def _search(self, runtime: Runtime) -> Run:
         """A resumed run replays from the start, through each budget that it has had."""
         setup = self._setup
-        evaluator, notes = build_evaluator(setup, dispatcher, probe(dispatcher))
-        evaluator.plan.losses = Losses(self._database, dispatcher.ledger)
+        evaluator, notes = build_evaluator(setup, runtime, probe(runtime))
+        evaluator.plan.losses = Losses(self._database, runtime.ledger)
         legs = mark_live(self._database, setup.planned, setup.caps)
         self._settings["aggregator"] = dump_rule(evaluator.votes.rule)["name"]
-        recorder = self._recorder = Recorder(dispatcher, evaluator, self._settings, self._options.callbacks)
+        recorder = self._recorder = Recorder(
+            runtime.worker.task, self._database, runtime.ledger, evaluator, self._settings, self._options.callbacks
+        )
         recorder.notes += [*setup.warnings, *notes]
 
         def tick() -> None:
             self._bar.show(recorder.progress())
             recorder.keep_current()
 
-        dispatcher.on_tick = tick
+        runtime.dispatcher.on_tick = tick
         search = start_search(setup, evaluator, recorder)
         for leg, caps in enumerate(legs):
             plan_for(setup, evaluator, caps)
@@ -107,29 +108,29 @@ class Session:
                 reason = drive(search.run())
         # Paper has a schedule, and says itself whether that was cut.
         if evaluator.plan.shortened and reason == "finished" and not isinstance(self._options.strategy, Paper):
-            return self._record(dispatcher, "budget", "Failed attempts took part of the budget, so the plan was cut.")
-        return self._record(dispatcher, reason)
+            return self._record(runtime, "budget", "Failed attempts took part of the budget, so the plan was cut.")
+        return self._record(runtime, reason)
 
-    def _stop(self, dispatcher: Dispatcher, error: BaseException) -> Run:
+    def _stop(self, runtime: Runtime, error: BaseException) -> Run:
         """Returns the run after a cap or Ctrl-C, and raises any other cause."""
-        cause = dispatcher.stop(error)
+        cause = runtime.dispatcher.stop(error)
         if isinstance(cause, KeyboardInterrupt):
-            return self._record(dispatcher, "interrupted")
+            return self._record(runtime, "interrupted")
         if cause is None:
-            note = f"The cap on {dispatcher.ledger.cap} cut the plan short. {self._way_back('With a higher cap, the')}"
-            return self._record(dispatcher, "budget", note)
+            note = f"The cap on {runtime.ledger.cap} cut the plan short. {self._way_back('With a higher cap, the')}"
+            return self._record(runtime, "budget", note)
         with suppress(StoreError):
-            run = self._record(dispatcher, None)
+            run = self._record(runtime, None)
             notify(self._options.callbacks, "on_end", run)
             if isinstance(cause, ProviderError):
                 cause.ensemble = self._ensemble(run)
-        dispatcher.forget_failures(cause)
+        runtime.dispatcher.forget_failures(cause)
         if isinstance(cause, ProviderError | StoreError):
             cause.args = (f"{cause}\n{self._way_back()}",)
         raise cause from (None if isinstance(cause, CEvolveError) else cause.__cause__)
 
-    def _record(self, dispatcher: Dispatcher, reason: StopReason | None, *notes: str) -> Run:
-        recorder, ledger = self._recorder, dispatcher.ledger
+    def _record(self, runtime: Runtime, reason: StopReason | None, *notes: str) -> Run:
+        recorder, ledger = self._recorder, runtime.ledger
         if recorder is None or (ledger.halted and recorder.replaying):  # the store knows more than the search
             run = Run.of(read_run(self._database))
             return replace(

@@ -12,7 +12,7 @@ from ..store.folder import working_in
 from .compile import plan_for, start_search
 from .preflight import Setup, edit_guess
 from .resume import check_resumable
-from .wiring import build_evaluator, dispatching, probe
+from .wiring import build_evaluator, probe, running
 
 EVOLVER_SLOWNESS = 8  # an evolver request is taken to last as long as this many of the program's
 ROLLOUTS_IN_AN_EDIT = 4  # an evolver request is about as long as this many rollouts, up to its limit
@@ -41,18 +41,18 @@ class Estimate:
 def estimate_run(setup: Setup) -> Estimate:
     with working_in(setup.options.log_dir) as database:
         check_resumable(database, setup)
-        with dispatching(setup, database) as dispatcher:
-            ledger = dispatcher.ledger
+        with running(setup, database) as runtime:
+            ledger = runtime.ledger
             before = replace(ledger.total(), rollouts=database.count_results("rollout"))
             try:
-                rollouts = probe(dispatcher)
-                evaluator, _ = build_evaluator(setup, dispatcher, rollouts)
+                rollouts = probe(runtime)
+                evaluator, _ = build_evaluator(setup, runtime, rollouts)
             except BaseException as error:
-                cause = dispatcher.stop(error)
-                dispatcher.forget_failures(cause)
+                cause = runtime.dispatcher.stop(error)
+                runtime.dispatcher.forget_failures(cause)
                 raise cause or BudgetError(f"The cap on {ledger.cap} is used up. Raise it.") from None
             spent = replace(ledger.total(), rollouts=database.count_results("rollout")) - before
-            each = _seconds_per_rollout(setup, rollouts, dispatcher.runner.slots)
+            each = _seconds_per_rollout(setup, rollouts, runtime.slots)
     return _forecast(setup, evaluator, rollouts, each, spent)
 
 

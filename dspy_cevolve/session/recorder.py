@@ -11,14 +11,15 @@ import numpy as np
 from .._util.text import clip, show_fields
 from ..aggregators import answer_of, dump_rule
 from ..callbacks import Progress, ProgressCallback
-from ..evaluation.dispatch import Dispatcher
 from ..evaluation.evaluator import ProgramEvaluator
 from ..evaluation.group_scorer import ANSWER_CHARS
-from ..evaluation.worker import RolloutJob
+from ..evaluation.worker import RolloutContext, RolloutJob
+from ..lm.ledger import Ledger
 from ..run import Run
 from ..search.individual import Group, Individual
 from ..search.protocols import Draft, Origin, StopReason
 from ..search.result import EPSILON
+from ..store.database import Database
 from ..store.record import Birth, Case, Migration, Scores, Step
 from ..store.snapshot import KINDS, write_event, write_snapshot
 
@@ -38,13 +39,15 @@ def notify(callbacks: Sequence[ProgressCallback], event: str, value: Any) -> Non
 class Recorder:
     def __init__(
         self,
-        dispatcher: Dispatcher,
+        task: RolloutContext,
+        database: Database,
+        ledger: Ledger,
         evaluator: ProgramEvaluator,
         settings: dict[str, Any],
         callbacks: Sequence[ProgressCallback],
     ) -> None:
-        self._dispatcher, self._evaluator, self._settings, self._callbacks = dispatcher, evaluator, settings, callbacks
-        self._task, self._database = dispatcher.worker.task, dispatcher.database
+        self._evaluator, self._settings, self._callbacks = evaluator, settings, callbacks
+        self._task, self._database, self._ledger = task, database, ledger
         self.notes: list[str] = []
         self._events: dict[type, list[Any]] = {kind: [] for kind in KINDS}
         self._born: dict[Individual, int] = {}  # with their places in the lineage
@@ -92,7 +95,7 @@ class Recorder:
         self._choice, self._cases = (group, examples), None
 
     def progress(self) -> Progress:
-        spend = replace(self._dispatcher.ledger.total(), rollouts=self._evaluator.plan.kinds["rollout"].count)
+        spend = replace(self._ledger.total(), rollouts=self._evaluator.plan.kinds["rollout"].count)
         return Progress(self._stage, self._iteration, self._best, spend, self._evaluator.plan.fraction(spend.seconds))
 
     @property
@@ -120,7 +123,7 @@ class Recorder:
             members = np.mean([case.member_scores for case in cases], axis=0)
             seed, vote = np.mean([(case.seed_score, case.vote_score) for case in cases], axis=0)
             scores = Scores(float(seed), tuple(map(float, members)), float(vote), len(cases))
-        ledger = self._dispatcher.ledger
+        ledger = self._ledger
         return Run(
             settings=self._settings,
             stop_reason=stop_reason,

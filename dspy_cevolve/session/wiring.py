@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from .._util.dspy_internals import intercepting
@@ -31,8 +32,19 @@ logger = logging.getLogger(__name__)
 PROBE = 8  # rollouts of the seed that come before all else, so that a broken set-up costs no more
 
 
+@dataclass(frozen=True)
+class Runtime:
+    """The parts that live as long as one `compile` or `estimate`."""
+
+    database: Database
+    ledger: Ledger
+    worker: Worker
+    dispatcher: Dispatcher
+    slots: int  # rollouts that can be in progress at once
+
+
 @contextmanager
-def dispatching(setup: Setup, database: Database) -> Iterator[Dispatcher]:
+def running(setup: Setup, database: Database) -> Iterator[Runtime]:
     options = setup.options
     examples: Any = {"feedback": setup.data.feedback, "metric": setup.data.metric}
     task = RolloutContext(setup.template, setup.teacher, options.metric, examples, setup.pricing, database.durable)
@@ -41,15 +53,16 @@ def dispatching(setup: Setup, database: Database) -> Iterator[Dispatcher]:
     runner = options.executor.start(task, ledger) if options.executor else ThreadRunner(worker, threads)
     try:
         with intercepting():
-            yield Dispatcher(database, ledger, worker, threads, runner)
+            dispatcher = Dispatcher(database, ledger, worker.meter, threads, runner)
+            yield Runtime(database, ledger, worker, dispatcher, runner.slots)
     finally:
         ledger.halt()
         runner.close()
         threads.close()
 
 
-def probe(dispatcher: Dispatcher) -> list[Rollout]:
-    task = dispatcher.worker.task
+def probe(runtime: Runtime) -> list[Rollout]:
+    task, dispatcher = runtime.worker.task, runtime.dispatcher
     jobs = [
         RolloutJob(task.template.seed, "metric", index) for index in range(min(PROBE, len(task.examples["metric"])))
     ]
@@ -62,21 +75,20 @@ def probe(dispatcher: Dispatcher) -> list[Rollout]:
     return rollouts
 
 
-def build_evaluator(
-    setup: Setup, dispatcher: Dispatcher, rollouts: Sequence[Rollout]
-) -> tuple[ProgramEvaluator, list[str]]:
+def build_evaluator(setup: Setup, runtime: Runtime, rollouts: Sequence[Rollout]) -> tuple[ProgramEvaluator, list[str]]:
     """The lab, with the probe's rollouts booked, and notes for the user."""
     options = setup.options
     rule, fields, notes = _choose_rule(setup, rollouts)
-    clock = Clock(dispatcher.database, dispatcher.ledger.seconds, dispatcher.runner.slots)
+    task, dispatcher = runtime.worker.task, runtime.dispatcher
+    clock = Clock(runtime.database, runtime.ledger.seconds, runtime.slots)
     clock.latency = sum(rollout.seconds for rollout in rollouts) / len(rollouts)
     plan = Plan(clock)
-    rollout_scores = RolloutScores(dispatcher, plan, rule, options.max_errors)
+    rollout_scores = RolloutScores(task, dispatcher, plan, rule, options.max_errors)
     guards = Guards(setup.data.feedback, options.max_instruction_chars)
     answers = [name if setup.data.answers else "" for name in setup.data.classes]
     evolver = Evolver(setup.evolver_lm, setup.description, answers, guards, options.max_instruction_chars, options.seed)
-    votes = GroupScorer(dispatcher, rollout_scores, plan, rule, fields, setup.aggregator_lm)
-    evaluator = ProgramEvaluator(dispatcher, plan, rollout_scores, votes, evolver, setup.data.classes)
+    votes = GroupScorer(runtime.worker, dispatcher, rollout_scores, plan, rule, fields, setup.aggregator_lm)
+    evaluator = ProgramEvaluator(task, dispatcher, plan, rollout_scores, votes, evolver, setup.data.classes)
     drive(evaluator.run(evaluator.seed, "metric", range(len(rollouts))))
     likely, ceiling = edit_guess(setup)
     plan.kinds["edit"] = Kind(likely, trust=1, ceiling=ceiling)
