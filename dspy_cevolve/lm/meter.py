@@ -55,6 +55,8 @@ class JobAccount:
         self.meter = meter
         self.bill = JobCost()
         self.void: BaseException | None = None
+        self.cache_hits = 0  # requests that DSPy's cache answered
+        self.provider_error = ""  # set if the provider kept failing on a request that nothing shows to be at fault
         self._made: Counter[str] = Counter()
         self._lock = threading.Lock()
 
@@ -76,8 +78,9 @@ class JobAccount:
             self._made[content] += 1
             return f"{content}.{self._made[content]}"
 
-    def add(self, reservation: Reservation, cost: Spend) -> None:
+    def add(self, reservation: Reservation, cost: Spend, *, cached: bool = False) -> None:
         with self._lock:
+            self.cache_hits += cached
             if reservation.shared:
                 self.bill.shared[reservation.key] = cost
             else:
@@ -144,7 +147,7 @@ class _Request:
         if self.account.void is not None:
             raise Halt
         if cached := self.call.cached():
-            self.account.add(self.reservation, self._cost(cached))
+            self.account.add(self.reservation, self._cost(cached), cached=True)
             return cached
         stored = self.abort_on_stop(self.meter.gate.open, self.reservation)
         if stored is None:
