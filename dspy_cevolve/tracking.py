@@ -12,9 +12,8 @@ from ._util.extras import require
 from .callbacks import Progress, ProgressCallback
 from .errors import ConfigError
 from .report import write_report
-from .run import Run
 from .spend import Spend
-from .store.record import Birth
+from .store.record import Birth, RunRecord
 
 _MAX_PARAM = 500  # characters; what every MLflow store accepts
 _STATUS = {None: "FAILED", "interrupted": "KILLED"}
@@ -73,7 +72,7 @@ class MLflowCallback(ProgressCallback):
     def on_iteration(self, progress: Progress) -> None:
         self._log({"best_fitness": progress.best_score, **_amounts("spend", progress.spend)}, progress.iteration)
 
-    def on_end(self, run: Run) -> None:
+    def on_end(self, run: RunRecord) -> None:
         if self.run_id is None:
             return
         try:
@@ -101,7 +100,7 @@ class MLflowCallback(ProgressCallback):
         metrics = [metric(name, float(value), now, step) for name, value in values.items() if value is not None]
         self._client.log_batch(self.run_id, metrics=metrics)
 
-    def _log_result(self, run: Run) -> None:
+    def _log_result(self, run: RunRecord) -> None:
         values = {"failures": float(run.failures), **_amounts("total", run.spend)}
         for role, spend in run.spend_by_role.items():
             values |= {f"total/{role}/{name}": getattr(spend, name) for name in ("calls", "tokens", "dollars")}
@@ -110,7 +109,7 @@ class MLflowCallback(ProgressCallback):
         self._log(values)
         self._client.set_tag(self.run_id, "stop_reason", run.stop_reason or "error")
 
-    def _log_artifacts(self, run: Run) -> None:
+    def _log_artifacts(self, run: RunRecord) -> None:
         births = {birth.id: birth for birth in run.lineage}
         prompts = {"seed": run.lineage[0]} if run.lineage else {}
         prompts |= {f"member-{seat}": births[name] for seat, name in enumerate(run.members, 1) if name in births}

@@ -11,8 +11,9 @@ import dspy
 import dspy_cevolve
 from benchmarks import baselines
 from dspy_cevolve import Budget, CEvolve, Paper, Racing, Run, Summary
-from dspy_cevolve.cli.running.batch import BatchRunner
 from dspy_cevolve.lm.ledger import Halt
+from dspy_cevolve.lm.meter import JobAccount
+from dspy_cevolve.rollouts.batch import BatchRunner
 from dspy_cevolve.spend import Spend
 from dspy_cevolve.store.folder import working_in
 
@@ -160,8 +161,8 @@ def _rival(trial: Trial) -> Found:
         return value if trace is None else value == 1
 
     folder = trial.folder / "-".join(f"{amount}-{unit}" for unit, amount in trial.cap.items())
-    with working_in(folder) as database, BatchRunner(database, {}, Budget(prices=trial.prices), 1) as metered:
-        account = metered.account()
+    with working_in(folder) as database, BatchRunner(database, {}, trial.prices, 1) as runner:
+        account = JobAccount(runner.meter)
 
         def spent() -> int:
             return int(account.bill.own.calls) // trial.calls_per_rollout if "calls" in trial.cap else 0
@@ -174,7 +175,7 @@ def _rival(trial: Trial) -> Found:
                     else baselines.mipro(job, score)
                 )
         except Halt:
-            raise metered.ledger.error or RuntimeError(f"{trial} was stopped.") from None
-        spend = metered.ledger.total() + Spend(rollouts=next(rollouts.counter))
+            raise runner.ledger.error or RuntimeError(f"{trial} was stopped.") from None
+        spend = runner.ledger.total() + Spend(rollouts=next(rollouts.counter))
     best.save(trial.folder / "program.json")
     return Found([best], {"spend": asdict(spend), "stop_reason": "budget", "iterations": None, "children": None})

@@ -1,10 +1,9 @@
 """Answers and votes on test examples. Each is stored, so that no program answers a question twice."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 from statistics import fmean
 from typing import Any
@@ -12,10 +11,11 @@ from typing import Any
 import dspy
 from tqdm.auto import tqdm
 
-from dspy_cevolve import Budget, CEvolveError, ProgramError
+from dspy_cevolve import ProgramError
 from dspy_cevolve._util.digest import digest
 from dspy_cevolve.aggregators import answer_of, dump_rule
-from dspy_cevolve.cli.running.batch import BatchRunner
+from dspy_cevolve.lm.meter import JobCost
+from dspy_cevolve.rollouts.batch import Answer, BatchRunner
 from dspy_cevolve.spend import Spend
 from dspy_cevolve.store.folder import working_in
 from programs import hover
@@ -25,20 +25,9 @@ from .methods import Found, Trial
 from .tasks import Metric
 
 
-@dataclass(frozen=True)
-class Answer:
-    fields: dict[str, Any] | None  # None if the program raised
-    spend: Spend
-    error: str | None = None
-
-    @property
-    def prediction(self) -> dspy.Prediction:
-        return dspy.Prediction(**self.fields or {})
-
-
 class Scorer:
-    def __init__(self, metered: BatchRunner) -> None:
-        self._metered = metered
+    def __init__(self, runner: BatchRunner) -> None:
+        self._runner = runner
 
     def answers(self, program: dspy.Module, examples: Examples) -> list[Answer]:
         state = [(one.signature.instructions, [str(dict(demo)) for demo in one.demos]) for one in program.predictors()]
@@ -52,35 +41,20 @@ class Scorer:
             return [ballot[0] for ballot in ballots]
         jobs = []
         for example, ballot in zip(examples, ballots, strict=True):
-            inputs, cast = example.inputs().toDict(), [one.prediction for one in ballot if one.fields is not None]
-            key = digest(dump_rule(rule), inputs, [one.fields for one in ballot])
+            inputs, cast = example.inputs().toDict(), [one.prediction for one in ballot if one.prediction is not None]
+            key = digest(dump_rule(rule), inputs, [one.encoded for one in ballot])
             jobs.append((key, partial(rule, inputs, cast) if cast else _no_votes))
         results = []
         for result, ballot in zip(self._run("aggregator", jobs), ballots, strict=True):
-            total = sum((one.spend for one in ballot), result.spend)
-            seconds = result.spend.seconds + max(one.spend.seconds for one in ballot)
-            results.append(replace(result, spend=replace(total, seconds=seconds)))
+            total = sum((one.bill.own for one in ballot), result.bill.own)
+            seconds = result.seconds + max(one.seconds for one in ballot)
+            results.append(replace(result, bill=JobCost(total), seconds=seconds))
         return results
 
     def _run(self, role: str, jobs: list[tuple[str, Callable[[], Any]]]) -> list[Answer]:
-        done = self._metered.map(lambda job: self._stored(role, *job), jobs)
+        done = self._runner.map(lambda job: self._runner.answer(job[1], {}, job[0], role=role), jobs)
         bar = tqdm(done, "Scoring", len(jobs), leave=False, disable=None)
         return [answer for _, answer in bar if answer is not None]  # None needs a cap, and scoring has none
-
-    def _stored(self, role: str, key: str, work: Callable[[], Any]) -> Answer:
-        database = self._metered.database
-        if (body := database.result(key)) is None:
-            account, start, fields, error = self._metered.account(), time.perf_counter(), None, None
-            try:
-                with account.charging(role, key, trace=[]):
-                    fields = dict(work().items())
-            except CEvolveError:
-                raise
-            except Exception as failure:
-                error = f"{type(failure).__name__}: {failure}"[:300]
-            body = asdict(Answer(fields, replace(account.bill.own, seconds=time.perf_counter() - start), error))
-            database.add_result(key, "answer", body, failed=fields is None)
-        return Answer(body["fields"], Spend(**body["spend"]), body["error"])
 
 
 def _no_votes() -> None:
@@ -92,18 +66,18 @@ def scorer_for(trial: Trial) -> Iterator[Scorer]:
     """One for all the methods of a task and seed."""
     with working_in(trial.folder.parent / "test") as database:
         database.forget_results(only_failed=True)  # they are tried again, from stored replies where there are any
-        with BatchRunner(database, {}, Budget(prices=trial.prices), trial.args.threads) as metered:
-            yield Scorer(metered)
+        with BatchRunner(database, {}, trial.prices, trial.args.threads) as runner:
+            yield Scorer(runner)
 
 
 def check_answered(trial: Trial, answers: Sequence[Answer]) -> None:
-    if all(answer.fields is None for answer in answers):
+    if all(answer.prediction is None for answer in answers):
         raise ProgramError(f"The {trial.task.name} pipeline failed on every example tried. {answers[0].error}")
 
 
 def _scores(metric: Metric, examples: Examples, answers: Sequence[Answer]) -> list[float]:
     pairs = zip(examples, answers, strict=True)
-    return [0.0 if one.fields is None else float(metric(example, one.prediction)) for example, one in pairs]
+    return [0.0 if one.prediction is None else float(metric(example, one.prediction)) for example, one in pairs]
 
 
 def _outcome(trial: Trial, answers: Sequence[Answer]) -> dict[str, Any]:
@@ -112,7 +86,7 @@ def _outcome(trial: Trial, answers: Sequence[Answer]) -> dict[str, Any]:
         "scores": _scores(task.metric, task.splits.test, answers),
         "other": {name: _scores(metric, task.splits.test, answers) for name, metric in task.other_metrics.items()},
         "per_answer": asdict(sum((answer.spend for answer in answers), Spend()) * (1 / len(answers))),
-        "failures": sum(answer.fields is None for answer in answers),
+        "failures": sum(answer.prediction is None for answer in answers),
     }
 
 
@@ -121,7 +95,9 @@ def _islands(trial: Trial, scorer: Scorer, found: Found, examples: Examples) -> 
     rule, metric = trial.rule(), trial.task.metric
     group = [scorer.answers(member, examples) for member in found.island_group]
     blocs = [
-        max(Counter(answer_of(rule, one.prediction) for one in ballot if one.fields is not None).values(), default=0)
+        max(
+            Counter(answer_of(rule, one.prediction) for one in ballot if one.prediction is not None).values(), default=0
+        )
         for ballot in zip(*group, strict=True)
     ]
     return {
@@ -149,7 +125,7 @@ def evaluate(trial: Trial, found: Found) -> dict[str, Any]:
             if trial.task.name == "hover":
                 unions = scorer.votes(members, hover.aggregator(union=True), test)
                 row["other"]["union"] = _scores(hover.metric, test, unions)
-                sizes = [[len(one.prediction.get("documents", ())) for one in kind] for kind in (answers, unions)]
+                sizes = [[len(getattr(one.prediction, "documents", ())) for one in kind] for kind in (answers, unions)]
                 row["documents"] = {"majority": fmean(sizes[0]), "union": fmean(sizes[1])}
         if method in ("alphaevolve", "paper"):
             record["islands"] = _islands(trial, scorer, found, test)

@@ -25,6 +25,12 @@ def clip(text: str, limit: int = 80) -> str:
     return text[: limit - len(gap) - tail] + gap + text[-tail:]
 
 
+def aligned(table: list[list[str]]) -> list[str]:
+    """The lines of a table whose first column holds names and whose others hold numbers."""
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip() for name, *cells in table]
+
+
 def show(value: Any) -> str:
     """A value as a person would read it. Media and base64 become a short placeholder."""
     if isinstance(value, str):

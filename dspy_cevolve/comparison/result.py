@@ -1,14 +1,17 @@
 """The result of `compare`, as values, text and HTML."""
 
 import html
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from statistics import fmean, median
 from typing import Any
 
 import dspy
 
-from .._util.text import show
+from .._util.text import aligned, clip, show
 from .._util.values import Unencodable, encode
+from ..rollouts.batch import Answer
+from .intervals import mean_interval, paired_interval
 
 
 @dataclass(frozen=True)
@@ -21,13 +24,14 @@ class Row:
     difference: float | None  # from the first program, which has None here
     difference_interval: tuple[float, float] | None
     calls: float
-    cached_calls: float  # of `calls`, those that reported no tokens
+    cached_calls: float  # of `calls`, those that DSPy's cache answered
     tokens: float
     latency: float  # the median, in seconds
     failures: int  # examples on which the program or the metric raised; they score 0
     scores: tuple[float, ...] = field(repr=False)
     predictions: tuple[dspy.Prediction | None, ...] = field(repr=False)
     errors: tuple[str | None, ...] = field(repr=False)
+    dollars: float = 0.0  # the mean for one example, leaving out models of unknown price
 
 
 @dataclass(frozen=True)
@@ -55,12 +59,7 @@ class Comparison:
         }
 
     def __repr__(self) -> str:
-        table = self._table()
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = [
-            "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip() for name, *cells in table
-        ]
-        return "\n".join([*lines, *self._notes()])
+        return "\n".join([*aligned(self._table()), *self._notes()])
 
     def _repr_html_(self) -> str:
         rows = [
@@ -84,15 +83,44 @@ class Comparison:
         if self.left_out:
             notes.append(f"{len(self.left_out)} more are left out for every program: the provider kept failing.")
         if any(row.cached_calls for row in self.rows):
-            notes.append(
-                "Some calls reported no tokens, as cached ones do. For true tokens and latency, use an LM with "
-                "cache=False."
-            )
+            notes.append("Some calls were cached. For the true latency, use an LM with cache=False.")
         for row in self.rows:
             if row.failures:
-                first = next(error for error in row.errors if error)
-                notes.append(f"{row.name}: {row.failures} raised an error and scored 0. The first: {first}")
+                first = " ".join(next(filter(None, row.errors)).split())
+                notes.append(f"{row.name}: {row.failures} raised an error and scored 0. The first: {clip(first, 400)}")
         return notes
+
+
+def comparison_of(
+    answers: Mapping[str, Sequence[Answer]], indices: Sequence[int], left_out: Sequence[int] = ()
+) -> Comparison:
+    """From each program's answers to the examples at `indices`."""
+    rows: list[Row] = []
+    for name, row in answers.items():
+        rows.append(_row(name, row, rows[0] if rows else None))
+    return Comparison(tuple(rows), tuple(indices), tuple(left_out))
+
+
+def _row(name: str, answers: Sequence[Answer], first: Row | None) -> Row:
+    scores = [answer.score for answer in answers]
+    score, low, high = mean_interval(scores)
+    paired = paired_interval(scores, first.scores) if first else None
+    return Row(
+        name=name,
+        score=score,
+        interval=(low, high),
+        difference=paired[0] if paired else None,
+        difference_interval=paired[1:] if paired else None,
+        calls=fmean(answer.spend.calls for answer in answers),
+        cached_calls=fmean(answer.cache_hits for answer in answers),
+        tokens=fmean(answer.spend.tokens for answer in answers),
+        dollars=fmean(answer.spend.dollars for answer in answers),
+        latency=median(answer.seconds for answer in answers),  # the first calls also pay for imports and connections
+        failures=sum(bool(answer.error) for answer in answers),
+        scores=tuple(scores),
+        predictions=tuple(answer.prediction for answer in answers),
+        errors=tuple(answer.error or None for answer in answers),
+    )
 
 
 def _plain(value: Any) -> Any:

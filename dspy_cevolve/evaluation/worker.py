@@ -12,16 +12,13 @@ import dspy
 
 from .._util.dspy_internals import STRAY_HANDLERS
 from .._util.text import clip, show, show_fields
-from .._util.values import Unencodable, decode, encode
-from ..errors import CEvolveError, VoteError
-from ..lm.faults import redact
 from ..lm.ledger import Gate
-from ..lm.meter import CallScope, JobAccount, JobCost, Meter
+from ..lm.meter import CallScope, JobAccount, Meter
 from ..lm.pricing import Pricing
 from ..program.copying import copy_program
-from ..program.invoke import call_program
 from ..program.metric import Grade, Metric
 from ..program.template import ProgramTemplate
+from ..rollouts.outcome import Outcome, describe_error
 from ..search.individual import Individual
 from ..search.protocols import Split
 
@@ -54,40 +51,13 @@ class RolloutJob:
 
 
 @dataclass
-class Rollout:
-    """On the feedback set it also holds the trace, the metric's advice and the makings of a worked example."""
+class Rollout(Outcome):
+    """On the feedback set it also holds the trace, the metric's advice and the makings of a demo."""
 
-    score: float = 0.0
-    feedback: str = ""
-    encoded: Any = None  # the prediction's fields; None if there is none, or they have no JSON form
-    blame: str = ""  # for an error: "program", "format" or "metric"
-    error: str = ""
     steps: list[list[str]] = field(default_factory=list)  # predictor, inputs, outputs
     reached: list[str] = field(default_factory=list)
     advice: list[list[str]] = field(default_factory=list)  # predictor, feedback
     demo: list[list[str]] = field(default_factory=list)
-    seconds: float = 0.0
-    bill: JobCost = field(default_factory=JobCost)
-    prediction: dspy.Prediction | None = None
-
-    def dump(self) -> dict[str, Any]:
-        data = {name: value for name, value in vars(self).items() if name != "prediction" and value}
-        return {**data, "encoded": self.encoded, "bill": self.bill.dump()}
-
-    @classmethod
-    def load(cls, data: dict[str, Any]) -> "Rollout":
-        """Without a prediction if the stored one cannot be rebuilt; see `whole`."""
-        rollout = cls(**{**data, "bill": JobCost.load(data["bill"])})
-        if rollout.encoded is not None:
-            try:
-                rollout.prediction = dspy.Prediction(decode(rollout.encoded))
-            except Unencodable:
-                rollout.encoded = None
-        return rollout
-
-    @property
-    def whole(self) -> bool:
-        return self.prediction is not None or self.blame in ("program", "format")
 
 
 class Worker:
@@ -102,15 +72,12 @@ class Worker:
         started = time.monotonic()
         example, account = self.task.examples[job.split][job.example], JobAccount(self.meter)
         rollout, trace = Rollout(), list[Any]()
-        try:
-            with account.charging("task", job.key, trace=trace):
-                rollout.prediction = call_program(self._program(job.individual), example.inputs())
-        except Exception as error:
-            _blame(rollout, "format" if isinstance(error, dspy.AdapterParseError) else "program", error)
+        with account.charging("task", job.key, trace=trace):
+            rollout.run(self._program(job.individual), example.inputs())
         if self._strays.account.void is not None:
             raise self._strays.account.void
-        if rollout.prediction is not None:
-            self._score(rollout, job, account)
+        rollout.grade(self.task.metric, example, account, f"judge/{job.split}/{job.example}")
+        rollout.feedback = clip(show(rollout.feedback), FIELD_CHARS) if job.split == "feedback" else ""
         if job.split == "feedback":
             self._explain(rollout, job, account, trace)
         rollout.bill, rollout.seconds = account.take(), round(time.monotonic() - started, 3)
@@ -130,21 +97,6 @@ class Worker:
         for name, predictor in program.named_predictors():
             predictor.stage = f"{self._tag}:{name}"  # survives the private copies that BestOfN and Refine make
         return program
-
-    def _score(self, rollout: Rollout, job: RolloutJob, account: JobAccount) -> None:
-        prediction = rollout.prediction
-        assert prediction is not None
-        try:
-            rollout.encoded = encode(dict(prediction.items()))
-        except Unencodable:
-            rollout.encoded = None
-        try:
-            grade = self.grade(account, job.split, job.example, prediction)
-        except Exception as error:
-            _blame(rollout, "metric", error)
-        else:
-            rollout.score = grade.score
-            rollout.feedback = clip(show(grade.feedback), FIELD_CHARS) if job.split == "feedback" else ""
 
     def _explain(self, rollout: Rollout, job: RolloutJob, account: JobAccount, trace: list[Any]) -> None:
         named = [(self._name(step[0]), step) for step in trace]
@@ -174,14 +126,3 @@ class Worker:
     def _name(self, predictor: Any) -> str:
         tag, _, name = str(getattr(predictor, "stage", "")).partition(":")
         return name if tag == self._tag else "a fixed step"
-
-
-def describe_error(error: Exception) -> str:
-    """For an error that costs one example its score. One of ours would recur on every example, so it is raised."""
-    if isinstance(error, CEvolveError) and not isinstance(error, VoteError):
-        raise error
-    return clip(redact(show(f"{type(error).__name__}: {error}"), dspy.settings.lm), 1_000)
-
-
-def _blame(rollout: Rollout, blame: str, error: Exception) -> None:
-    rollout.blame, rollout.error = blame, describe_error(error)

@@ -41,13 +41,14 @@ def check_resumable(database: Database, setup: Setup) -> None:
         ]
         if differences:
             raise StoreError(
-                f"The log_dir holds another run. It differs in: {'; '.join(differences)}. Nothing in "
-                f"{database.path} was changed. Restore those to resume it, or use another log_dir."
+                f"The folder holds another run. It differs in: {'; '.join(differences)}. Nothing in "
+                f"{database.path} was changed.",
+                "Restore those to resume it, or use another $log_dir.",
             )
         if changed := [name for name, code in database.meta("sources", {}).items() if sources.get(name) != code]:
             logger.warning(
                 "The source code of the %s has changed since this run began, and its stored scores are used as they "
-                "are. If the change affects them, use another log_dir; a new run_tag makes this folder refuse it.",
+                "are. If the change affects them, start again in another folder.",
                 " and the ".join(changed),
             )
         sources = database.meta("sources", sources)

@@ -9,12 +9,12 @@ from typing import Any
 
 from ...consensus import Consensus
 from ...errors import BudgetError, Interrupted
+from ...rollouts.batch import BatchRunner, spent_in
 from ...run import Run
 from ...spend import Spend
 from ...store.folder import working_in
 from ..console import Console, Result
 from ..running import budget_split
-from ..running.batch import BatchRunner, spent_in
 from ..running.holdout import score_held_out
 from ..running.results import REPORT_FILE, holdout_table, save_holdout, search_data
 from ..task.predict_config import ENSEMBLE_FILE, read_config, save_ensemble
@@ -42,7 +42,7 @@ def optimize(setup: Setup, console: Console) -> Result:
         budget_split.remember(setup, caps, database)
         left = budget_split.held_out_caps(setup, search)
         try:
-            with BatchRunner(database, left, setup.budget, setup.threads // len(ensemble.members)) as runner:
+            with BatchRunner(database, left, setup.budget.prices, setup.threads // len(ensemble.members)) as runner:
                 holdout = score_held_out(setup, ensemble, search, runner, console.quiet)
         except KeyboardInterrupt:
             raise KeyboardInterrupt(

@@ -2,12 +2,9 @@
 
 import hashlib
 from argparse import Namespace
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import dspy
 from tqdm import tqdm
@@ -15,7 +12,8 @@ from tqdm import tqdm
 from ..._util.digest import digest
 from ...budget import caps_of
 from ...consensus import Consensus
-from ...errors import ConfigError, ProgramError
+from ...errors import ConfigError
+from ...rollouts.batch import BatchRunner, spent_in
 from ...spend import Spend
 from ...store.database import Database
 from ...store.folder import working_in
@@ -23,25 +21,14 @@ from ..console import Console, Result
 from ..data.fields import Fields
 from ..data.labelled import check_decimal_marks, row_reader
 from ..data.read import Source
-from ..data.table import Row, Table, check_size, listing, name_key
+from ..data.table import Table, check_size, listing
 from ..data.values import as_text
 from ..data.write import SUFFIXES, check_writable, write_table
-from ..running.batch import BatchRunner, spent_in
-from ..running.labeller import Answer, Labeller
+from ..running.labeller import Labeller
 from ..task.limits import THREADS, budget_of
 from ..task.models import Model, check_saved_endpoint
 from ..task.predict_config import ENSEMBLE_FILE, PredictConfig, read_config
 from ..task.programs import choose_fields, load_program, signature_program
-
-_HOPELESS = 20  # rows that the model fails on, with none answered
-
-
-@dataclass
-class _Counts:
-    rows: int = 0
-    failed: int = 0
-    first_failed: list[int] = field(default_factory=list)
-    agreement: Counter[float] = field(default_factory=Counter)
 
 
 def run(args: Namespace, console: Console) -> Result:
@@ -55,26 +42,24 @@ def run(args: Namespace, console: Console) -> Result:
     progress = output.with_name(f"{output.name}.progress")
     model = replace(config.model, reply_tokens=None)  # which a new cap may set, and which changes no complete answer
     identity = digest(ensemble.dump_state(), asdict(model), str(config.fields), config.program)
-    counts = _Counts()
     with working_in(progress) as database, dspy.context(lm=lm, adapter=config.model.make_adapter()):
         _check_replaceable(output, database, args.overwrite)
         before = spent_in(database)
         caps = {name: cap + getattr(before, name) for name, cap in caps_of(budget).items()}
         workers = (args.threads or THREADS) // (1 if ensemble.lazy else len(ensemble.members))
         try:
-            with BatchRunner(database, caps, budget, workers) as runner:
+            with BatchRunner(database, caps, budget.prices, workers) as runner:
                 labeller = Labeller(ensemble, config.fields, table, runner, identity)
-                answers = runner.map(labeller, islice(table.rows(), args.limit))
-                with tqdm(answers, total=total, unit="row", leave=False, disable=console.quiet or None) as shown:
-                    rows = _labelled_rows(iter(shown), config.fields, runner, counts)
-                    write_table(output, _columns(table, config.fields), rows, table.separator)
+                rows = labeller.label(islice(table.rows(), args.limit))
+                with tqdm(rows, total=total, unit="row", leave=False, disable=console.quiet or None) as shown:
+                    write_table(output, labeller.columns(), shown, table.separator)
         except KeyboardInterrupt:
             raise KeyboardInterrupt(
                 f"Interrupted. The answers so far are in {progress}; the same command resumes."
             ) from None
         database.set_meta(output=_fingerprint(output))
         spend = spent_in(database) - before
-    return _result(output, counts, spend, table.unit)
+    return _result(output, labeller, spend, table.unit)
 
 
 def _load(args: Namespace) -> tuple[Consensus, PredictConfig]:
@@ -130,51 +115,23 @@ def _fingerprint(path: Path) -> str:
     return hasher.hexdigest()
 
 
-def _columns(table: Table, fields: Fields) -> list[str]:
-    columns = list(table.columns)
-    for name in (*(output.column for output in fields.outputs), "agreement", "error"):
-        while name_key(name) in map(name_key, columns):
-            name = f"predicted_{name}"
-        columns.append(name)
-    return columns
-
-
-def _labelled_rows(
-    answers: Iterator[tuple[Row, Answer | None]], fields: Fields, runner: BatchRunner, counts: _Counts
-) -> Iterator[list[Any]]:
-    model_failures = 0
-    for row, answer in answers:
-        answer = answer or Answer(error=f"not asked: the cap on {runner.ledger.cap} was reached")
-        counts.rows += 1
-        if answer.agreement is not None:
-            counts.agreement[answer.agreement] += 1
-        else:
-            counts.failed += 1
-            counts.first_failed += [row.number][: 8 - len(counts.first_failed)]
-            model_failures += bool(answer.failures)
-        if model_failures >= _HOPELESS and not counts.agreement:
-            raise ProgramError(f"Stopped, because the first {_HOPELESS} rows all failed. The last: {answer.error}")
-        outputs = [answer.outputs.get(output.name) for output in fields.outputs]
-        yield [*row.cells, *outputs, answer.agreement, answer.error or None]
-
-
-def _result(output: Path, counts: _Counts, spend: Spend, unit: str) -> Result:
-    levels = sorted(counts.agreement.items(), reverse=True)
-    lines = [f"Labelled {counts.rows - counts.failed:,} of {counts.rows:,} rows: {output}"]
+def _result(output: Path, labeller: Labeller, spend: Spend, unit: str) -> Result:
+    levels, failed = sorted(labeller.agreement.items(), reverse=True), labeller.failed
+    rows = labeller.agreement.total() + len(failed)
+    lines = [f"Labelled {rows - len(failed):,} of {rows:,} rows: {output}"]
     if levels:
         lines.append(f"Agreement: {listing(f'{level:.2f} on {count:,}' for level, count in levels)}.")
-    if counts.failed:
-        more = ", ..." * (counts.failed > len(counts.first_failed))
+    if failed:
         lines.append(
-            f"Failed: {counts.failed:,} ({unit} {listing(counts.first_failed)}{more}). The error column says why; "
+            f"Failed: {len(failed):,} ({unit} {listing(failed)}). The error column says why; "
             "the same command tries them again."
         )
     lines.append(f"Spent {str(spend).replace(' 0 rollouts,', '')}.")
     data = {
         "output": str(output),
-        "rows": counts.rows,
-        "failed": counts.failed,
+        "rows": rows,
+        "failed": len(failed),
         "agreement": {str(level): count for level, count in levels},
         "spend": {name: getattr(spend, name) for name in ("calls", "tokens", "dollars", "unpriced_calls")},
     }
-    return Result(lines, data, exit_code=4 if counts.failed else 0)
+    return Result(lines, data, exit_code=4 if failed else 0)

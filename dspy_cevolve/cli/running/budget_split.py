@@ -7,12 +7,12 @@ from typing import Any
 
 from ...budget import caps_of
 from ...errors import BudgetError
+from ...rollouts.batch import spent_in
 from ...run import Run, load_run
 from ...spend import Spend
 from ...store.database import Database
 from ...store.folder import FILE_NAME
 from ..task.setup import Setup
-from .batch import spent_in
 
 HELD_OUT_SHARE = 0.25  # of a cap, at most
 

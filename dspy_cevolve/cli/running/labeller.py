@@ -1,63 +1,73 @@
-"""One row through the ensemble, unless its answer is stored already."""
+"""A table's rows through the ensemble, to rows with the answers beside them."""
 
-from dataclasses import asdict, dataclass, field
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-import dspy
 from pydantic_core import to_jsonable_python
 
 from ..._util.digest import digest
+from ..._util.failures import FirstFailures
 from ..._util.text import clip
 from ...consensus import Consensus
-from ...errors import BudgetError, StoreError
-from ...lm.faults import redact
+from ...errors import ProgramError
+from ...rollouts.batch import Answer, BatchRunner
 from ..data.fields import Fields
-from ..data.labelled import UnusableRow, Values, row_reader
-from ..data.table import Row, Table
-from .batch import BatchRunner
+from ..data.labelled import UnusableRow, row_reader
+from ..data.table import Row, Table, name_key
 
-
-@dataclass(frozen=True)
-class Answer:
-    """`failures` counts the times that the models were asked and gave no answer."""
-
-    outputs: dict[str, Any] = field(default_factory=dict)
-    agreement: float | None = None
-    error: str = ""
-    failures: int = 0
+_HOPELESS = 20  # rows that the model fails on, with none answered
 
 
 class Labeller:
     """Answers are stored by the row's inputs, so that sorting or extending the file loses none."""
 
     def __init__(self, ensemble: Consensus, fields: Fields, table: Table, runner: BatchRunner, identity: str) -> None:
-        self._ensemble, self._fields, self._metered, self._identity = ensemble, fields, runner, identity
+        self._ensemble, self._fields, self._table = ensemble, fields, table
+        self._runner, self._identity = runner, identity
         self._read = row_reader(table, fields.inputs)
+        self.agreement = Counter[float]()  # of the rows that were answered
+        self.failed: list[int] = []  # the numbers of the others
 
-    def __call__(self, row: Row) -> Answer:
+    def columns(self) -> list[str]:
+        columns = list(self._table.columns)
+        for name in (*(output.column for output in self._fields.outputs), "agreement", "error"):
+            while name_key(name) in map(name_key, columns):
+                name = f"predicted_{name}"
+            columns.append(name)
+        return columns
+
+    def label(self, rows: Iterable[Row]) -> Iterator[list[Any]]:
+        first_failures = FirstFailures(_HOPELESS)
+        for row, answer in self._runner.map(self._answer, rows):
+            answer = answer or Answer(error=f"not asked: the cap on {self._runner.ledger.cap} was reached")
+            error = clip(" ".join(answer.error.split()), 300)
+            if answer.whole and first_failures.hopeless_after(failed=bool(error)):
+                raise ProgramError(f"Stopped, because the first {_HOPELESS} rows all failed. The last: {error}")
+            if answer.prediction is None:
+                self.failed.append(row.number)
+                yield [*row.cells, *[None] * len(self._fields.outputs), None, error]
+                continue
+            agreement = round(answer.vote["agreement"] or 0.0, 3)
+            self.agreement[agreement] += 1
+            outputs = [answer.prediction.get(output.name) for output in self._fields.outputs]
+            yield [*row.cells, *to_jsonable_python(outputs, fallback=str), agreement, None]
+
+    def _answer(self, row: Row) -> Answer:
         try:
             inputs = self._read(row)
         except UnusableRow as error:
             return Answer(error=str(error))
+        # Each try has its own key, so that it does not replay the replies of one that failed.
         key = digest(self._identity, inputs)
-        stored = self._metered.database.result(key)
-        if stored and not stored["error"]:
-            return Answer(**stored)
-        answer = self._ask(inputs, key, stored["failures"] if stored else 0)
-        self._metered.database.add_result(key, "row", asdict(answer), failed=bool(answer.error))
-        return answer
+        attempt = 0
+        while (stored := self._runner.stored(f"{key}.{attempt}")) and stored.error:
+            attempt += 1
+        return stored or self._runner.answer(self._ask, inputs, f"{key}.{attempt}")
 
-    def _ask(self, inputs: Values, key: str, failures: int) -> Answer:
-        try:
-            # The number of failures is in the scope, so that a second try does not replay the first one's replies.
-            with self._metered.account().charging("task", f"{key}.{failures}", trace=None):
-                prediction = self._ensemble(**inputs)
-            outputs = {output.name: prediction[output.name] for output in self._fields.outputs}
-        except (BudgetError, StoreError):
-            raise
-        except Exception as error:
-            cause = error.__cause__ or error
-            message = " ".join(redact(f"{type(cause).__name__}: {cause}", dspy.settings.lm).split())
-            return Answer(error=clip(message, 300), failures=failures + 1)
-        plain = to_jsonable_python(outputs, fallback=str)
-        return Answer(plain, round(prediction.ballot.agreement, 3))
+    def _ask(self, **inputs: Any) -> Any:
+        prediction = self._ensemble(**inputs)
+        for output in self._fields.outputs:
+            if output.name not in prediction:
+                raise ProgramError(f"The program's prediction has no field {output.name!r}.")
+        return prediction

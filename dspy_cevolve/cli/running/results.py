@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from ..._util.text import aligned
 from ...errors import StoreError
 from ...run import Run
 from ...voting import serialization as saved
@@ -47,8 +48,7 @@ def holdout_table(holdout: dict[str, Any]) -> list[str]:
         table.append([row["name"], f"{row['score']:.1%}", interval, gain, *costs])
         if row["failures"]:
             notes.append(f"The {row['name']} raised an error on {row['failures']} of them, which scored 0.")
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = ["  ".join(["", name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in table]
+    lines = [f"  {line}" for line in aligned(table)]
     return [f"On {holdout['examples']:,} held-out rows (calls and tokens are for one answer):", *lines, *notes]
 
 
