@@ -161,7 +161,7 @@ def _rival(trial: Trial) -> Found:
         return value if trace is None else value == 1
 
     folder = trial.folder / "-".join(f"{amount}-{unit}" for unit, amount in trial.cap.items())
-    with working_in(folder) as database, BatchRunner(database, {}, trial.prices, 1) as runner:
+    with working_in(folder) as database, BatchRunner(database, {}, trial.prices, 1).running() as runner:
         account = JobAccount(runner.meter)
 
         def spent() -> int:

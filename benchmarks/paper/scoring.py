@@ -66,7 +66,7 @@ def scorer_for(trial: Trial) -> Iterator[Scorer]:
     """One for all the methods of a task and seed."""
     with working_in(trial.folder.parent / "test") as database:
         database.forget_results(only_failed=True)  # they are tried again, from stored replies where there are any
-        with BatchRunner(database, {}, trial.prices, trial.args.threads) as runner:
+        with BatchRunner(database, {}, trial.prices, trial.args.threads).running() as runner:
             yield Scorer(runner)
 
 

@@ -14,9 +14,9 @@ _ENCODED = re.compile(r"data:[\w/+.-]+(?:;[\w=.-]+)*;base64,[A-Za-z0-9+/=]+|[A-Z
 _EMBEDDED = re.compile(r"<<CUSTOM-TYPE-START-IDENTIFIER>>.*?(?:<<CUSTOM-TYPE-END-IDENTIFIER>>|$)", re.DOTALL)
 
 
-def clip(text: str, limit: int = 80) -> str:
+def clip(text: str, limit: int | None = 80) -> str:
     """At most `limit` characters: the start and the end of a longer text."""
-    if len(text) <= limit:
+    if limit is None or len(text) <= limit:
         return text
     gap = " [...] "
     if limit <= 2 * len(gap):
@@ -57,7 +57,7 @@ def show(value: Any) -> str:
 def show_fields(fields: Any, *, limit: int | None = None, separator: str = "\n") -> str:
     """`name: value` for each field, each value within `limit` characters."""
     shown = ((name, show(value)) for name, value in fields.items())
-    return separator.join(f"{name}: {text if limit is None else clip(text, limit)}" for name, text in shown)
+    return separator.join(f"{name}: {clip(text, limit)}" for name, text in shown)
 
 
 def without_thinking(reply: str) -> str:

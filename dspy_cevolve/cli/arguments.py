@@ -92,7 +92,7 @@ def _reading(parser: Parser) -> None:
     add = parser.add_argument_group("reading the data").add_argument
     add("--column", action="append", default=[], metavar="FIELD=COLUMN", help="take a field from this column")
     add("--sheet", help="a workbook's sheet (default: the first that has the columns)")
-    add("--encoding", help="a text file's encoding (default: detect UTF-8, UTF-16 or Windows-1252)")
+    add("--encoding", help="a text file's encoding (default: detect it)")
     add("--subset", help="a Hugging Face data set's configuration")
     add("--split", help="a Hugging Face data set's split (default: train)")
     add("--limit", type=_COUNT, metavar="N", help="read only the first N rows")

@@ -5,12 +5,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
 import dspy
 
+from .._util.dspy_internals import intercepting
 from ..errors import ProgramError
 from ..lm.ledger import Halt, Ledger
 from ..lm.meter import JobAccount, Meter
@@ -60,12 +62,15 @@ class BatchRunner:
         self.meter = Meter(self.ledger, Pricing(caps, prices), keeps_replies=database.durable)
         self._threads = max(1, threads)
 
-    def __enter__(self) -> "BatchRunner":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.ledger.halt()
-        self.ledger.drain(_LAST_REPLIES_SECONDS)
+    @contextmanager
+    def running(self) -> Iterator["BatchRunner"]:
+        """Afterwards nothing more is sent, and the replies in flight have a moment to be stored."""
+        with intercepting():
+            try:
+                yield self
+            finally:
+                self.ledger.halt()
+                self.ledger.drain(_LAST_REPLIES_SECONDS)
 
     def stored(self, key: str) -> Answer | None:
         data = self.database.result(f"answer/{key}")

@@ -99,9 +99,6 @@ REFUSED = {
     "twice.csv": ("text,label,label\na,b,c\n", "Columns 2 and 3 are both called 'label'"),
     "bare-comma.csv": ("text,label\na,x\nb, and c,y\n", "Row 3: it has 3 cells under 2 column names"),
     "open-quote.csv": ('text,label\n"a, b",x\n"c,y\nd,x\n', "Row 3 has a quote"),
-    "russian.csv": (f"text,label\nok,x\n{RUSSIAN},y\n".encode("cp1251"), "Line 3 is neither UTF-8 nor Western"),
-    "japanese.csv": ("text,label\n請求書が届きません,y\n".encode("shift_jis"), "--encoding"),
-    "mixed.csv": ("text,label\né,x\n".encode() + "é,y\n".encode("cp1252"), "line 2 is UTF-8 and line 3 is not"),
     "picture.csv": (bytes(range(32)) * 9, "not a text file"),
     "cut.csv.gz": (gzip.compress(CLEAN.encode())[:-12], "cut short"),
     "big-cell.csv": (f"text,label\n{'a' * 1_000_001},x\n", "Row 2 has a cell of more than 1,000,000"),
@@ -137,6 +134,26 @@ def test_a_refusal_names_the_file_and_the_cause(check, name):
 def test_a_workbook_that_unpacks_past_the_limit_is_refused_unopened(check, monkeypatch):
     monkeypatch.setattr("dspy_cevolve.cli.data.workbook.MAX_DOCUMENT_BYTES", 10_000)
     assert "unpacks to more" in check("bomb.xlsx", archive("xl/sharedStrings.xml", " " * 10_001))["message"]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Lech Wałęsa urodził się w Popowie", "cp1250"),
+        (RUSSIAN, "cp1251"),
+        ("Où est ma commande ? Très déçu", "cp1252"),
+        ("請求書が届きません", "cp932"),
+    ],
+)
+def test_the_encoding_is_detected_and_named(check, text, encoding):
+    found = check("any.csv", f"text,label\n{text},y\n".encode(encoding))
+    assert found["examples"] == [{"text": text, "label": "y"}]
+    assert encoding[2:] in found["format"] and "--encoding" in found["notes"][0]
+
+
+def test_bytes_that_the_named_encoding_lacks_are_refused_with_their_line(check):
+    content = "text,label\né,x\n".encode() + "é,y\n".encode("cp1252")
+    assert "Line 3 is not valid utf-8" in check("mixed.csv", content, "--encoding", "utf-8")["message"]
 
 
 def test_another_encoding_can_be_named(check):

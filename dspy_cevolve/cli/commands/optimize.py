@@ -42,7 +42,9 @@ def optimize(setup: Setup, console: Console) -> Result:
         budget_split.remember(setup, caps, database)
         left = budget_split.held_out_caps(setup, search)
         try:
-            with BatchRunner(database, left, setup.budget.prices, setup.threads // len(ensemble.members)) as runner:
+            with BatchRunner(
+                database, left, setup.budget.prices, setup.threads // len(ensemble.members)
+            ).running() as runner:
                 holdout = score_held_out(setup, ensemble, search, runner, console.quiet)
         except KeyboardInterrupt:
             raise KeyboardInterrupt(

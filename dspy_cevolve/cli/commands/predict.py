@@ -48,7 +48,7 @@ def run(args: Namespace, console: Console) -> Result:
         caps = {name: cap + getattr(before, name) for name, cap in caps_of(budget).items()}
         workers = (args.threads or THREADS) // (1 if ensemble.lazy else len(ensemble.members))
         try:
-            with BatchRunner(database, caps, budget.prices, workers) as runner:
+            with BatchRunner(database, caps, budget.prices, workers).running() as runner:
                 labeller = Labeller(ensemble, config.fields, table, runner, identity)
                 rows = labeller.label(islice(table.rows(), args.limit))
                 with tqdm(rows, total=total, unit="row", leave=False, disable=console.quiet or None) as shown:

@@ -12,7 +12,7 @@ from pathlib import Path
 from .arrow import read_dataset, read_parquet
 from .delimited import read_delimited
 from .records import read_json
-from .table import MAX_DOCUMENT_BYTES, DataError, Row, Table
+from .table import MAX_DOCUMENT_BYTES, MAX_LINE_CHARS, DataError, Row, Table
 from .text import open_bytes, open_text
 from .workbook import read_workbook
 
@@ -84,9 +84,12 @@ class Source:
             return read_parquet(path)
         if start.startswith(b"\xd0\xcf\x11\xe0"):
             raise DataError("This is an old .xls workbook, or one with a password. Save it as xlsx or CSV.")
-        if self.suffix in _JSON or (self.suffix not in _DELIMITED and re.match(rb'\W*[\[{]\s*["{]', start)):
-            return read_json(open_text(path, self.encoding, MAX_DOCUMENT_BYTES), wanted)
-        return read_delimited(open_text(path, self.encoding), wanted)
+        is_json = self.suffix in _JSON or (self.suffix not in _DELIMITED and re.match(rb'\W*[\[{]\s*["{]', start))
+        text = open_text(path, self.encoding, MAX_DOCUMENT_BYTES if is_json else MAX_LINE_CHARS)
+        table = read_json(text, wanted) if is_json else read_delimited(text, wanted)
+        if not self.encoding and not text.encoding.startswith("utf"):
+            table.notes.append(f"The text seems to be {text.encoding}. If letters look wrong, give --encoding.")
+        return table
 
     def _is_hub_id(self) -> bool:
         """A mistyped path must not become a request to the Hub."""

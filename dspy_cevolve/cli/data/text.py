@@ -1,6 +1,5 @@
 """Bytes to lines: compression, encodings and line ends."""
 
-import codecs
 import gzip
 import io
 import re
@@ -9,15 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, cast
 
-from .table import MAX_LINE_CHARS, DataError
+import chardet
 
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-]
+from .table import DataError
+
+_DETECTED_BYTES = 64_000_000  # the whole of nearly any file
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _FENCE = re.compile(r"```\w*\s*")
 _ADVICE = "Save it as UTF-8, or name its encoding, as in --encoding cp1251."
@@ -47,9 +42,9 @@ class TextFile:
             yield line
 
 
-def open_text(path: Path, encoding: str | None, longest: int = MAX_LINE_CHARS) -> TextFile:
+def open_text(path: Path, encoding: str | None, longest: int) -> TextFile:
     if encoding is None:
-        return TextFile(path, _detect(path, longest), longest)
+        return TextFile(path, _detect(path), longest)
     try:
         io.TextIOWrapper(io.BytesIO(), encoding)
     except LookupError:
@@ -76,37 +71,13 @@ def _lines(path: Path, encoding: str, longest: int) -> Iterator[str]:
             raise DataError(f"The text after line {number} is not valid {encoding}. {_ADVICE}") from None
 
 
-def _detect(path: Path, longest: int) -> str:
+def _detect(path: Path) -> str:
     with open_bytes(path) as file:
-        start = file.read(4096)
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) / 16 and min(even, odd) < max(even, odd) / 4:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    if len(re.findall(rb"[\x00-\x08\x0e-\x1a]", start)) > max(8, len(start) / 20):
+        content = file.read(_DETECTED_BYTES)
+    # chardet takes English with a few accents for Baltic text.
+    found = chardet.detect(
+        content, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=_DETECTED_BYTES, exclude_encodings=["cp1257"]
+    )["encoding"]
+    if found is None and b"\0" in content:
         raise DataError("This is not a text file. Save it as CSV, TSV, JSON, JSON Lines, Parquet or xlsx.")
-    return _utf8_or_western(path, longest)
-
-
-def _utf8_or_western(path: Path, longest: int) -> str:
-    """Any bytes decode as Windows-1252, so it is chosen only where the result looks like Western text."""
-    first_bad = first_good = high = in_runs = 0
-    for number, line in enumerate(_lines(path, "utf-8", longest), 1):
-        if line.isascii():
-            continue
-        if not _UNDECODED.search(line):
-            first_good = first_good or number
-            continue
-        first_bad = first_bad or number
-        runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", line.encode("utf-8", "surrogateescape"))]
-        high += sum(runs)
-        in_runs += sum(length for length in runs if length > 2)
-    if not first_bad:
-        return "utf-8"
-    if in_runs > high / 3:
-        raise DataError(f"Line {first_bad} is neither UTF-8 nor Western European text. {_ADVICE}")
-    if first_good:
-        raise DataError(f"The file mixes encodings: line {first_good} is UTF-8 and line {first_bad} is not. {_ADVICE}")
-    return "windows-1252"
+    return "utf-8" if found in (None, "ascii") else str(found).lower()
