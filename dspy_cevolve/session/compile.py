@@ -117,7 +117,7 @@ class Session:
         if isinstance(cause, KeyboardInterrupt):
             return self._record(runtime, "interrupted")
         if cause is None:
-            note = f"The cap on {runtime.ledger.cap} cut the plan short. {self._way_back('With a higher cap, the')}"
+            note = f"The cap on {runtime.ledger.cap} cut the plan short. {self._way_back('A higher cap')}"
             return self._record(runtime, "budget", note)
         with suppress(StoreError):
             run = self._record(runtime, None)
@@ -126,7 +126,7 @@ class Session:
                 cause.ensemble = self._ensemble(run)
         runtime.dispatcher.forget_failures(cause)
         if isinstance(cause, ProviderError | StoreError):
-            cause.args = (f"{cause}\n{self._way_back()}",)
+            cause.fix = f"{cause.fix} {self._way_back('The same $call')}".lstrip()
         raise cause from (None if isinstance(cause, CEvolveError) else cause.__cause__)
 
     def _record(self, runtime: Runtime, reason: StopReason | None, *notes: str) -> Run:
@@ -165,10 +165,10 @@ class Session:
         set_compiled(ensemble, True)
         return ensemble
 
-    def _way_back(self, opening: str = "The") -> str:
+    def _way_back(self, subject: str = "The same call") -> str:
         if self._options.log_dir is None:
             return "Pass log_dir=... to make a run resumable."
-        return f"{opening} same call resumes the run from {self._options.log_dir}."
+        return f"{subject} resumes the run from {self._options.log_dir}."
 
 
 def _settings(setup: Setup) -> dict[str, Any]:
