@@ -50,7 +50,7 @@ class Engine:
 
     def complete(self, request: Request) -> Response:
         text = "".join(getattr(part, "text", "") for part in request.messages[-1].parts)
-        if "<<<<<<< SEARCH" in text:
+        if "<instruction predictor=" in text:
             reply = f"sort\n<<<<<<< SEARCH\n=======\nMind kind {crc32(text.encode()) % KINDS}.\n>>>>>>> REPLACE"
         else:
             reply = f"<label>{answer(str(request.system), int(re.findall(r'item ([0-9]+)', text)[0]))}</label>"

@@ -43,6 +43,8 @@ class CEvolve(Teleprompter):
         log_dir: Where the run is stored. The same call again resumes it.
         run_tag: Any text; a stored run with another tag is refused.
         task_description: For the evolver. Default: derived from the signatures.
+        protected: Text of the seed's instructions that every child keeps, word for word. Placeholders always are.
+        guidance: Passed to the evolver in every request, such as "Write in German."
         executor: `RayExecutor(...)` to run rollouts on a cluster. Default: threads.
         callbacks: Receivers of progress events.
         progress: Whether to show the bar and the closing summary.
@@ -68,6 +70,8 @@ class CEvolve(Teleprompter):
         log_dir: str | os.PathLike[str] | None = None,
         run_tag: str | None = None,
         task_description: str | None = None,
+        protected: Collection[str] = (),
+        guidance: str | None = None,
         executor: Executor | None = None,
         callbacks: Sequence[ProgressCallback] = (),
         progress: bool = True,
@@ -90,6 +94,8 @@ class CEvolve(Teleprompter):
             log_dir=log_dir,
             run_tag=run_tag,
             task_description=task_description,
+            protected=as_tuple(protected),
+            guidance=guidance,
             executor=executor,
             callbacks=as_tuple(callbacks),
             progress=progress,

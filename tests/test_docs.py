@@ -19,7 +19,7 @@ LABELS = ("billing", "bug", "other")
 
 def reply(system, messages):
     rng = random.Random(system + messages[-1])
-    if "<<<<<<< SEARCH" in messages[-1]:
+    if "<instruction predictor=" in messages[-1]:
         return block("", f"Rule {rng.randrange(999)}.")
     found = re.search(r"Ticket (\d+)", messages[-1])
     label = LABELS[int(found[1]) % 3] if found and rng.random() < 0.5 + 0.1 * system.count("Rule") else "other"

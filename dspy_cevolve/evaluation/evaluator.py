@@ -75,18 +75,21 @@ class ProgramEvaluator:
             self.problems[NO_ROOM] += 1
             return Draft(None, problem=NO_ROOM)
         parent, examples = self._feedback.parent(mutation), self._feedback.examples(mutation)
+        limits = self._evolver.tracker.limits
 
         def work(account: JobAccount) -> dict[str, Any]:
-            draft = self._evolver.draft(
-                mutation, parent, examples, lambda role: account.charging(role, "evolver", shared=role == "compressor")
-            )
-            return {**vars(draft), "child": draft.child and draft.child.instructions}
+            def charging(role: str) -> Any:
+                return account.charging(role, "evolver", shared=role == "compressor")
+
+            draft, adjustments = self._evolver.draft(mutation, parent, examples, limits, charging)
+            return {**vars(draft), "child": draft.child and draft.child.instructions, "adjustments": adjustments}
 
         self.plan.expect("edit")
         pending = self._dispatcher.local("draft", _draft_key(mutation), work)
         await self._turn(1, lag=EVOLVER_LAG)
         result = self._dispatcher.wait(pending)
         self.plan.book("edit", JobCost.load(result["bill"]))
+        self._evolver.tracker.learn(result.get("adjustments", {}))
         child = result["child"] and Individual(tuple(result["child"]), mutation.parent.demos)
         if child is None:
             self.problems[result["problem"]] += 1

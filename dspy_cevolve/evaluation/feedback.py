@@ -1,61 +1,61 @@
-"""Gathers from stored rollouts what a brief says that the evolver is to see."""
+"""Gathers from stored rollouts what the evolver is to see for one mutation request."""
 
-from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
-from .._util.text import clip, show_fields
-from ..evolver.feedback import ExampleView, GroupView
-from ..evolver.request import Parent
+import dspy
+
+from ..evolver.feedback import ExampleView, Fields, GroupView
+from ..evolver.request import Attempt, Parent
 from ..search.individual import Group, Individual
 from ..search.protocols import MutationRequest
+from .error_summary import ErrorSummary
 from .group_scorer import GroupScorer
 from .rollout_scores import RolloutScores
-from .worker import FIELD_CHARS, RolloutContext, RolloutJob
-
-CLASSES_SHOWN = 12  # the weakest
+from .trace import fields_as_text
+from .worker import RolloutContext, RolloutJob
 
 
 class FeedbackBuilder:
+    """Turns the individuals and example numbers of a `MutationRequest` into text."""
+
     def __init__(
         self, task: RolloutContext, rollout_scores: RolloutScores, votes: GroupScorer, classes: Sequence[str]
     ) -> None:
-        self._task, self._rollout_scores, self._votes, self._classes = task, rollout_scores, votes, classes
+        self._task, self._rollout_scores, self._votes = task, rollout_scores, votes
+        self._errors = ErrorSummary(task, rollout_scores, classes)
 
     def parent(self, mutation: MutationRequest) -> Parent:
-        template = self._task.template
-        standing = " ".join(filter(None, [self._score(mutation.parent), self._recall(mutation.parent)]))
-        return Parent(template.editable(mutation.parent), template.fields(), template.names[mutation.focus], standing)
+        template, parent = self._task.template, mutation.parent
+        return Parent(
+            instructions=template.editable(parent),
+            focus=template.names[mutation.focus],
+            errors=self._errors.text(parent),
+            tried=[
+                Attempt(template.editable(child), child.demos != parent.demos, change)
+                for child, change in mutation.tried
+            ],
+            partner=mutation.partner.instructions[mutation.focus] if mutation.partner else None,
+        )
 
     def examples(self, mutation: MutationRequest) -> list[ExampleView]:
         return [self._example(mutation, index) for index in mutation.examples]
 
-    def _score(self, parent: Individual) -> str:
-        scores = [entry.score for entry in self._rollout_scores.entries(parent, "metric").values()]
-        return f"It scores {sum(scores) / len(scores):.2f} on {len(scores)} other examples." if scores else ""
-
-    def _recall(self, parent: Individual) -> str:
-        by_class = defaultdict(list)
-        for index, entry in self._rollout_scores.entries(parent, "feedback").items():
-            by_class[self._classes[index]].append(entry.score)
-        if len(by_class) < 2:
-            return ""
-        weakest = sorted(by_class.items(), key=lambda item: (sum(item[1]) / len(item[1]), item[0]))[:CLASSES_SHOWN]
-        parts = [f"{clip(name, 60)} {sum(scores):g} of {len(scores)}" for name, scores in weakest]
-        return f"Recall by class, on examples chosen to be hard: {'; '.join(parts)}."
-
     def _example(self, mutation: MutationRequest, index: int) -> ExampleView:
         example = self._task.examples["feedback"][index]
         rollout = self._rollout_scores.rollout(RolloutJob(mutation.parent, "feedback", index))
-        inputs = show_fields(example.inputs(), limit=FIELD_CHARS)
-        output = "none: the program raised an error"
-        if rollout.prediction is not None:
-            output = show_fields(rollout.prediction, limit=FIELD_CHARS)
-        steps = tuple((name, received, wrote) for name, received, wrote in rollout.steps)
+        inputs = fields_as_text(example.inputs())
+        outputs = {} if rollout.prediction is None else dict(rollout.prediction.items())
+        # An agent returns its history, which the steps already show.
+        output = fields_as_text({name: one for name, one in outputs.items() if not isinstance(one, dspy.History)})
+        steps = tuple(
+            (name, _stored_fields(received), _stored_fields(wrote)) for name, received, wrote in rollout.steps
+        )
         if len(self._task.template.predictors) == 1 and [step[1:] for step in steps] == [(inputs, output)]:
             steps = ()  # they would say everything twice
         return ExampleView(
             inputs=inputs,
-            expected=show_fields(example.labels(), limit=FIELD_CHARS),
+            expected=fields_as_text(example.labels()),
             output=output,
             score=rollout.score,
             feedback=rollout.error or rollout.feedback,
@@ -76,3 +76,8 @@ class FeedbackBuilder:
             for member, rollout in zip(group, rollouts, strict=True)
         )
         return GroupView(members, outcome.text, outcome.score, score)
+
+
+def _stored_fields(stored: Any) -> Fields:
+    """Release 0.1.0 stored all fields of a step as one text."""
+    return {"": stored} if isinstance(stored, str) else stored

@@ -11,7 +11,7 @@ from typing import Any
 import dspy
 
 from .._util.dspy_internals import STRAY_HANDLERS
-from .._util.text import clip, show, show_fields
+from .._util.text import clip, show
 from ..lm.ledger import Gate
 from ..lm.meter import CallScope, JobAccount, Meter
 from ..lm.pricing import Pricing
@@ -21,10 +21,10 @@ from ..program.template import ProgramTemplate
 from ..rollouts.outcome import Outcome, describe_error
 from ..search.individual import Individual
 from ..search.protocols import Split
+from .trace import Trace, steps_as_text
 
-FIELD_CHARS = 8_000  # kept of each value in a trace
+FEEDBACK_CHARS_KEPT = 8_000  # of what the metric says
 PROGRAMS_KEPT = 64
-STEPS_KEPT = 24  # of a trace: its first and its last
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class RolloutJob:
 class Rollout(Outcome):
     """On the feedback set it also holds the trace, the metric's advice and the makings of a demo."""
 
-    steps: list[list[str]] = field(default_factory=list)  # predictor, inputs, outputs
+    steps: list[list[Any]] = field(default_factory=list)  # predictor, inputs, outputs
     reached: list[str] = field(default_factory=list)
     advice: list[list[str]] = field(default_factory=list)  # predictor, feedback
     demo: list[list[str]] = field(default_factory=list)
@@ -71,13 +71,13 @@ class Worker:
     def roll(self, job: RolloutJob) -> Rollout:
         started = time.monotonic()
         example, account = self.task.examples[job.split][job.example], JobAccount(self.meter)
-        rollout, trace = Rollout(), list[Any]()
+        rollout, trace = Rollout(), Trace() if job.split == "feedback" else []
         with account.charging("task", job.key, trace=trace):
             rollout.run(self._program(job.individual), example.inputs())
         if self._strays.account.void is not None:
             raise self._strays.account.void
         rollout.grade(self.task.metric, example, account, f"judge/{job.split}/{job.example}")
-        rollout.feedback = clip(show(rollout.feedback), FIELD_CHARS) if job.split == "feedback" else ""
+        rollout.feedback = clip(show(rollout.feedback), FEEDBACK_CHARS_KEPT) if job.split == "feedback" else ""
         if job.split == "feedback":
             self._explain(rollout, job, account, trace)
         rollout.bill, rollout.seconds = account.take(), round(time.monotonic() - started, 3)
@@ -100,11 +100,7 @@ class Worker:
 
     def _explain(self, rollout: Rollout, job: RolloutJob, account: JobAccount, trace: list[Any]) -> None:
         named = [(self._name(step[0]), step) for step in trace]
-        kept = named if len(named) <= STEPS_KEPT else named[: STEPS_KEPT // 2] + named[-STEPS_KEPT // 2 :]
-        rollout.steps = [
-            [name, show_fields(inputs, limit=FIELD_CHARS), show_fields(outputs, limit=FIELD_CHARS)]
-            for name, (_, inputs, outputs) in kept
-        ]
+        rollout.steps = steps_as_text([(name, inputs, outputs) for name, (_, inputs, outputs) in named])
         last = {name: step for name, step in named if name in self.task.template.names}
         rollout.reached = list(last)
         if rollout.blame:
@@ -121,7 +117,7 @@ class Worker:
                 except Exception as error:  # the score stands; only the advice is missing
                     advice = f"The metric could not advise: {describe_error(error)}"
                 if advice:
-                    rollout.advice.append([name, clip(show(advice), FIELD_CHARS)])
+                    rollout.advice.append([name, clip(show(advice), FEEDBACK_CHARS_KEPT)])
 
     def _name(self, predictor: Any) -> str:
         tag, _, name = str(getattr(predictor, "stage", "")).partition(":")

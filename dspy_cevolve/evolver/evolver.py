@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
 
 import dspy
 from dspy.lm15 import Message
@@ -12,73 +14,179 @@ from .._util.dspy_internals import build_request, response_text
 from .._util.text import clip, without_thinking
 from ..search.individual import Individual
 from ..search.protocols import Draft, MutationRequest
-from . import feedback, request
-from .edits import Unusable, apply_reply
+from .edits import apply_reply, uses_blocks
+from .feedback import FEEDBACK_CHARS, ExampleView, render
 from .guards import Guards
-from .small import ClassRuleRequest, RewriteRequest, small_request
+from .limits import Limits, LimitTracker
+from .problems import Unreadable, Unusable
+from .request import EditRequest, Parent, TaskView, compress_request, retry_request
+from .small import small_request
 
 ATTEMPTS = 3
 REPLY_CHARS_KEPT = 16_000
+_SHORTENINGS = 4  # times that a refused request is halved
+_FEWEST_FEEDBACK_CHARS = 500
 
 Charging = Callable[[str], AbstractContextManager[None]]  # counts the requests made inside it under a role
 
 
 class Evolver:
+    """Writes children: builds the request, reads the reply, and asks again if it cannot be used."""
+
     def __init__(
-        self, lm: dspy.BaseLM, task: str, answers: Sequence[str], guards: Guards, max_chars: int, seed: int
+        self, lm: dspy.BaseLM, task: TaskView, answers: Sequence[str], guards: Guards, limits: Limits, seed: int
     ) -> None:
         """`answers` has each feedback example's class, where that is what the program outputs, and else ""."""
-        self._lm, self._task, self._guards, self.max_chars, self._seed = lm, task, guards, max_chars, seed
-        self._answers, self._is_small = answers, bool(getattr(lm, "prefers_rewrites", False))
+        self.lm, self.task, self.answers, self.guards, self.seed = lm, task, answers, guards, seed
+        self.max_chars = guards.max_chars
+        prefers_rewrites = getattr(lm, "prefers_rewrites", None)
+        self.is_small = bool(prefers_rewrites)
+        self.tracker = LimitTracker(limits, may_switch=prefers_rewrites is None)
 
     def draft(
         self,
         mutation: MutationRequest,
-        parent: request.Parent,
-        examples: Sequence[feedback.ExampleView],
+        parent: Parent,
+        examples: Sequence[ExampleView],
+        limits: Limits,
         charging: Charging,
-    ) -> Draft:
-        small = None
-        if self._is_small:
-            answers = [self._answers[example] for example in mutation.examples]
-            small = small_request(self._task, parent, examples, answers, mutation.serial)
-            first, shown = small.text, small.shown
-        else:
-            shown = feedback.render(examples, lambda trace: self._compress(trace, charging))
-            first = request.edit_request(
-                self._task, parent, shown, voting=bool(mutation.groups), angle=mutation.angle, limit=self.max_chars
-            )
-        reply, problem = "", ""
+    ) -> tuple[Draft, dict[str, Any]]:
+        """The draft, and the adjustments that it took, for `tracker.learn`. Safe to call on several threads."""
+        exchange = _Exchange(self, mutation, parent, examples, limits, charging)
+        return exchange.run(), exchange.adjustments
+
+
+@dataclass(frozen=True)
+class _Reply:
+    text: str
+    cut_off: bool = False
+
+
+class _Exchange:
+    """The requests and replies that go into one draft."""
+
+    def __init__(
+        self,
+        evolver: Evolver,
+        mutation: MutationRequest,
+        parent: Parent,
+        examples: Sequence[ExampleView],
+        limits: Limits,
+        charging: Charging,
+    ) -> None:
+        self._evolver, self._mutation, self._parent, self._examples = evolver, mutation, parent, examples
+        self._charging = charging
+        self._limits = replace(limits, rewrite=limits.rewrite or mutation.rewrite or mutation.partner is not None)
+        kept = evolver.guards.kept(parent.instructions[parent.focus])
+        self._request = EditRequest(
+            evolver.task, parent, kept, evolver.max_chars, voting=bool(mutation.groups), angle=mutation.angle
+        )
+        self._summarise = lru_cache(maxsize=None)(self._summary)
+        self._shown = ""
+        self.adjustments: dict[str, Any] = {}
+
+    def run(self) -> Draft:
+        ask = self._ask_small if self._evolver.is_small else self._ask
+        reply, problem = _Reply(""), ""
         for attempt in range(ATTEMPTS):
-            text = request.retry_request(first, problem) if problem else first
+            # The nonce keeps DSPy's cache from handing back the reply that an earlier child got.
+            nonce = digest(self._evolver.seed, self._mutation.serial, attempt)
             try:
-                with charging("evolver"):
-                    reply = self._ask(text, digest(self._seed, mutation.serial, attempt), small)
-                edited = apply_reply(reply, parent.instructions, parent.focus)
-                self._guards.check(parent.instructions, edited, mutation.examples)
+                reply = ask(problem, nonce)
+                child = self._child(reply)
+            except dspy.LMError as error:
+                words = clip(" ".join(str(error).split()), 400)
+                problem = f"The evolver model refused the request ({type(error).__name__}: {words})."
+                break
             except Unusable as unusable:
-                problem = str(unusable)
-            except dspy.LMInvalidRequestError as error:
-                return Draft(None, "", shown, f"The evolver model refused the request ({type(error).__name__}).")
+                problem = self._prepare_retry(reply, unusable)
             else:
-                child = Individual(tuple(edited.values()), mutation.parent.demos)
-                return Draft(child, clip(reply, REPLY_CHARS_KEPT), shown)
-        return Draft(None, clip(reply, REPLY_CHARS_KEPT), shown, problem)
+                return Draft(child, clip(reply.text, REPLY_CHARS_KEPT), self._shown)
+        self.adjustments.pop("reply_tokens", None)  # more room did not help
+        return Draft(None, clip(reply.text, REPLY_CHARS_KEPT), self._shown, problem)
 
-    def _ask(self, text: str, nonce: str, small: RewriteRequest | ClassRuleRequest | None) -> str:
-        """The nonce keeps DSPy's cache from handing back the reply that an earlier child got."""
-        if small is None:
-            return response_text(self._lm(build_request(self._lm, text), rollout_id=nonce)) or ""
-        limits = {"max_tokens": small.max_tokens, "stop": list(small.stop)}
-        plain = build_request(self._lm, text, {"temperature": 0.8, "seed": int(nonce[:7], 16), **limits})
-        begun = replace(plain, messages=(*plain.messages, Message.assistant(small.opening)))
-        response = self._lm(begun, rollout_id=nonce)
-        return small.reply(response_text(response) or "", cut_off=response.finish_reason == "length")
+    def _child(self, reply: _Reply) -> Individual:
+        instructions, focus = self._parent.instructions, self._parent.focus
+        if not (self._limits.rewrite or self._evolver.is_small or reply.cut_off):
+            self.adjustments.setdefault("missed_blocks", not uses_blocks(reply.text, instructions, focus))
+        scaffolding = self._request.scaffolding()
+        edited = apply_reply(reply.text, instructions, focus, scaffolding=scaffolding, cut_off=reply.cut_off)
+        self._evolver.guards.check(instructions, edited, self._mutation.examples)
+        return Individual(tuple(edited.values()), self._mutation.parent.demos)
 
-    def _compress(self, trace: str, charging: Charging) -> str:
+    def _prepare_retry(self, reply: _Reply, unusable: Unusable) -> str:
+        """Changes the limits where that may help, and returns what was wrong."""
+        if not reply.cut_off:
+            if isinstance(unusable, Unreadable):
+                self._limits = replace(self._limits, rewrite=True)
+            return str(unusable)
+        written, limit = without_thinking(reply.text).strip(), self._limits.reply_tokens
+        roomier = self._limits.after_cut_off()
+        if roomier != self._limits and len(written) <= self._evolver.max_chars:  # else it rambles, and needs no room
+            self._limits = roomier
+            self.adjustments["reply_tokens"] = roomier.reply_tokens
+        where = f"at max_tokens={limit:,}" if limit else "at the model's limit"
+        if written:
+            return f"The reply was cut off {where}. Write a shorter one."
+        return f"The reply was cut off {where}, which thinking had used up. Think more briefly."
+
+    def _ask(self, problem: str, nonce: str) -> _Reply:
+        """A request that the provider refuses is sent again at half the length, for as long as it gets shorter."""
+        text, shortenings = self._text(problem), 0
+        while True:
+            try:
+                response = self._send("evolver", text, rollout_id=nonce)
+            except dspy.LMError:
+                refused = text
+                self._limits = self._limits.after_refusal(len(refused))
+                text, shortenings = self._text(problem), shortenings + 1
+                if shortenings > _SHORTENINGS or len(text) >= len(refused):
+                    raise
+            else:
+                if shortenings:
+                    limits = self._limits
+                    self.adjustments["shortened"] = {
+                        "request_chars": limits.request_chars,
+                        "reply_tokens": limits.reply_tokens,
+                    }
+                return _Reply(response_text(response) or "", response.finish_reason == "length")
+
+    def _text(self, problem: str) -> str:
+        rewrite, most = self._limits.rewrite, self._limits.request_chars
+        room, brief = FEEDBACK_CHARS, False
+        if most is not None:
+            brief = most - len(self._request.text("", rewrite=rewrite)) < 2 * _FEWEST_FEEDBACK_CHARS
+            frame = len(self._request.text("", rewrite=rewrite, brief=brief))
+            room = max(_FEWEST_FEEDBACK_CHARS, min(room, most - frame))
+        self._shown = render(self._examples, room, self._summarise)
+        text = self._request.text(self._shown, rewrite=rewrite, brief=brief)
+        return retry_request(text, problem) if problem else text
+
+    def _summary(self, trace: str) -> str:
+        """Empty if the model gives none. The trace is then cut instead."""
         try:
-            with charging("compressor"):
-                response = self._lm(build_request(self._lm, request.compress_request(trace)))
-        except dspy.LMInvalidRequestError:
-            return trace
-        return without_thinking(response_text(response) or "").strip() or trace
+            response = self._send("compressor", compress_request(trace))
+        except dspy.LMError:
+            return ""
+        return without_thinking(response_text(response) or "").strip()
+
+    def _send(self, role: str, text: str, **call: Any) -> Any:
+        lm = self._evolver.lm
+        options: dict[str, Any] = {"stop": None}  # a task model's stop strings would end an instruction early
+        if self._limits.reply_tokens is not None:
+            options["max_tokens"] = self._limits.reply_tokens
+        with self._charging(role):
+            return lm(build_request(lm, text, options), **call)
+
+    def _ask_small(self, problem: str, nonce: str) -> _Reply:
+        evolver, lm = self._evolver, self._evolver.lm
+        answers = [evolver.answers[example] for example in self._mutation.examples]
+        small = small_request(self._request, self._examples, answers, self._mutation.serial)
+        self._shown = small.shown
+        text = retry_request(small.text, problem) if problem else small.text
+        sampling = {"temperature": 0.8, "seed": int(nonce[:7], 16)}
+        plain = build_request(lm, text, {**sampling, "max_tokens": small.max_tokens, "stop": list(small.stop)})
+        begun = replace(plain, messages=(*plain.messages, Message.assistant(small.opening)))
+        with self._charging("evolver"):
+            response = lm(begun, rollout_id=nonce)
+        return _Reply(small.reply(response_text(response) or "", cut_off=response.finish_reason == "length"))

@@ -1,9 +1,41 @@
-"""The texts sent to the evolver and to the compressor."""
+"""The texts sent to the evolver and to the compressor.
 
-from collections.abc import Mapping
+What the children of one parent have in common comes first, so that a provider's prompt cache can serve it.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-_RULES = """Reply with one or more edit blocks in exactly this form:
+from .._util.text import clip
+from .markup import escape_data, escape_instruction
+
+_TRIED_SHOWN = 6  # the latest
+_CHANGE_CHARS = 300
+_SCAFFOLDING_CHARS = 25  # a shorter sentence may be the evolver's own
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n")  # noqa: RUF001
+
+_ROLE = "You improve the instructions of a program that calls a language model."
+_EXAMPLES = "How the program did on some examples, with scores from 0 to 1:"
+_TRIED = "These changes to it were tried already. Build on those that helped, and do not repeat the others."
+_PARTNER = "Another version of this instruction also does well:"
+_VOTING = (
+    "This program is one member of a group that answers by vote. What counts is the score of the consensus: make it "
+    "right where its vote decides the result or where the whole group fails, without losing what it gets right now."
+)
+_IMPROVE = "Work out why the program lost points, and improve the instruction of {focus}."
+_COMBINE = (
+    "Combine the two versions into one instruction for {focus}. Say each thing once. Where they contradict each "
+    "other, keep only the rule that the examples support."
+)
+_CONTENT = """\
+The model that follows it will not see these examples, so write down what they teach: the task's conventions, such as \
+what each allowed value covers and how to tell confused ones apart; facts about the domain that the model lacked; and \
+a method. Keep what works. Describe kinds of input in your own words, and never quote the examples."""
+_KEEP = "These parts of the instruction must stay in it, word for word:"
+_LIMIT = "An instruction may have at most {limit:,} characters."
+_REWRITE = "Reply with the whole new instruction between <new_instruction> and </new_instruction>, and nothing else."
+_BLOCKS = """Reply with one or more edit blocks in exactly this form:
 
 <<<<<<< SEARCH
 text copied from an instruction
@@ -11,52 +43,107 @@ text copied from an instruction
 the text that takes its place
 >>>>>>> REPLACE
 
-Leave the search text empty to add to the end of the instruction. {naming}If you cannot write blocks, give the whole \
-new instruction of {focus} as the only fenced text in your reply.
-Write general rules that will hold on new inputs, and do not copy the examples. Keep what already works. An \
-instruction may have at most {limit:,} characters."""
+Leave the search text empty to add to the end of the instruction. If you cannot write blocks, give the whole new \
+instruction between <new_instruction> and </new_instruction>."""
+_NAMING = "Put the predictor's name alone on the line before each block. Edit another one only if the fault lies there."
+_RETRY = "Your last reply could not be used."
 
-_NAMING = "Put the predictor's name alone on the line before each block. "
 
-_VOTING = (
-    "This program is one member of a group that answers by vote. What counts is the score of the consensus: make it "
-    "right where its vote decides the result or where the whole group fails, without losing what it gets right now."
-)
+@dataclass(frozen=True)
+class TaskView:
+    """What is the same in every request of a run."""
+
+    description: str
+    signatures: Mapping[str, str]  # every predictor's, as "inputs -> outputs"
+    fields: Mapping[str, str]  # every predictor's descriptions, allowed values and schemas
+    tools: Sequence[str] = ()
+    guidance: str = ""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """An earlier child of the parent."""
+
+    instructions: Mapping[str, str]
+    other_demos: bool
+    change: float  # in score, on 0 to 1
 
 
 @dataclass(frozen=True)
 class Parent:
+    """The individual to improve, and what is known of it."""
+
     instructions: Mapping[str, str]  # the editable ones
-    fields: Mapping[str, str]  # every predictor's, as "inputs -> outputs"
     focus: str
-    standing: str  # its scores so far
+    errors: str = ""  # its score so far, and a summary of its errors
+    tried: Sequence[Attempt] = ()
+    partner: str | None = None  # for crossover, the other parent's instruction for `focus`
 
 
-def edit_request(task: str, parent: Parent, feedback: str, *, voting: bool, angle: str, limit: int) -> str:
-    predictors = []
-    for name, fields in parent.fields.items():
-        predictors.append(f"Predictor {name}: {fields}")
-        if name in parent.instructions:
-            predictors.append(f'<instruction predictor="{name}">\n{parent.instructions[name]}\n</instruction>')
-        else:
-            predictors.append("Its instruction is fixed.")
-    ask = f"Work out why it lost points, and improve the instruction of {parent.focus}."
-    if len(parent.instructions) > 1:
-        ask += " Edit another predictor too only if the fault lies there."
-    sections = [
-        "You improve the instructions of a program that calls a language model.",
-        f"The task:\n{task}",
-        "The program:\n" + "\n".join(predictors),
-        parent.standing,
-        f"How it did on some examples, with scores from 0 to 1:\n<feedback>\n{feedback}\n</feedback>",
-        " ".join(filter(None, [_VOTING if voting else "", ask, angle])),
-        _RULES.format(naming=_NAMING if len(parent.instructions) > 1 else "", focus=parent.focus, limit=limit),
-    ]
-    return "\n\n".join(filter(None, sections))
+@dataclass(frozen=True)
+class EditRequest:
+    """A request to the evolver, apart from its examples."""
+
+    task: TaskView
+    parent: Parent
+    kept: Sequence[str]  # text that the child must still hold
+    max_chars: int
+    voting: bool = False
+    angle: str = ""
+
+    def text(self, examples: str, *, rewrite: bool, brief: bool = False) -> str:
+        """`brief` leaves out all that the evolver can do without, for a model with little room."""
+        task, parent = self.task, self.parent
+        sections = [_ROLE, f"The task:\n{escape_data(task.description)}", self._program(brief)]
+        if not brief:
+            sections += [escape_data(parent.errors), self._tried()]
+        if parent.partner is not None:
+            sections.append(f"{_PARTNER}\n<partner>\n{escape_data(parent.partner)}\n</partner>")
+        sections += [f"{_EXAMPLES}\n<feedback>\n{examples}\n</feedback>", self._ask()]
+        if task.guidance:
+            sections.append(f"The program's author asks this of every instruction:\n{task.guidance}")
+        if self.kept:
+            sections.append("\n".join([_KEEP, *(f"- {escape_instruction(text)}" for text in self.kept)]))
+        reply_form = [_LIMIT.format(limit=self.max_chars), _REWRITE if rewrite else _BLOCKS]
+        if not rewrite and len(parent.instructions) > 1:
+            reply_form.append(_NAMING)
+        return "\n\n".join(filter(None, [*sections, " ".join(reply_form)]))
+
+    def scaffolding(self) -> list[str]:
+        """The sentences that are addressed to the evolver, and have no place in an instruction."""
+        fixed = [_ROLE, _EXAMPLES, _TRIED, _PARTNER, _KEEP, _REWRITE, _BLOCKS, _NAMING, _RETRY]
+        texts = [*fixed, _LIMIT.format(limit=self.max_chars), self._ask(), self.parent.errors]
+        sentences = [sentence for text in texts for sentence in _sentences(text)]
+        return [sentence for sentence in sentences if len(sentence) >= _SCAFFOLDING_CHARS]
+
+    def _program(self, brief: bool) -> str:
+        lines = ["The program:"]
+        for name, signature in self.task.signatures.items():
+            lines.append(f"Predictor {name}: {signature}")
+            if self.task.fields[name] and not brief:
+                lines.append(escape_data(self.task.fields[name]))
+            if name in self.parent.instructions:
+                instruction = escape_instruction(self.parent.instructions[name])
+                lines.append(f'<instruction predictor="{name}">\n{instruction}\n</instruction>')
+            else:
+                lines.append("Its instruction is fixed.")
+        if self.task.tools and not brief:
+            lines += ["The tools that it can call:", *(f"- {escape_data(tool)}" for tool in self.task.tools)]
+        return "\n".join(lines)
+
+    def _tried(self) -> str:
+        if not self.parent.tried:
+            return ""
+        lines = [_describe_attempt(one, self.parent.instructions) for one in self.parent.tried[-_TRIED_SHOWN:]]
+        return "\n".join([_TRIED, "<tried>", *map(escape_data, lines), "</tried>"])
+
+    def _ask(self) -> str:
+        goal = (_IMPROVE if self.parent.partner is None else _COMBINE).format(focus=self.parent.focus)
+        return " ".join(filter(None, [_VOTING if self.voting else "", goal, _CONTENT, self.angle]))
 
 
 def retry_request(request: str, problem: str) -> str:
-    return f"{request}\n\nYour last reply could not be used. {problem} Try again."
+    return f"{request}\n\n{_RETRY} {problem} Try again."
 
 
 def compress_request(trace: str) -> str:
@@ -65,3 +152,21 @@ def compress_request(trace: str) -> str:
         "has to find what went wrong. For each step keep its name, what it was given that mattered, and what it "
         f"wrote. Keep titles, queries and answers exactly.\n\n<steps>\n{trace}\n</steps>"
     )
+
+
+def _describe_attempt(attempt: Attempt, instructions: Mapping[str, str]) -> str:
+    changes = []
+    for name, text in attempt.instructions.items():
+        old, new = _sentences(instructions[name]), _sentences(text)
+        where = f" in {name}" if len(instructions) > 1 else ""
+        if added := [sentence for sentence in new if sentence not in old]:
+            changes.append(f'added{where} "{clip(" ".join(added), _CHANGE_CHARS)}"')
+        if removed := [sentence for sentence in old if sentence not in new]:
+            changes.append(f'removed{where} "{clip(" ".join(removed), _CHANGE_CHARS // 2)}"')
+    if attempt.other_demos:
+        changes.append("used other demos")
+    return f"- Score {attempt.change:+.2f}: {'; '.join(changes) or 'reordered the text'}"
+
+
+def _sentences(text: str) -> list[str]:
+    return [sentence.strip() for sentence in _SENTENCE_END.split(text) if sentence.strip()]

@@ -46,10 +46,14 @@ def without_lms(program: M) -> M:
     return _Copier(program, is_private, drop=is_credential).copy(program)
 
 
+def tools_of(program: dspy.Module) -> list[dspy.Tool]:
+    """The `dspy.Tool`s in the program in order of name, without ReAct's own `submit`."""
+    tools = {node.name: node for _, node, _ in _walk(program) if isinstance(node, dspy.Tool)}
+    return [tools[name] for name in sorted(name for name in tools if name and name != "submit")]
+
+
 def tool_names(program: dspy.Module) -> list[str]:
-    """The names of the `dspy.Tool`s in the program, less ReAct's own `submit`."""
-    names = {node.name for _, node, _ in _walk(program) if isinstance(node, dspy.Tool)}
-    return sorted(name for name in names if name and name != "submit")
+    return [tool.name for tool in tools_of(program)]
 
 
 def all_predictors(program: dspy.Module, opaque: type | tuple[type, ...] = ()) -> dict[str, Any]:

@@ -2,12 +2,15 @@
 
 import asyncio
 import contextvars
+import copy
+import dataclasses
 import threading
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
 import dspy
+import pydantic
 
 from ..errors import ProgramError
 
@@ -18,7 +21,7 @@ def call_program(program: Any, inputs: Mapping[str, Any], args: tuple[Any, ...] 
     """Run `program` once and wait for it, also if it has only `aforward`."""
     if _defined_at(program, "forward") is None and _defined_at(program, "aforward") is not None:
         return run_coroutine(acall_program(program, inputs, args))
-    result = program(*map(_own, args), **{name: _own(value) for name, value in inputs.items()})
+    result = program(*map(own_copy, args), **{name: own_copy(value) for name, value in inputs.items()})
     if isinstance(result, Awaitable):
         result = run_coroutine(result)
     return as_prediction(result, program)
@@ -30,7 +33,7 @@ async def acall_program(program: Any, inputs: Mapping[str, Any], args: tuple[Any
     # An `aforward` inherited from above an overridden `forward` would skip the subclass's logic.
     if awaited is None or (plain is not None and plain < awaited):
         return await asyncio.wrap_future(in_thread(lambda: call_program(program, inputs, args)))
-    result = await program.acall(*map(_own, args), **{name: _own(value) for name, value in inputs.items()})
+    result = await program.acall(*map(own_copy, args), **{name: own_copy(value) for name, value in inputs.items()})
     return as_prediction(result, program)
 
 
@@ -90,8 +93,39 @@ def _defined_at(program: Any, method: str) -> int | None:
     return next((level for level, owner in enumerate(owners) if method in getattr(owner, "__dict__", ())), None)
 
 
-def _own(value: Any) -> Any:
-    """ReAct appends to the History that it is given."""
-    if isinstance(value, dspy.History):
-        return value.model_copy(update={"messages": [dict(message) for message in value.messages]})
+def own_copy(value: Any, copies: dict[int, Any] | None = None) -> Any:
+    """An input that the program may change: plain data is copied, and any other object inside it stays shared.
+
+    Plain data is lists, dicts, sets, tuples, examples, dataclasses and pydantic models, such as a `dspy.History`.
+    """
+    if value is None or isinstance(value, str | int | float):
+        return value
+    copies = {} if copies is None else copies
+    if id(value) in copies:
+        return copies[id(value)]
+    if isinstance(value, tuple):
+        items = [own_copy(item, copies) for item in value]
+        if all(new is old for new, old in zip(items, value, strict=True)):
+            return value
+        return value._make(items) if hasattr(value, "_make") else type(value)(items)
+    if isinstance(value, set | bytearray):
+        return value.copy()
+    if isinstance(value, list | dict):
+        clone = copies[id(value)] = copy.copy(value)
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if (item_copy := own_copy(item, copies)) is not item:
+                clone[key] = item_copy
+        return clone
+    if _is_record(value):
+        clone = copies[id(value)] = copy.copy(value)
+        slots = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
+        for name in getattr(value, "__dict__", slots):
+            object.__setattr__(clone, name, own_copy(getattr(value, name), copies))  # also if it is frozen
+        return clone
     return value
+
+
+def _is_record(value: Any) -> bool:
+    if isinstance(value, type | dspy.Tool):
+        return False
+    return isinstance(value, pydantic.BaseModel | dspy.Example) or dataclasses.is_dataclass(value)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, get_args
+from typing import Any
 
 import dspy
 
@@ -10,6 +10,7 @@ from .._util.values import Unencodable, decode, encode
 from ..errors import ConfigError
 from ..search.individual import Individual
 from .copying import copy_program
+from .describe import field_description, type_name
 
 DEMO_CHARS = 6_000  # a longer step makes a poor worked example, and is paid for in every call
 _REACT_PROTOCOL = "You are an Agent. Use the supplied tools"
@@ -36,9 +37,6 @@ class ProgramTemplate:
         parts = [_split(self.predictors[name], agents) for name in self.names]
         self.seed = Individual(tuple(text for text, _ in parts))
         self._protocols = tuple(protocol for _, protocol in parts)
-
-    def fields(self) -> dict[str, str]:
-        return {name: describe_signature(predictor.signature) for name, predictor in self.predictors.items()}
 
     def editable(self, individual: Individual) -> dict[str, str]:
         return dict(zip(self.names, individual.instructions, strict=True))
@@ -96,10 +94,9 @@ def describe_signature(signature: Any) -> str:
 
 
 def _describe_field(name: str, field: Any) -> str:
-    annotation, description = field.annotation, field.json_schema_extra.get("desc", "")
-    kind = str(annotation).replace("typing.", "") if get_args(annotation) else getattr(annotation, "__name__", "")
-    text = name if annotation is str else f"{name}: {kind}"
-    return text if not description or description.startswith("${") else f"{text} ({description})"
+    text = name if field.annotation is str else f"{name}: {type_name(field.annotation)}"
+    description = field_description(field)
+    return f"{text} ({description})" if description else text
 
 
 def _covers(prefix: str, name: str) -> bool:

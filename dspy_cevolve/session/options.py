@@ -38,6 +38,8 @@ class Options:
     log_dir: str | os.PathLike[str] | None
     run_tag: str | None
     task_description: str | None
+    protected: tuple[str, ...]
+    guidance: str | None
     executor: Executor | None
     callbacks: Sequence[ProgressCallback]
     progress: bool
@@ -58,8 +60,10 @@ class Options:
         if not all(isinstance(name, str) for name in self.frozen):
             raise ConfigError(f"frozen must list predictors by name, as named_predictors() does, not {self.frozen!r}.")
         self._expect("log_dir", str | os.PathLike | None, "the path of a folder")
-        for name in ("run_tag", "task_description"):
+        for name in ("run_tag", "task_description", "guidance"):
             self._expect(name, str | None, "text")
+        if not all(isinstance(text, str) and text.strip() for text in self.protected):
+            raise ConfigError(f"protected must list pieces of the program's instructions, not {self.protected!r}.")
         if self.executor is not None and not callable(getattr(self.executor, "start", None)):
             raise ConfigError(f"executor must be a RayExecutor(...), or None for threads, not {self.executor!r}.")
         if not all(isinstance(callback, ProgressCallback) for callback in self.callbacks):

@@ -10,11 +10,14 @@ from .._util.text import show_fields
 from ..aggregators import resolve_rule
 from ..budget import PLANNED_SHARE, caps_of
 from ..errors import BudgetError, ConfigError
+from ..evolver.limits import Limits
+from ..evolver.request import TaskView
 from ..lm.pricing import MESSAGE_TOKENS, Pricing, max_tokens_of
 from ..program.copying import all_predictors, tool_names
 from ..program.template import ProgramTemplate
 from ..spend import Spend
 from .data import Data, prepare
+from .evolver_setup import describe_task, evolver_limits, protected_text
 from .options import Options
 
 AUTO_CANDIDATES = {"light": 6, "medium": 12, "heavy": 18}
@@ -36,8 +39,14 @@ class Setup:
     pricing: Pricing
     caps: dict[str, float]  # enforced
     planned: dict[str, float]  # those, and the rollouts of `auto`
-    description: str
+    evolver_task: TaskView
+    evolver_limits: Limits
+    protected: list[str]  # the user's, and the seed's placeholders
     warnings: list[str]
+
+    @property
+    def description(self) -> str:
+        return self.evolver_task.description
 
 
 def preflight(options: Options, program: Any, trainset: Any, valset: Any, teacher: Any) -> Setup:
@@ -66,6 +75,9 @@ def preflight(options: Options, program: Any, trainset: Any, valset: Any, teache
             "and once per member in every answer. If that is unsafe, compile with harmless tools, and use "
             "a single island or vote on the decision before the action."
         )
+    evolver_lm = options.evolver_lm or default
+    pricing = Pricing(caps, options.budget.prices)
+    is_task_model = options.evolver_lm is None or any(evolver_lm is lm for lm in task_lms.values())
     setup = Setup(
         options=options,
         program=program,
@@ -73,12 +85,14 @@ def preflight(options: Options, program: Any, trainset: Any, valset: Any, teache
         template=template,
         data=data,
         task_lms=task_lms,
-        evolver_lm=options.evolver_lm or default,
+        evolver_lm=evolver_lm,
         aggregator_lm=getattr(options.aggregator, "lm", None) or options.aggregator_lm or default,
-        pricing=Pricing(caps, options.budget.prices),
+        pricing=pricing,
         caps=caps,
         planned=planned,
-        description=options.task_description or _describe(template, data),
+        evolver_task=describe_task(options, template, data),
+        evolver_limits=evolver_limits(evolver_lm, pricing, caps, is_task_model=is_task_model),
+        protected=protected_text(options, template),
         warnings=warnings,
     )
     _check_budget(setup)
@@ -96,7 +110,7 @@ def auto_rollouts(level: str, predictors: int, metric_size: int, islands: int) -
 def edit_guess(setup: Setup, inputs: float = EDIT_TOKENS[0]) -> tuple[Spend, Spend]:
     """The likely cost of one evolver request, and what it has to reserve."""
     lm, outputs = setup.evolver_lm, EDIT_TOKENS[1]
-    longest = max_tokens_of(lm)
+    longest = setup.evolver_limits.reply_tokens
     likely = setup.pricing.cost(lm, inputs, min(outputs, longest or outputs))
     return likely, setup.pricing.ceiling(lm, inputs, longest)
 
@@ -120,17 +134,6 @@ def _check_teacher(teacher: Any, template: ProgramTemplate) -> None:
         _lm_of(f"{name} of the teacher", predictor)
 
 
-def _describe(template: ProgramTemplate, data: Data) -> str:
-    example = data.feedback[0]
-    last = list(template.predictors.values())[-1].signature.output_fields
-    outputs = [name for name in last if name in example.labels()] or [name for name in last if name != "reasoning"]
-    text = f"Given {', '.join(example.inputs().keys())}, produce {', '.join(outputs)}."
-    classes = data.answers
-    if 1 < len(classes) <= 30 and sum(map(len, classes)) <= 600:
-        text += f" The expected answers include: {', '.join(classes)}."
-    return text
-
-
 def _frame_chars(predictor: dspy.Predict) -> int:
     """About how long a prompt is without its inputs."""
     signature = predictor.signature
@@ -145,7 +148,7 @@ def _check_budget(setup: Setup) -> None:
     users = [
         (one.lm or dspy.settings.lm, one.config) for program in programs for one in all_predictors(program).values()
     ]
-    users.append((setup.evolver_lm, {}))
+    users.append((setup.evolver_lm, {"max_tokens": setup.evolver_limits.reply_tokens}))
     if setup.options.aggregator != "auto" and getattr(resolve_rule(setup.options.aggregator), "uses_model", False):
         users.append((setup.aggregator_lm, {}))
     ceilings = [pricing.ceiling(lm, 0, max_tokens_of(lm, config)) for lm, config in users if lm is not None]

@@ -95,6 +95,8 @@ def _identity(setup: Setup) -> dict[str, Any]:
         "score_range": [options.metric.worst, options.metric.best],
         "frozen": [name for name in setup.template.predictors if name not in setup.template.names],
         "task_description": digest(options.task_description),
+        "protected": sorted(options.protected) or None,
+        "guidance": options.guidance or None,
         **{name: getattr(options, name) for name in ("num_islands", "seed", "max_instruction_chars", "run_tag")},
     }
 

@@ -19,7 +19,7 @@ def write_labelled(path, count=60):
 
 def reply(body):
     text = text_of(body)
-    if "<<<<<<< SEARCH" in text:
+    if "<instruction predictor=" in text:
         named = dict.fromkeys(re.findall(r"About my (\w+)", text))
         lesson = " ".join(f"Any {topic} goes to {TOPICS[topic]}." for topic in named)
         return f"<<<<<<< SEARCH\n=======\n{lesson}\n>>>>>>> REPLACE"

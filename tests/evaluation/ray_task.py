@@ -23,7 +23,7 @@ EXAMPLES = [dspy.Example(text=f"item {n}", label="abc"[n % 3]).with_inputs("text
 
 def reply(body):
     messages = [text for _, text in messages_of(body)]
-    if "<<<<<<< SEARCH" in (request := messages[-1]):
+    if "<instruction predictor=" in (request := messages[-1]):
         name = re.search(r'<instruction predictor="([^"]+)">', request)[1]
         return f"{name}\n<<<<<<< SEARCH\n=======\nMind kind {crc32(request.encode()) % KINDS}.\n>>>>>>> REPLACE"
     number = int(re.search(r"item (\d+)", request)[1])

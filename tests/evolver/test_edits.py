@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dspy_cevolve.evolver.edits import Unusable, apply_reply
+from dspy_cevolve.evolver.edits import apply_reply
+from dspy_cevolve.evolver.problems import Unusable
 from tests.support.topics import block
 
 PARENT = {"plan": "Think first.\nBe  brief.", "hops[1].solve": "Answer well.\nBe  brief."}

@@ -4,7 +4,8 @@ import dspy
 import pytest
 
 from dspy_cevolve import Racing
-from dspy_cevolve.evolver.edits import Unusable, apply_reply
+from dspy_cevolve.evolver.edits import apply_reply
+from dspy_cevolve.evolver.problems import Unusable
 from dspy_cevolve.evolver.small import ClassRuleRequest
 from tests.support.topics import QUESTION, TOPICS, Bench, accuracy, examples, instructions
 

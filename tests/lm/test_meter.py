@@ -48,7 +48,7 @@ class Sampled(Wrapped):
 
 class Wordy(Wrapped):
     def forward(self, question):
-        return self.predict(question="Read on. " * 600 + question)
+        return self.predict(question="Read on. " * 3_000 + question)
 
 
 class Forgiving(Wrapped):

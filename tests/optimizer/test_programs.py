@@ -267,7 +267,8 @@ def test_a_long_trace_is_compressed_by_a_model_and_the_request_stays_small():
     bench = Bench(evolver=lambda system, messages: "GIST" if "<steps>" in messages[-1] else block("", "Know bees."))
     run = bench.compile(Retrieving(), strategy=Paper(1, 0), num_islands=1).run
     assert max(map(len, bench.requests)) < 26_000
-    assert bench.requests[-1].count("GIST") == run.spend_by_role["compressor"].calls == 3
+    assert bench.requests[-1].count("GIST") == run.spend_by_role["compressor"].calls
+    assert bench.requests[-1].count("GIST") == len(failed_topics(bench.requests[-1])) > 0
 
 
 def test_an_image_is_not_pasted_as_text():

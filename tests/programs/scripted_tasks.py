@@ -29,7 +29,7 @@ def scripted_tasks(examples):
 
     def reply(system, messages):
         request = messages[-1]
-        if "<<<<<<< SEARCH" in request:
+        if "<instruction predictor=" in request:
             number, names = next(edits), re.findall(r'<instruction predictor="(.*?)">', request)
             block = f"<<<<<<< SEARCH\n=======\nHint {number % 3}, draft {number}.\n>>>>>>> REPLACE"
             return "\n".join(f"{name}\n{block}" for name in names)

@@ -16,7 +16,7 @@ FACTS = {"river": r"river (\w+)", "exported": r"exports (\w+)", "landmark": r"la
 
 def reply(system, messages):
     request = messages[-1]
-    if "<<<<<<< SEARCH" in request:
+    if "<instruction predictor=" in request:
         names = re.findall(r'<instruction predictor="([^"]+)">', request)
         return f"{names[-1]}\n<<<<<<< SEARCH\n=======\nMind kind {crc32(request.encode()) % KINDS}.\n>>>>>>> REPLACE"
     inputs = {name: text.strip() for name, text in re.findall(r"<(\w+)>(.+?)</\1>", request, re.DOTALL)[::-1]}

@@ -53,7 +53,7 @@ def answer(body):
 
 def reply(body):
     text = text_of(body)
-    if "<<<<<<< SEARCH" in text:
+    if "<instruction predictor=" in text:
         return f"<<<<<<< SEARCH\n=======\nHint {zlib.crc32(text.encode()):08x}.\n>>>>>>> REPLACE"
     if "<steps>" in text:
         return "It read the question and answered."

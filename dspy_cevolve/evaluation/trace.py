@@ -1,0 +1,47 @@
+"""The steps of a rollout, each as it was when it ran."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import dspy
+
+from .._util.text import clip, show
+from ..evolver.feedback import FEEDBACK_CHARS
+from ..program.invoke import own_copy
+
+STEPS_KEPT = 24  # of a trace: its first and its last
+
+
+class Trace(list[Any]):
+    """A DSPy trace that copies each step's inputs, since a program may change them afterwards, as ReAct does."""
+
+    def append(self, step: Any) -> None:
+        predictor, inputs, outputs = step
+        super().append((predictor, {name: own_copy(value) for name, value in inputs.items()}, outputs))
+
+    def extend(self, steps: Iterable[Any]) -> None:
+        for step in steps:
+            self.append(step)
+
+
+def steps_as_text(steps: Sequence[tuple[str, Mapping[str, Any], Any]]) -> list[list[Any]]:
+    """Each step's predictor, inputs and outputs. Of a conversation's history, a step shows only what is new."""
+    shown: list[list[Any]] = []
+    earlier: list[str] = []
+    for name, inputs, outputs in steps:
+        values = dict(inputs)
+        for field, value in inputs.items():
+            if isinstance(value, dspy.History):
+                turns = [show(message) for message in value.messages]
+                if earlier and turns[: len(earlier)] == earlier:
+                    values[field] = ["the turns above", *turns[len(earlier) :]]
+                else:
+                    values[field] = turns
+                earlier = turns
+        shown.append([name, fields_as_text(values), fields_as_text(outputs)])
+    return shown if len(shown) <= STEPS_KEPT else shown[: STEPS_KEPT // 2] + shown[-STEPS_KEPT // 2 :]
+
+
+def fields_as_text(fields: Any) -> dict[str, str]:
+    """No request could hold more of one value."""
+    return {name: clip(show(value), FEEDBACK_CHARS) for name, value in fields.items()}
