@@ -147,7 +147,7 @@ class TestWithoutTheReportExtra:
     def test_an_extra_that_the_metric_lacks_is_no_held_out_score_of_zero(self, optimize, monkeypatch):
         monkeypatch.setattr(sys, "path", list(sys.path))
         Path("needy_code.py").write_text(
-            "from dspy_cevolve.extras import require\n"
+            "from dspy_cevolve._util.extras import require\n"
             "def score(gold, pred): return bool(require('colorsys', 'programs'))\n"
         )
         options = ("--auto", "light", "--metric", "needy_code:score")
