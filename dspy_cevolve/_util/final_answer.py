@@ -1,0 +1,34 @@
+"""The result that a worked solution ends in."""
+
+import re
+from typing import Any
+
+_MARKED = re.compile(r"####[ \t]*(\S[^\n]*?)\s*\Z")
+_NUMBER = re.compile(r"(?<![\w.])-?\d+(?:,\d{3})*(?:\.\d+)?(?:/\d+)?")
+_SENTENCE = re.compile(r"(?<!\S)[^\W\d]{2,}[:,]?\s")  # a plain word with more after it, unlike a bare result
+
+
+def marked_answer(text: str) -> str | None:
+    r"""What follows a closing `####`, or stands in the last `\boxed{...}`."""
+    if marked := _MARKED.search(text):
+        return marked[1]
+    _, opening, rest = text.rpartition("\\boxed{")
+    depth = 1
+    for index, char in enumerate(rest if opening else ""):
+        depth += (char == "{") - (char == "}")
+        if not depth:
+            return rest[:index]
+    return None
+
+
+def final_answer(value: Any) -> str:
+    """The marked result, or else a sentence's last number, without the notation that does not change it."""
+    text = str(value).strip()
+    if (marked := marked_answer(text)) is not None:
+        text = marked_answer(marked) or marked
+    elif _SENTENCE.search(text) and (numbers := _NUMBER.findall(text)):
+        text = numbers[-1]
+    text = re.sub(r"\\[dt]frac", r"\\frac", text)
+    text = re.sub(r"\\text\{([^{}]*)\}", r"\1", text)
+    text = re.sub(r"\\?\$|\\left|\\right|\\[!,; ]|\*\*|\s", "", text).removesuffix(".")
+    return text.replace(",", "") if re.fullmatch(r"-?\d{1,3}(,\d{3})+(\.\d+)?", text) else text
