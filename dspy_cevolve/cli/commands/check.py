@@ -34,15 +34,16 @@ def run(args: Namespace, console: Console) -> Result:
 
 
 def _labelled(data: Labelled) -> dict[str, Any]:
+    metric = fit_metric(data.fields.outputs, data.examples)
     return {
         "format": data.table.form,
         "columns": data.table.columns,
         "rows": len(data.examples),
         "signature": str(data.fields),
         "labels": {field.name: data.counts(field) for field in data.fields.outputs if field.labels},
-        "metric": str(fit_metric(data.fields.outputs, data.examples)),
+        "metric": str(metric),
         "examples": data.examples,
-        "notes": data.notes,
+        "notes": [*data.notes, *metric.warnings()],
     }
 
 

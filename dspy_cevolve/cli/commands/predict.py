@@ -91,8 +91,7 @@ def _inspect(source: Source, table: Table, fields: Fields, output: Path, limit: 
     count = longest = 0
     with source.named_in_errors():
         row_reader(table, fields.inputs)
-        for one in fields.inputs:
-            check_decimal_marks(table, one)
+        check_decimal_marks(table, fields.inputs)
         for row in islice(table.rows(), limit):
             check_size(list(row.cells), f"{table.unit.capitalize()} {row.number}")
             count, longest = count + 1, max(longest, *(len(as_text(cell)) for cell in row.cells))

@@ -42,7 +42,7 @@ def _start(file: TextFile, separator: str) -> Iterator[Line]:
 
 
 class _BadRow(DataError):
-    pass
+    unclosed = False  # the file ends inside a quoted cell
 
 
 def _records(file: TextFile, separator: str, quoted: bool = True, strict: bool = True) -> Iterator[Line]:
@@ -58,7 +58,9 @@ def _records(file: TextFile, separator: str, quoted: bool = True, strict: bool =
             cause = f"a cell of more than {MAX_CELL_CHARS:,} characters, which is the limit, or an unclosed quote"
         else:
             cause = 'a quote (") that is not closed at the end of its cell. Inside a quoted cell, write a quote twice'
-        raise _BadRow(f"Row {number + 1} has {cause}.") from None
+        bad_row = _BadRow(f"Row {number + 1} has {cause}.")
+        bad_row.unclosed = "end of data" in str(error)
+        raise bad_row from None
 
 
 def _uses_quotes(file: TextFile, separator: str, header: Header) -> bool:
@@ -78,7 +80,8 @@ def _uses_quotes(file: TextFile, separator: str, header: Header) -> bool:
         rows = sum(1 for _ in _records(file, separator))
     except _BadRow as error:
         with suppress(_BadRow):
-            if count_plain_rows() is not None:
+            # Only between tabs is a quote that never closes more likely to be text than a file that was cut short.
+            if (separator == "\t" or not error.unclosed) and count_plain_rows() is not None:
                 return False
         raise error
     # Between tabs, a stray opening quote and a later closing one would silently swallow the rows between them.

@@ -4,23 +4,29 @@ import ast
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from ...errors import ConfigError
 from .table import listing
 
-_SIMPLE = r"str|int|float|bool"
+SCALARS = ("str", "int", "float", "bool")
+_SIMPLE = "|".join(SCALARS)
 _TYPES = re.compile(rf"|{_SIMPLE}|dict|list|list\[({_SIMPLE})\]")
 
 
 @dataclass(frozen=True)
 class Field:
-    """`annotation` is "" where no type was given. `labels` are the allowed values of a `Literal`."""
+    """`annotation` is "" where no type was given. `labels` are the allowed values of a `Literal`.
+
+    `form` is what an output's cells turned out to be, and `description` tells the model so.
+    """
 
     name: str
     column: str
     annotation: str = ""
     labels: tuple[Any, ...] = ()
+    form: Literal["plain", "any of", "worked solution"] = "plain"
+    description: str = ""
 
     def __str__(self) -> str:
         if self.labels:

@@ -1,55 +1,62 @@
 """A table to labelled examples: one spelling for each label, and an account of every row left out."""
 
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 from ..._util.text import clip
-from .fields import Field, Fields
+from .cells import UnusableRow, cell_reader, is_chat, with_roles
+from .fields import SCALARS, Field, Fields
+from .outputs import AnyOf, Rows, Values, infer_type, interpret_output, listed_items
 from .read import Source
-from .table import DataError, Row, Table, check_size, is_blank, listing
+from .table import MAX_EXAMPLES, DataError, Row, Table, check_size, is_blank, listing
 from .values import as_text, clean, convert, is_spreadsheet_error, label_key
 
-MAX_EXAMPLES = 1_000_000
 MAX_EXAMPLE_CHARS = 1_000_000_000
-MAX_LABELS = 100
-MAX_LABEL_CHARS = 80
-
-Values = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Labelled:
-    """`fields` carry the label sets that were inferred."""
+    """`fields` carry what was inferred. `instructions` is the system text that a file of chats shares."""
 
     table: Table
     fields: Fields
     examples: list[Values]
     notes: list[str]
+    instructions: str | None = None
 
     def counts(self, field: Field) -> dict[str, int]:
         counts = Counter(example[field.name] for example in self.examples if field.labels)
         return {as_text(label): counts[label] for label in sorted(field.labels, key=lambda label: -counts[label])}
 
 
-class UnusableRow(DataError):
-    """One row has a cell that its field cannot take."""
-
-
 class EmptyRow(UnusableRow):
     """One row lacks a value that is needed."""
 
 
-def row_reader(table: Table, inputs: Sequence[Field], outputs: Sequence[Field] = ()) -> Callable[[Row], Values]:
-    """A function from a row to its fields' values. One text among several inputs may be empty."""
-    positions = {field.name: table.position(field.column) for field in (*inputs, *outputs)}
+def row_reader(
+    table: Table, inputs: Sequence[Field], outputs: Sequence[Field] = (), any_of: bool = False
+) -> Callable[[Row], Values]:
+    """A function from a row to its fields' values. One text among several inputs may be empty.
+
+    With `any_of`, a list under an output that is declared as one value is read as several right answers.
+    """
+    readers = {field.name: cell_reader(table, field.column) for field in with_roles(table, inputs, outputs)}
+    single = {field.name for field in outputs if any_of and (field.labels or field.annotation in SCALARS)}
     allowed = {field.name: _labels_by_key(field) for field in (*inputs, *outputs)}
     needed = [*outputs, *[field for field in inputs if field.labels or field.annotation in ("int", "float", "bool")]]
 
     def value(field: Field, cell: Any) -> Any:
+        if field.name in single and (answers := listed_items(cell)) is not None:
+            if not (answers := [answer for answer in answers if not is_blank(answer)]):
+                raise EmptyRow(f"no value for {field.name}")
+            return AnyOf(converted(field, answer) for answer in answers)
+        return converted(field, cell)
+
+    def converted(field: Field, cell: Any) -> Any:
         try:
             if not field.labels:
                 return convert(cell, field.annotation)
@@ -62,7 +69,7 @@ def row_reader(table: Table, inputs: Sequence[Field], outputs: Sequence[Field] =
     def read(row: Row) -> Values:
         if row.problem:
             raise UnusableRow(row.problem)
-        cells = {name: row.cells[position] for name, position in positions.items()}
+        cells = {name: reader(row) for name, reader in readers.items()}
         check_size(cells, f"{table.unit.capitalize()} {row.number}")
         if all(is_blank(cells[field.name]) for field in inputs):
             raise EmptyRow(f"no value for {listing(field.name for field in inputs)}")
@@ -85,13 +92,19 @@ def _labels_by_key(field: Field) -> dict[str, Any]:
     return labels
 
 
-def read_labelled(source: Source, fields: Fields, limit: int | None = None) -> Labelled:
+def read_labelled(source: Source, fields: Fields, limit: int | None = None, interpret: bool = True) -> Labelled:
+    """Without `interpret`, answers stay as they are written, for a metric of the user's own."""
     table = source.open([field.column for field in fields.all])
     with source.named_in_errors():
-        rows, notes = _read(table, fields, limit)
-        for field in fields.all:
-            check_decimal_marks(table, field)
-    outputs = tuple(_infer_type(field, rows, table.unit, notes) for field in fields.outputs)
+        rows, notes = _read(table, fields, limit, interpret)
+        check_decimal_marks(table, fields.inputs, fields.outputs)
+        instructions = _system_text(table, rows) if is_chat(table, fields.inputs, fields.outputs) else None
+        outputs = fields.outputs
+        if interpret:
+            outputs = tuple(interpret_output(field, rows, table.unit, notes) for field in outputs)
+    outputs = tuple(infer_type(field, rows, table.unit, notes) for field in outputs)
+    if instructions:
+        notes.append(f"The chats share a system text, which is the default seed prompt: {clip(instructions)!r}")
     examples = list(rows.values())
     for field in fields.inputs:
         if empty := [number for number, row in rows.items() if row[field.name] == ""]:
@@ -99,16 +112,29 @@ def read_labelled(source: Source, fields: Fields, limit: int | None = None) -> L
     distinct = len({input_key(example, fields) for example in examples})
     if distinct < len(examples):
         notes.append(f"Rows with the same input as an earlier row: {len(examples) - distinct:,}.")
-    return Labelled(table, replace(fields, outputs=outputs), examples, notes)
+    return Labelled(table, replace(fields, outputs=outputs), examples, notes, instructions)
+
+
+def _system_text(table: Table, rows: Rows) -> str | None:
+    system = cell_reader(table, "system")
+    last = max(rows)
+    read = takewhile(lambda row: row.number <= last, table.rows())
+    texts = {clean(system(row)) for row in read if row.number in rows}
+    if len(texts) > 1:
+        raise DataError(
+            f"The chats have {len(texts):,} different system texts, so none can be the seed prompt. Make it an input: "
+            '--signature "system, user -> assistant".'
+        )
+    return texts.pop() or None
 
 
 def input_key(example: Values, fields: Fields) -> tuple[str, ...]:
     return tuple(as_text(example[field.name]).casefold() for field in fields.inputs)
 
 
-def _read(table: Table, fields: Fields, limit: int | None) -> tuple[dict[int, Values], list[str]]:
-    read = row_reader(table, fields.inputs, fields.outputs)
-    rows: dict[int, Values] = {}
+def _read(table: Table, fields: Fields, limit: int | None, any_of: bool) -> tuple[Rows, list[str]]:
+    read = row_reader(table, fields.inputs, fields.outputs, any_of)
+    rows: Rows = {}
     left_out: dict[str, list[int]] = defaultdict(list)
     size, last, short = 0, None, []
     for row in table.rows():
@@ -139,7 +165,7 @@ def _read(table: Table, fields: Fields, limit: int | None) -> tuple[dict[int, Va
     return rows, [*table.notes, *notes]
 
 
-def _is_totals(last: Row, rows: dict[int, Values], fields: Fields) -> bool:
+def _is_totals(last: Row, rows: Rows, fields: Fields) -> bool:
     """A closing row that begins with "Total", and whose outputs are numbers that no other row has."""
     first = next(cell for cell in last.cells if not is_blank(cell))
     if len(rows) < 2 or not re.fullmatch(r"(grand )?(total|sum)s?:?", label_key(first)):
@@ -155,59 +181,18 @@ def _rows(unit: str, numbers: list[int]) -> str:
     return f"{unit}{'s' * (len(numbers) > 1)} {listing(numbers)}"
 
 
-def check_decimal_marks(table: Table, field: Field) -> None:
+def check_decimal_marks(table: Table, inputs: Sequence[Field], outputs: Sequence[Field] = ()) -> None:
     """Beside decimal commas, 1.234 probably has a thousands point."""
-    if field.annotation not in ("int", "float"):
-        return
-    position, comma, point = table.position(field.column), None, None
-    for row in table.rows():
-        if isinstance(cell := row.cells[position], str):
-            comma = comma or re.fullmatch(r"[^,]*\d,(\d\d?|\d{4,})", cell.strip())
-            point = point or (row if re.fullmatch(r"[+-]?[1-9]\d{0,2}\.\d{3}", cell.strip()) else None)
-        if comma and point:
-            raise DataError(
-                f"{table.unit.capitalize()} {point.number}: {point.cells[position]!r} in column {field.column!r} is "
-                f"ambiguous beside the decimal comma of {comma[0]!r}. Write numbers without thousands marks."
-            )
-
-
-def _infer_type(field: Field, rows: dict[int, Values], unit: str, notes: list[str]) -> Field:
-    """Give an output without a type the one that its values show, and respell its labels in `rows`."""
-    values = [row[field.name] for row in rows.values()]
-    if field.annotation or field.labels:
-        return field
-    if all(isinstance(value, dict) for value in values):
-        return replace(field, annotation="dict")
-    if any(isinstance(value, list) for value in values):
-        for row in rows.values():
-            items = row[field.name]
-            row[field.name] = [clean(item) for item in (items if isinstance(items, list) else [items])]
-        return replace(field, annotation="list[str]")
-    spellings: dict[str, Counter[str]] = defaultdict(Counter)
-    for text, count in Counter(map(as_text, values)).items():
-        spellings[label_key(text)][text] = count
-    # A label set is small, and its members recur.
-    if len(spellings) > min(MAX_LABELS, max(2, len(values) * 0.7)) or max(map(len, spellings)) > MAX_LABEL_CHARS:
-        return field
-    styles = Counter(_style(as_text(value)) for value in values)
-    usual = {}
-    for group in spellings.values():
-        label = max(group, key=lambda text: (_is_tidy(text), group[text], styles[_style(text)]))
-        usual.update(dict.fromkeys(group, label))
-        if len(group) > 1:
-            notes.append(f"Read {listing(repr(text) for text in group if text != label)} as the label {label!r}.")
-    numbers = defaultdict(list)
-    for number, row in rows.items():
-        row[field.name] = usual[as_text(row[field.name])]
-        numbers[row[field.name]].append(number)
-    if lone := [f"{label!r} ({unit} {where[0]})" for label, where in numbers.items() if len(where) == 1]:
-        notes.append(f"Labels that occur only once, and may be mistakes: {listing(lone)}.")
-    return replace(field, labels=tuple(sorted(numbers)))
-
-
-def _style(text: str) -> tuple[bool, bool, bool]:
-    return text.isupper(), text[:1].isupper(), "_" in text
-
-
-def _is_tidy(text: str) -> bool:
-    return unicodedata.is_normalized("NFKC", text) and not re.search(r"\s\s|^[^.]*\.0*$", text)
+    for field in with_roles(table, inputs, outputs):
+        if field.annotation not in ("int", "float"):
+            continue
+        read, comma, point = cell_reader(table, field.column), None, None
+        for row in table.rows():
+            if isinstance(cell := read(row), str):
+                comma = comma or re.fullmatch(r"[^,]*\d,(\d\d?|\d{4,})", cell.strip())
+                point = point or (row if re.fullmatch(r"[+-]?[1-9]\d{0,2}\.\d{3}", cell.strip()) else None)
+            if comma and point:
+                raise DataError(
+                    f"{table.unit.capitalize()} {point.number}: {read(point)!r} in column {field.column!r} is "
+                    f"ambiguous beside the decimal comma of {comma[0]!r}. Write numbers without thousands marks."
+                )

@@ -11,6 +11,7 @@ from ..._util.text import clip
 from .table import (
     MAX_COLUMNS,
     MAX_DOCUMENT_BYTES,
+    MAX_EXAMPLES,
     DataError,
     Row,
     Table,
@@ -23,6 +24,7 @@ from .table import (
 from .text import TextFile
 
 _DECODER = json.JSONDecoder(strict=False)
+_LINES_ADVICE = "JSON Lines may be any size, and --limit N reads its first N rows."
 
 
 def read_json(file: TextFile, wanted: Sequence[str]) -> Table:
@@ -32,7 +34,7 @@ def read_json(file: TextFile, wanted: Sequence[str]) -> Table:
         raise DataError("The file is empty.")
     if len(start) == 2 and _is_whole_value(start[0][1]):
         return _table(f"JSON Lines in {file.encoding}", "line", lambda: _values(file), wanted)
-    records = _unwrap(_parse(_document(file), 1), wanted)
+    records = _unwrap(_document(file), wanted)
     return _table(f"JSON in {file.encoding}", "record", lambda: enumerate(records, 1), wanted)
 
 
@@ -57,21 +59,33 @@ def _values(file: TextFile) -> Iterator[tuple[int, Any]]:
         yield number, _parse(line.lstrip("\ufeff").rstrip().removesuffix(","), number)
 
 
-def _document(file: TextFile) -> str:
-    lines, size = [], 0
-    for line in file.lines():
-        size += len(line)
-        if size > MAX_DOCUMENT_BYTES:
-            raise DataError(
-                f"A JSON document is read whole, up to {MAX_DOCUMENT_BYTES // 10**6} MB. JSON Lines may be any size."
-            )
-        lines.append("\n" if _is_comment(line) else line)
-    return "".join(lines)
+def _document(file: TextFile) -> Any:
+    """Parsed rows take ten times the memory of their text, so they are counted as they are made."""
+    text, shapes = bytearray(), Counter[int]()
 
+    def counted(record: dict[str, Any]) -> dict[str, Any]:
+        shapes[shape := hash(tuple(record))] += 1
+        if shapes[shape] > MAX_EXAMPLES:
+            raise DataError(f"A JSON document is limited to {MAX_EXAMPLES:,} rows. {_LINES_ADVICE}")
+        return record
 
-def _parse(text: str, first_line: int) -> Any:
     try:
-        return _DECODER.decode(text)
+        for line in file.lines():
+            text += b"\n" if _is_comment(line) else line.encode()
+            if len(text) > MAX_DOCUMENT_BYTES:
+                raise DataError(
+                    f"A JSON document is read whole, up to {MAX_DOCUMENT_BYTES // 10**6} MB. {_LINES_ADVICE}"
+                )
+        return _parse(text.decode(), 1, json.JSONDecoder(strict=False, object_hook=counted))
+    except MemoryError:
+        raise DataError(f"The JSON document has too many rows for this computer's memory. {_LINES_ADVICE}") from None
+
+
+def _parse(text: str, first_line: int, decoder: json.JSONDecoder = _DECODER) -> Any:
+    try:
+        return decoder.decode(text)
+    except DataError:
+        raise
     except RecursionError:
         raise too_deep(f"The value that starts on line {first_line}") from None
     except json.JSONDecodeError as error:
@@ -89,6 +103,10 @@ def _unwrap(document: Any, wanted: Sequence[str]) -> list[Any]:
     """The records of a list, of an object that holds the list, or of an object of columns (as pandas writes)."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
+    if isinstance(turns := document.get("messages"), list) and any(
+        isinstance(one, dict) and "role" in one for one in turns
+    ):
+        return [document]  # a single chat
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
         return [document["columns"], *document["data"]]
     keys, values = {name_key(name) for name in wanted}, list(document.values())

@@ -4,7 +4,8 @@ import random
 from collections import defaultdict
 
 from ...errors import ConfigError
-from .labelled import Labelled, Values, input_key
+from .labelled import Labelled, input_key
+from .outputs import Values
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.2, 200
 FEWEST_FOR_SEARCH = 3

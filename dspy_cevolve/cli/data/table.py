@@ -11,6 +11,7 @@ from typing import Any
 from ..._util.text import clip
 from ...errors import ConfigError
 
+MAX_EXAMPLES = 1_000_000
 MAX_CELL_CHARS = 1_000_000
 MAX_LINE_CHARS = 16_000_000
 MAX_COLUMNS = 2_000
@@ -47,6 +48,9 @@ class Table:
     separator: str = ","
     notes: list[str] = field(default_factory=list)
 
+    def has(self, name: str) -> bool:
+        return name_key(name) in map(name_key, self.columns)
+
     def position(self, name: str) -> int:
         """The index of the column that `name` means, whatever its case and spacing."""
         found = [index for index, column in enumerate(self.columns) if name_key(column) == name_key(name)]
@@ -58,7 +62,8 @@ class Table:
             field_name = re.sub(r"\W+", "_", name)
             raise DataError(
                 f"There is no column {name!r}. The columns are {listing(map(repr, self.columns), 30)}. Use those names "
-                f'in --signature, or point a field at one: --column "{field_name}=COLUMN". The file needs a header.'
+                f'in --signature, or point a field at one: --column "{field_name}=COLUMN" (COLUMN.KEY inside a nested '
+                "record). The file needs a header."
             )
         return found[0]
 

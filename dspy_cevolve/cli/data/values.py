@@ -5,6 +5,7 @@ import json
 import math
 import re
 import unicodedata
+from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
@@ -98,10 +99,27 @@ def _items(value: Any) -> list[Any]:
     if isinstance(value, list):
         return value
     text = clean(value)
+    if isinstance(record := parse_structure(text), dict):
+        if len(record) == 1 and isinstance(items := next(iter(record.values())), list):
+            return items
+        raise ValueError("is a JSON object, not a list; point --column at one of its keys, as in COLUMN.KEY")
     if text.startswith("["):
         return _from_json(text, list, "list")
     separator = next((mark for mark in "\n;|" if mark in text), ",")
     return [item for item in text.split(separator) if item.strip()]
+
+
+def parse_structure(value: Any) -> Any:
+    """The object or list that a text holds as JSON, in a Markdown fence or not. Any other value as it is."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    if text.startswith("```"):
+        text = text.partition("\n")[2].removesuffix("```").strip()
+    with suppress(ValueError):
+        if text.startswith(("{", "[")):
+            return _from_json(text, dict if text[0] == "{" else list, "value")
+    return value
 
 
 def _from_json(text: str, kind: type, word: str) -> Any:

@@ -12,8 +12,9 @@ from ..._util.text import clip
 from ...consensus import Consensus
 from ...errors import ProgramError
 from ...rollouts.batch import Answer, BatchRunner
+from ..data.cells import UnusableRow
 from ..data.fields import Fields
-from ..data.labelled import UnusableRow, row_reader
+from ..data.labelled import row_reader
 from ..data.table import Row, Table, name_key
 
 _HOPELESS = 20  # rows that the model fails on, with none answered

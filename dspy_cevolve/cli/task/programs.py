@@ -23,11 +23,15 @@ def signature_program(fields: Fields, instructions: str | None = None) -> dspy.M
                     f'The name {field.name!r} is reserved. Use another, with --column "OTHER={field.column}".'
                 )
     declared = {field.name: (_type(field), dspy.InputField()) for field in fields.inputs}
-    declared |= {field.name: (_type(field), dspy.OutputField()) for field in fields.outputs}
+    declared |= {field.name: (_type(field), dspy.OutputField(**_wording(field))) for field in fields.outputs}
     try:
         return dspy.Predict(dspy.Signature(declared, instructions))
     except (ValueError, TypeError, NameError) as error:
         raise ConfigError(f"DSPy cannot use this signature: {error}. Rename the field, and add --column.") from error
+
+
+def _wording(field: Field) -> dict[str, str]:
+    return {"desc": field.description} if field.description else {}
 
 
 def _type(field: Field) -> Any:

@@ -67,15 +67,20 @@ def prepare(args: Namespace, console: Console) -> Setup:
     if args.program and args.instructions:
         raise ConfigError("--instructions is for --signature alone. A --program carries its own instructions.")
     program = load_program(args.program) if args.program else None
-    data = read_labelled(source, choose_fields(args.signature, program).with_columns(args.column), args.limit)
-    metric = load_object(args.metric, "--metric") if args.metric else fit_metric(data.fields.outputs, data.examples)
+    fields = choose_fields(args.signature, program).with_columns(args.column)
+    data = read_labelled(source, fields, args.limit, interpret=not args.metric)
+    if args.metric:
+        metric = load_object(args.metric, "--metric")
+    else:
+        metric = fit_metric(data.fields.outputs, data.examples)
+        data.notes.extend(metric.warnings())
     inputs = [field.name for field in data.fields.inputs]
     most = args.search_rows or (LOCAL_SEARCH_ROWS if model.is_local else SEARCH_ROWS)
     trainset, held_out = (
         [dspy.Example(row).with_inputs(*inputs) for row in part] for part in split(data, args.holdout, most, args.seed)
     )
     setup = Setup(
-        program=program or signature_program(data.fields, args.instructions),
+        program=program or signature_program(data.fields, args.instructions or data.instructions),
         metric=metric,
         trainset=trainset,
         valset=None,
