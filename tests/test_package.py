@@ -25,6 +25,15 @@ train = [dspy.Example(text=str(n), label="yes").with_inputs("text") for n in ran
 ensemble = CEvolve(lambda gold, pred: gold.label == pred.label).compile(dspy.Predict("text -> label"), trainset=train)
 print(ensemble(text="9").label, "site" in dspy_cevolve.__file__, [name for name in {HEAVY} if name in sys.modules])
 """
+PROGRAMS = """
+import sys
+sys.path.insert(0, "site")
+import dspy
+from dspy_cevolve.programs import arc, gpqa, hotpotqa, hover, ifbench, math
+
+example = math.to_example({"problem": "?", "solution": r"\\boxed{2}"})
+print("site" in hotpotqa.__file__, float(math.metric(example, dspy.Prediction(answer="2"))), "programs" in sys.modules)
+"""
 
 
 def test_the_wheel_holds_one_package_and_runs_outside_the_checkout_without_extras(tmp_path):
@@ -36,6 +45,16 @@ def test_the_wheel_holds_one_package_and_runs_outside_the_checkout_without_extra
     assert "dspy_cevolve/py.typed" in names
     done = subprocess.run([sys.executable, "-c", USER], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.strip() == "yes True []", done.stderr
+    assert not [name for name in names if "__pycache__" in name]
+    done = subprocess.run([sys.executable, "-c", PROGRAMS], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.strip() == "True 1.0 False", done.stderr
+
+
+def test_the_programs_import_under_both_names_in_a_checkout():
+    from dspy_cevolve.programs import hotpotqa as installed
+    from programs import hotpotqa
+
+    assert Path(installed.__file__).samefile(hotpotqa.__file__)
 
 
 def imported_by(folder):
