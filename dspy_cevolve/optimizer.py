@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import fields
 from typing import Any, Literal
 
 import dspy
@@ -25,6 +26,8 @@ class CEvolve(Teleprompter):
     """Evolves instruction sets on islands, scores each by how well it votes, and returns a `Consensus`.
 
         ensemble = CEvolve(metric=metric).compile(program, trainset=train)
+
+    Each argument is kept as an attribute of the same name.
 
     Args:
         metric: `(example, prediction)` to a score, or to `dspy.Prediction(score=, feedback=)`. GEPA's metrics work.
@@ -77,55 +80,69 @@ class CEvolve(Teleprompter):
         progress: bool = True,
     ) -> None:
         super().__init__()
-        self._options = Options(
-            metric=Metric(metric, score_range),
-            evolver_lm=evolver_lm,
-            aggregator_lm=aggregator_lm,
-            aggregator=aggregator,
-            strategy=strategy_named(strategy),
-            auto=auto,
-            budget=Budget() if budget is None else budget,
-            num_islands=num_islands,
-            num_threads=num_threads,
-            seed=seed,
-            max_errors=max_errors,
-            frozen=as_tuple(frozen),
-            max_instruction_chars=max_instruction_chars,
-            log_dir=log_dir,
-            run_tag=run_tag,
-            task_description=task_description,
-            protected=as_tuple(protected),
-            guidance=guidance,
-            executor=executor,
-            callbacks=as_tuple(callbacks),
-            progress=progress,
-        )
+        self.metric = metric
+        self.evolver_lm = evolver_lm
+        self.aggregator_lm = aggregator_lm
+        self.aggregator = aggregator
+        self.strategy = strategy
+        self.auto = auto
+        self.budget = budget
+        self.num_islands = num_islands
+        self.num_threads = num_threads
+        self.seed = seed
+        self.max_errors = max_errors
+        self.score_range = score_range
+        self.frozen = frozen
+        self.max_instruction_chars = max_instruction_chars
+        self.log_dir = log_dir
+        self.run_tag = run_tag
+        self.task_description = task_description
+        self.protected = protected
+        self.guidance = guidance
+        self.executor = executor
+        self.callbacks = callbacks
+        self.progress = progress
+        self._options()  # a wrong argument is reported here, not at `compile`
 
     def compile(
         self,
         student: dspy.Module,
         *,
         trainset: Iterable[dspy.Example],
-        teacher: dspy.Module | None = None,
+        teacher: dspy.Module | Sequence[dspy.Module] | None = None,
         valset: Iterable[dspy.Example] | None = None,
     ) -> Consensus:
         """Search, and return the ensemble. `student` is not changed.
 
         The evolver learns from `trainset`, and fitness is measured on `valset`; without one, `trainset` is split 1:2.
-        A `teacher` with the same predictors writes the worked examples.
+        A `teacher` with the same predictors writes the demos. If `student` is a `Consensus` of one program with
+        several prompts, its members seed the islands.
         """
-        return compile_ensemble(preflight(self._options, student, trainset, valset, teacher))
+        return compile_ensemble(preflight(self._options(), student, trainset, valset, teacher))
 
     def estimate(
         self,
         student: dspy.Module,
         *,
         trainset: Iterable[dspy.Example],
-        teacher: dspy.Module | None = None,
+        teacher: dspy.Module | Sequence[dspy.Module] | None = None,
         valset: Iterable[dspy.Example] | None = None,
     ) -> Estimate:
         """The calls, tokens, dollars and time that `compile` would take, from eight rollouts of `student`."""
-        return estimate_run(preflight(self._options, student, trainset, valset, teacher))
+        return estimate_run(preflight(self._options(), student, trainset, valset, teacher))
 
     def get_params(self) -> dict[str, Any]:
-        return {**vars(self._options), "metric": self._options.metric.metric}
+        return {**vars(self._options()), "metric": self.metric, "score_range": self.score_range}
+
+    def _options(self) -> Options:
+        """The attributes as they are now, checked."""
+        arguments = {field.name: getattr(self, field.name) for field in fields(Options)}
+        arguments.update(
+            metric=Metric(self.metric, self.score_range),
+            strategy=strategy_named(self.strategy),
+            budget=Budget() if self.budget is None else self.budget,
+            frozen=as_tuple(self.frozen),
+            protected=as_tuple(self.protected),
+            callbacks=as_tuple(self.callbacks),
+        )
+        return Options(**arguments)

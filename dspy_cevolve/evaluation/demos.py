@@ -1,4 +1,4 @@
-"""Worked examples from the feedback set."""
+"""Demos from the feedback set."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,10 +8,12 @@ import pydantic
 from ..search.individual import Demo
 from .worker import Rollout, RolloutContext
 
-GOOD_ENOUGH = 0.8  # the score from which a rollout may serve as a worked example
+GOOD_ENOUGH = 0.8  # the score from which a rollout may serve as a demo
 
 
 class DemoSource:
+    """Makes a demo from an example's labels, or from the trace of a successful rollout."""
+
     def __init__(self, task: RolloutContext) -> None:
         self._task = task
         predictors = task.template.predictors

@@ -36,7 +36,7 @@ class ProgramEvaluator:
         classes: Sequence[str],
     ) -> None:
         self.seed, self.classes = task.template.seed, classes
-        self.initial_group: Group = (self.seed,)
+        self.initial_group: Group = task.template.initial_group
         self.feedback_size, self.metric_size = len(task.examples["feedback"]), len(task.examples["metric"])
         self.max_chars = evolver.max_chars
         self.max_answer_cost = math.inf
@@ -133,7 +133,7 @@ def _draft_key(mutation: MutationRequest) -> str:
     groups = [[member.id for member in group] for group, _ in mutation.groups]
     parts: list[Any] = [mutation.parent.id, mutation.examples, mutation.serial, mutation.focus, mutation.angle, groups]
     # A request without these keeps the key under which earlier releases stored its draft.
-    if mutation.tried or mutation.partner or mutation.rewrite:
+    if mutation.tried or mutation.rewrite:
         tried = [(child.id, round(change, 6)) for child, change in mutation.tried]
-        parts += [tried, mutation.partner and mutation.partner.id, mutation.rewrite]
+        parts += [tried, mutation.rewrite]
     return digest("draft", *parts)

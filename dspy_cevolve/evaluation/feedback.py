@@ -29,17 +29,27 @@ class FeedbackBuilder:
         template, parent = self._task.template, mutation.parent
         return Parent(
             instructions=template.editable(parent),
-            focus=template.names[mutation.focus],
+            focus=self._focus(mutation),
             errors=self._errors.text(parent),
             tried=[
                 Attempt(template.editable(child), child.demos != parent.demos, change)
                 for child, change in mutation.tried
             ],
-            partner=mutation.partner.instructions[mutation.focus] if mutation.partner else None,
         )
 
     def examples(self, mutation: MutationRequest) -> list[ExampleView]:
         return [self._example(mutation, index) for index in mutation.examples]
+
+    def _focus(self, mutation: MutationRequest) -> str:
+        """The predictor that the search chose, unless the examples show nothing of it and do show another."""
+        names = self._task.template.names
+        if len(names) == 1:
+            return names[0]
+        jobs = [RolloutJob(mutation.parent, "feedback", index) for index in mutation.examples]
+        rollouts = [self._rollout_scores.rollout(job) for job in jobs]
+        reached = [name for name in names if any(name in one.reached or one.blame for one in rollouts)]
+        chosen = names[mutation.focus]
+        return chosen if chosen in reached or not reached else reached[mutation.serial % len(reached)]
 
     def _example(self, mutation: MutationRequest, index: int) -> ExampleView:
         example = self._task.examples["feedback"][index]

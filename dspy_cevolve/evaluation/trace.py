@@ -24,6 +24,13 @@ class Trace(list[Any]):
             self.append(step)
 
 
+def has_own_instruction(step: Any) -> bool:
+    """Not if the call passed `signature=`, unless that signature was made from the predictor's."""
+    predictor, _, prediction = step
+    used = getattr(prediction.completions, "signature", None)
+    return used is None or predictor.signature.instructions in used.instructions
+
+
 def steps_as_text(steps: Sequence[tuple[str, Mapping[str, Any], Any]]) -> list[list[Any]]:
     """Each step's predictor, inputs and outputs. Of a conversation's history, a step shows only what is new."""
     shown: list[list[Any]] = []

@@ -21,7 +21,7 @@ from ..program.template import ProgramTemplate
 from ..rollouts.outcome import Outcome, describe_error
 from ..search.individual import Individual
 from ..search.protocols import Split
-from .trace import Trace, steps_as_text
+from .trace import Trace, has_own_instruction, steps_as_text
 
 FEEDBACK_CHARS_KEPT = 8_000  # of what the metric says
 PROGRAMS_KEPT = 64
@@ -41,6 +41,8 @@ class RolloutContext:
 
 @dataclass(frozen=True)
 class RolloutJob:
+    """One individual on one example."""
+
     individual: Individual | None  # None is the teacher
     split: Split
     example: int
@@ -55,12 +57,20 @@ class Rollout(Outcome):
     """On the feedback set it also holds the trace, the metric's advice and the makings of a demo."""
 
     steps: list[list[Any]] = field(default_factory=list)  # predictor, inputs, outputs
-    reached: list[str] = field(default_factory=list)
+    reached: list[str] = field(default_factory=list)  # the editable predictors whose instruction was sent
+    overridden: list[str] = field(default_factory=list)  # those that were called with another signature
+    trace_length: int | None = None
     advice: list[list[str]] = field(default_factory=list)  # predictor, feedback
     demo: list[list[str]] = field(default_factory=list)
 
+    def dump(self) -> dict[str, Any]:
+        counted = {} if self.trace_length is None else {"trace_length": self.trace_length}  # also if it is 0
+        return {**super().dump(), **counted}
+
 
 class Worker:
+    """Builds the program of each individual, and does its rollouts. Safe to use from many threads."""
+
     def __init__(self, task: RolloutContext, gate: Gate) -> None:
         self.task = task
         self.meter = Meter(gate, task.pricing, keeps_replies=task.keeps_replies)
@@ -78,6 +88,8 @@ class Worker:
             raise self._strays.account.void
         rollout.grade(self.task.metric, example, account, f"judge/{job.split}/{job.example}")
         rollout.feedback = clip(show(rollout.feedback), FEEDBACK_CHARS_KEPT) if job.split == "feedback" else ""
+        if job.split == "feedback" or job.individual == self.task.template.seed:
+            self._note_predictors(rollout, trace)
         if job.split == "feedback":
             self._explain(rollout, job, account, trace)
         rollout.bill, rollout.seconds = account.take(), round(time.monotonic() - started, 3)
@@ -98,11 +110,18 @@ class Worker:
             predictor.stage = f"{self._tag}:{name}"  # survives the private copies that BestOfN and Refine make
         return program
 
+    def _note_predictors(self, rollout: Rollout, trace: list[Any]) -> None:
+        rollout.trace_length = len(trace)
+        for step in trace:
+            name = self._name(step[0])
+            names = rollout.reached if has_own_instruction(step) else rollout.overridden
+            if name in self.task.template.names and name not in names:
+                names.append(name)
+
     def _explain(self, rollout: Rollout, job: RolloutJob, account: JobAccount, trace: list[Any]) -> None:
         named = [(self._name(step[0]), step) for step in trace]
         rollout.steps = steps_as_text([(name, inputs, outputs) for name, (_, inputs, outputs) in named])
-        last = {name: step for name, step in named if name in self.task.template.names}
-        rollout.reached = list(last)
+        last = {name: step for name, step in named if name in rollout.reached and has_own_instruction(step)}
         if rollout.blame:
             return
         for name, (_, inputs, outputs) in last.items():

@@ -12,7 +12,7 @@ from .rewrites import tagged_rewrites, untagged_rewrite
 
 _OUR_TAGS = re.compile(INSTRUCTION_TAGS, re.IGNORECASE)
 _PREDICTOR_LINE = re.compile(r"^[#* ]*Predictor:? \S+ .*->.*$", re.MULTILINE)
-_FEEDBACK = re.compile(r"</?(?:feedback|tried|partner)>|^Score: \d\.\d\d$", re.MULTILINE)
+_FEEDBACK = re.compile(r"</?(?:feedback|tried)>|^Score: \d\.\d\d$", re.MULTILINE)
 
 
 def apply_reply(

@@ -76,7 +76,7 @@ class _Exchange:
     ) -> None:
         self._evolver, self._mutation, self._parent, self._examples = evolver, mutation, parent, examples
         self._charging = charging
-        self._limits = replace(limits, rewrite=limits.rewrite or mutation.rewrite or mutation.partner is not None)
+        self._limits = replace(limits, rewrite=limits.rewrite or mutation.rewrite)
         kept = evolver.guards.kept(parent.instructions[parent.focus])
         self._request = EditRequest(
             evolver.task, parent, kept, evolver.max_chars, voting=bool(mutation.groups), angle=mutation.angle

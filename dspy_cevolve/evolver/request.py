@@ -18,16 +18,11 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n")  # noqa: RUF001
 _ROLE = "You improve the instructions of a program that calls a language model."
 _EXAMPLES = "How the program did on some examples, with scores from 0 to 1:"
 _TRIED = "These changes to it were tried already. Build on those that helped, and do not repeat the others."
-_PARTNER = "Another version of this instruction also does well:"
 _VOTING = (
     "This program is one member of a group that answers by vote. What counts is the score of the consensus: make it "
     "right where its vote decides the result or where the whole group fails, without losing what it gets right now."
 )
 _IMPROVE = "Work out why the program lost points, and improve the instruction of {focus}."
-_COMBINE = (
-    "Combine the two versions into one instruction for {focus}. Say each thing once. Where they contradict each "
-    "other, keep only the rule that the examples support."
-)
 _CONTENT = """\
 The model that follows it will not see these examples, so write down what they teach: the task's conventions, such as \
 what each allowed value covers and how to tell confused ones apart; facts about the domain that the model lacked; and \
@@ -77,7 +72,6 @@ class Parent:
     focus: str
     errors: str = ""  # its score so far, and a summary of its errors
     tried: Sequence[Attempt] = ()
-    partner: str | None = None  # for crossover, the other parent's instruction for `focus`
 
 
 @dataclass(frozen=True)
@@ -97,8 +91,6 @@ class EditRequest:
         sections = [_ROLE, f"The task:\n{escape_data(task.description)}", self._program(brief)]
         if not brief:
             sections += [escape_data(parent.errors), self._tried()]
-        if parent.partner is not None:
-            sections.append(f"{_PARTNER}\n<partner>\n{escape_data(parent.partner)}\n</partner>")
         sections += [f"{_EXAMPLES}\n<feedback>\n{examples}\n</feedback>", self._ask()]
         if task.guidance:
             sections.append(f"The program's author asks this of every instruction:\n{task.guidance}")
@@ -111,7 +103,7 @@ class EditRequest:
 
     def scaffolding(self) -> list[str]:
         """The sentences that are addressed to the evolver, and have no place in an instruction."""
-        fixed = [_ROLE, _EXAMPLES, _TRIED, _PARTNER, _KEEP, _REWRITE, _BLOCKS, _NAMING, _RETRY]
+        fixed = [_ROLE, _EXAMPLES, _TRIED, _KEEP, _REWRITE, _BLOCKS, _NAMING, _RETRY]
         texts = [*fixed, _LIMIT.format(limit=self.max_chars), self._ask(), self.parent.errors]
         sentences = [sentence for text in texts for sentence in _sentences(text)]
         return [sentence for sentence in sentences if len(sentence) >= _SCAFFOLDING_CHARS]
@@ -138,7 +130,7 @@ class EditRequest:
         return "\n".join([_TRIED, "<tried>", *map(escape_data, lines), "</tried>"])
 
     def _ask(self) -> str:
-        goal = (_IMPROVE if self.parent.partner is None else _COMBINE).format(focus=self.parent.focus)
+        goal = _IMPROVE.format(focus=self.parent.focus)
         return " ".join(filter(None, [_VOTING if self.voting else "", goal, _CONTENT, self.angle]))
 
 

@@ -1,31 +1,35 @@
 """Between a DSPy program and the individuals that the search evolves."""
 
+import copy
 import json
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import dspy
 
+from .._util.digest import digest
 from .._util.values import Unencodable, decode, encode
 from ..errors import ConfigError
-from ..search.individual import Individual
+from ..search.individual import Group, Individual
 from .copying import copy_program
 from .describe import field_description, type_name
 
-DEMO_CHARS = 6_000  # a longer step makes a poor worked example, and is paid for in every call
+DEMO_CHARS = 6_000  # a longer step makes a poor demo, and is paid for in every call
 _REACT_PROTOCOL = "You are an Agent. Use the supplied tools"
 
 
 class ProgramTemplate:
     """A program, and which of its text may change."""
 
-    def __init__(self, program: dspy.Module, frozen: Collection[str] = ()) -> None:
+    def __init__(self, program: dspy.Module, frozen: Collection[str] = (), shared_inputs: Sequence[Any] = ()) -> None:
+        """`shared_inputs` are values that every example carries, and that demos therefore leave out."""
+        self._shared_inputs = {_content_key(value) for value in shared_inputs} - {None}
         self.program = copy_program(program)
         self.predictors: dict[str, dspy.Predict] = dict(self.program.named_predictors())
         if not self.predictors:
             raise ConfigError(
                 "The program has no predictors to evolve. Give it a dspy.Predict, ChainOfThought or ReAct as an "
-                "attribute. Those inside a compiled sub-module or a Consensus are left alone."
+                "attribute. Those inside a compiled sub-module or a nested Consensus are left alone."
             )
         for name in frozen:
             if not any(_covers(name, other) for other in self.predictors):
@@ -33,10 +37,29 @@ class ProgramTemplate:
         self.names = tuple(name for name in self.predictors if not any(_covers(one, name) for one in frozen))
         if not self.names:
             raise ConfigError("Every predictor is frozen, so there is nothing to evolve. Take one out of frozen.")
-        agents = {id(module.react) for _, module in self.program.named_sub_modules(dspy.ReAct)}
-        parts = [_split(self.predictors[name], agents) for name in self.names]
+        parts = self._split_instructions(self.program)
         self.seed = Individual(tuple(text for text, _ in parts))
+        self.initial_group: Group = (self.seed,)
         self._protocols = tuple(protocol for _, protocol in parts)
+
+    def starting_from(self, group: Group) -> "ProgramTemplate":
+        """A template whose seed is the group's first member. The editable predictors keep no demos of their own."""
+        template = copy.copy(self)
+        template.program = copy_program(self.program)
+        template.predictors = dict(template.program.named_predictors())
+        for name in self.names:
+            template.predictors[name].demos = []
+        template.seed, template.initial_group = group[0], group
+        return template
+
+    def instructions_of(self, member: dspy.Module) -> tuple[str, ...]:
+        """The editable instructions of another copy of the program."""
+        return tuple(text for text, _ in self._split_instructions(copy_program(member)))
+
+    def _split_instructions(self, program: dspy.Module) -> list[tuple[str, str]]:
+        agents = {id(module.react) for _, module in program.named_sub_modules(dspy.ReAct)}
+        predictors = dict(program.named_predictors())
+        return [_split(predictors[name], agents) for name in self.names]
 
     def editable(self, individual: Individual) -> dict[str, str]:
         return dict(zip(self.names, individual.instructions, strict=True))
@@ -59,14 +82,20 @@ class ProgramTemplate:
         return with_prompts(self.program, self.instructions(individual), self.demos(individual))
 
     def demo_step(self, name: str, values: Mapping[str, Any]) -> str | None:
-        """One predictor's part of a worked example, as JSON, if it can be one."""
+        """One predictor's part of a demo, as JSON, if it can be one."""
         if name not in self.names:
             return None
-        fields = self.predictors[name].signature.fields
+        signature = self.predictors[name].signature
+        fields = signature.fields
         if any(field.annotation in (dspy.History, dspy.ToolCalls) for field in fields.values()):
             return None  # a turn of a conversation means nothing alone
+        inputs = [key for key in signature.input_fields if key in values]
+        shared = [key for key in inputs if self._shared_inputs and _content_key(values[key]) in self._shared_inputs]
+        if shared and shared == inputs:
+            return None  # it would show an answer to no question
         try:
-            text = json.dumps(encode({key: values[key] for key in fields if key in values}), ensure_ascii=False)
+            kept = {key: values[key] for key in fields if key in values and key not in shared}
+            text = json.dumps(encode(kept), ensure_ascii=False)
         except Unencodable:
             return None
         return text if len(text) <= DEMO_CHARS else None
@@ -97,6 +126,13 @@ def _describe_field(name: str, field: Any) -> str:
     text = name if field.annotation is str else f"{name}: {type_name(field.annotation)}"
     description = field_description(field)
     return f"{text} ({description})" if description else text
+
+
+def _content_key(value: Any) -> str | None:
+    try:
+        return digest(encode(value))
+    except Unencodable:
+        return None
 
 
 def _covers(prefix: str, name: str) -> bool:

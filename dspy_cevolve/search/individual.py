@@ -5,6 +5,8 @@ from functools import cached_property
 
 from .._util.digest import digest
 
+NO_EXAMPLE = -1  # a demo that came with an ensemble was made from no example of this run
+
 
 @dataclass(frozen=True)
 class Demo:

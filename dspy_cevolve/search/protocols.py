@@ -26,7 +26,6 @@ class MutationRequest:
     groups: tuple[tuple[Group, float | None], ...] = ()  # groups with the parent, each with its metric-set score
     angle: str = ""  # free text on how to go about this edit
     tried: tuple[tuple[Individual, float], ...] = ()  # earlier children of the parent, each with its change in score
-    partner: Individual | None = None  # for crossover: the evolver reads both parents and writes one instruction
     rewrite: bool = False  # ask for a whole instruction at once, not for edit blocks
 
 

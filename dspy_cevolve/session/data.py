@@ -19,10 +19,13 @@ from ..search.protocols import seeded_rng
 
 FEW_EXAMPLES = 30
 MOST_CLASSES = 200
+_LONG_INPUT_CHARS = 200
 
 
 @dataclass(frozen=True)
 class Data:
+    """The examples of one run. In the paper's words, `trainset` is the feedback set and `valset` the metric set."""
+
     feedback: list[dspy.Example]
     metric: list[dspy.Example]  # any first part of it is a stratified random sample
     classes: list[str]  # of the feedback set
@@ -37,15 +40,27 @@ def prepare(program: dspy.Module, trainset: Any, valset: Any, seed: int) -> Data
     feedback, metric = (train, val) if val is not None else _split(train, label, seed)
     warnings = []
     if len(metric) < FEW_EXAMPLES:
-        warnings.append(f"The metric set has only {len(metric)} examples, so its scores mean little.")
+        warnings.append(f"The validation set has only {len(metric)} examples, so its scores mean little.")
     seen = {fingerprint(example.inputs()) for example in feedback}
     if repeated := sum(fingerprint(example.inputs()) in seen for example in metric):
         warnings.append(
-            f"{repeated} examples are in both the feedback set and the metric set, so scores on them mean little."
+            f"{repeated} examples are in both the training and the validation set, so scores on them mean little."
         )
     classes = [_class(one, label) for one in feedback]
     answers = sorted(set(classes)) if label in _outputs(program) else []
     return Data(feedback, _fair_order(metric, label, seed), classes, answers, warnings)
+
+
+def shared_inputs(examples: Sequence[dspy.Example]) -> list[Any]:
+    """The long input values that all examples have in common, such as a policy or a catalogue."""
+    first, *others = (example.inputs() for example in examples)
+    shared = []
+    for name, value in first.items():
+        if others and len(show(value)) > _LONG_INPUT_CHARS:
+            key = fingerprint({name: value})
+            if all(one.get(name) is value or fingerprint({name: one.get(name)}) == key for one in others):
+                shared.append(value)
+    return shared
 
 
 def fingerprint(example: Any) -> str:

@@ -31,14 +31,16 @@ def describe_task(options: Options, template: ProgramTemplate, data: Data) -> Ta
 
 def protected_text(options: Options, template: ProgramTemplate) -> list[str]:
     """What children must keep: the text that the user names, and every placeholder in the seed."""
-    instructions = template.instructions(template.seed).values()
-    for text in options.protected:
-        if not any(holds(instruction, text) for instruction in instructions):
-            raise ConfigError(
-                f"The protected text {clip(text, 200)!r} is in no instruction of the program. Copy it word for word, "
-                "or add it to the instruction first."
-            )
-    found = [one for instruction in template.seed.instructions for one in placeholders(instruction)]
+    group = template.initial_group
+    for number, member in enumerate(group):
+        for text in options.protected:
+            if not any(holds(instruction, text) for instruction in template.instructions(member).values()):
+                owner = "the program" if len(group) == 1 else f"members[{number}] of the ensemble"
+                raise ConfigError(
+                    f"The protected text {clip(text, 200)!r} is in no instruction of {owner}. Copy it word for word, "
+                    "or add it to the instruction first."
+                )
+    found = [one for member in group for instruction in member.instructions for one in placeholders(instruction)]
     return [*options.protected, *found]
 
 

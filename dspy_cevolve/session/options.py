@@ -22,6 +22,8 @@ STRATEGIES = {"racing": Racing, "paper": Paper}
 
 @dataclass(frozen=True)
 class Options:
+    """The arguments of `CEvolve` in their normal form. Making one raises `ConfigError` for any that is wrong."""
+
     metric: Metric
     evolver_lm: Any
     aggregator_lm: Any

@@ -9,6 +9,7 @@ import dspy
 from .._util.text import show_fields
 from ..aggregators import resolve_rule
 from ..budget import PLANNED_SHARE, caps_of
+from ..consensus import Consensus
 from ..errors import BudgetError, ConfigError
 from ..evolver.limits import Limits
 from ..evolver.request import TaskView
@@ -16,20 +17,25 @@ from ..lm.pricing import MESSAGE_TOKENS, Pricing, max_tokens_of
 from ..program.copying import all_predictors, tool_names
 from ..program.template import ProgramTemplate
 from ..spend import Spend
-from .data import Data, prepare
+from .data import Data, prepare, shared_inputs
 from .evolver_setup import describe_task, evolver_limits, protected_text
 from .options import Options
+from .warm_start import ensemble_template, members_of, with_ensembles_rule
 
 AUTO_CANDIDATES = {"light": 6, "medium": 12, "heavy": 18}
 EDIT_TOKENS = (2_000, 500)  # a guess at an evolver request and its reply, until one has been seen
+AUTO_EXAMPLES = 300  # the paper's metric set; a larger one does not raise the default budget
+FEWEST_SCORED = 50  # of a larger metric set, a budget must cover at least this stratified part
 _SHORT_REPLY_TOKENS = 10
 _ADAPTER_CHARS = 300  # an adapter's own text in a prompt, and as much again for every four fields
 
 
 @dataclass(frozen=True)
 class Setup:
+    """The checked arguments of one `compile` or `estimate`, and what follows from them."""
+
     options: Options
-    program: dspy.Module
+    program: dspy.Module  # for an ensemble, its first member without demos
     teacher: dspy.Module | None
     template: ProgramTemplate
     data: Data
@@ -52,15 +58,14 @@ class Setup:
 def preflight(options: Options, program: Any, trainset: Any, valset: Any, teacher: Any) -> Setup:
     if not isinstance(program, dspy.Module):
         raise ConfigError(f"The program must be a dspy.Module, such as dspy.Predict('text -> label'), not {program!r}.")
-    template = ProgramTemplate(program, options.frozen)
-    _check_teacher(teacher, template)
-    for name, text in template.editable(template.seed).items():
-        if len(text) > options.max_instruction_chars:
-            raise ConfigError(
-                f"The instruction of {name} already has {len(text):,} characters. Raise max_instruction_chars from "
-                f"{options.max_instruction_chars:,}, or add the predictor to frozen."
-            )
-    data = prepare(template.program, trainset, valset, options.seed)
+    first = members_of(program)[0]
+    data = prepare(first, trainset, valset, options.seed)
+    template = ProgramTemplate(first, options.frozen, shared_inputs([*data.feedback, *data.metric]))
+    if isinstance(program, Consensus):
+        options, template = with_ensembles_rule(options, program), ensemble_template(program, template)
+        program = template.program
+    teacher = _checked_teacher(teacher, template)
+    _check_lengths(template, options.max_instruction_chars)
     task_lms = {name: _lm_of(name, predictor) for name, predictor in template.predictors.items()}
     default = dspy.settings.lm or next(iter(task_lms.values()))
     caps = caps_of(options.budget)
@@ -101,6 +106,7 @@ def preflight(options: Options, program: Any, trainset: Any, valset: Any, teache
 
 def auto_rollouts(level: str, predictors: int, metric_size: int, islands: int) -> int:
     """What GEPA allows itself at that level, and at least enough to score the seed and a group on the metric set."""
+    metric_size = min(metric_size, AUTO_EXAMPLES)
     candidates = AUTO_CANDIDATES[level]
     trials = int(max(4 * predictors * math.log2(candidates), 1.5 * candidates))
     gepa = metric_size * (2 + (trials + 1) // 5) + 5 * candidates + 35 * trials
@@ -125,13 +131,27 @@ def _lm_of(name: str, predictor: dspy.Predict) -> dspy.BaseLM:
     return lm
 
 
-def _check_teacher(teacher: Any, template: ProgramTemplate) -> None:
+def _check_lengths(template: ProgramTemplate, limit: int) -> None:
+    for individual in template.initial_group:
+        for name, text in template.editable(individual).items():
+            if len(text) > limit:
+                raise ConfigError(
+                    f"The instruction of {name} already has {len(text):,} characters. Raise max_instruction_chars "
+                    f"from {limit:,}, or add the predictor to frozen."
+                )
+
+
+def _checked_teacher(teacher: Any, template: ProgramTemplate) -> dspy.Module | None:
+    """Of a list, as `dspy.BetterTogether` passes it, the first writes the demos."""
+    if isinstance(teacher, list | tuple):
+        teacher = teacher[0] if teacher else None
     if teacher is None:
-        return
+        return None
     if not isinstance(teacher, dspy.Module) or list(dict(teacher.named_predictors())) != list(template.predictors):
         raise ConfigError(f"teacher must be a program with the same predictors, {list(template.predictors)}.")
     for name, predictor in teacher.named_predictors():
         _lm_of(f"{name} of the teacher", predictor)
+    return teacher
 
 
 def _frame_chars(predictor: dspy.Predict) -> int:
@@ -143,7 +163,7 @@ def _frame_chars(predictor: dspy.Predict) -> int:
 
 def _check_budget(setup: Setup) -> None:
     """What scoring the seed costs with short replies must fit, and so must each model's reservation."""
-    pricing, size = setup.pricing, len(setup.data.metric)
+    pricing, size = setup.pricing, min(len(setup.data.metric), FEWEST_SCORED)
     programs = [setup.template.program, *([setup.teacher] if setup.teacher else [])]
     users = [
         (one.lm or dspy.settings.lm, one.config) for program in programs for one in all_predictors(program).values()
@@ -158,7 +178,7 @@ def _check_budget(setup: Setup) -> None:
         for name, lm in setup.task_lms.items():
             predictor = setup.template.predictors[name]
             frame = _frame_chars(predictor)
-            cost = pricing.cost(lm, (sum(inputs) + size * frame) / 4, size * _SHORT_REPLY_TOKENS)
+            cost = pricing.cost(lm, (sum(inputs[:size]) + size * frame) / 4, size * _SHORT_REPLY_TOKENS)
             least += Spend(tokens=cost.tokens, dollars=cost.dollars)
             longest = max(inputs) + frame + 4 * MESSAGE_TOKENS
             ceilings.append(pricing.ceiling(lm, longest, max_tokens_of(lm, predictor.config)))
@@ -168,8 +188,9 @@ def _check_budget(setup: Setup) -> None:
         needed = math.ceil(needed * 10_000) / 10_000 if name == "dollars" else math.ceil(round(needed, 6))
         if cap < needed:
             error = BudgetError(
-                f"Budget({name}={cap:g}) is too small to score the seed on the {size} metric examples. The smallest "
-                f"budget that would do is Budget({name}={needed}); a useful search takes five times that or more."
+                f"Budget({name}={cap:g}) is too small to score the seed on the {size} validation examples that a run "
+                f"needs. The smallest budget that would do is Budget({name}={needed}); a useful search takes five "
+                "times that or more."
             )
             error.too_small = (name, needed)
             raise error

@@ -95,10 +95,17 @@ def _identity(setup: Setup) -> dict[str, Any]:
         "score_range": [options.metric.worst, options.metric.best],
         "frozen": [name for name in setup.template.predictors if name not in setup.template.names],
         "task_description": digest(options.task_description),
+        "members' instructions": _members(setup),
         "protected": sorted(options.protected) or None,
         "guidance": options.guidance or None,
         **{name: getattr(options, name) for name in ("num_islands", "seed", "max_instruction_chars", "run_tag")},
     }
+
+
+def _members(setup: Setup) -> str | None:
+    """Of an ensemble that is compiled again, with their demos."""
+    group = setup.template.initial_group
+    return digest([member.id for member in group]) if len(group) > 1 or group[0].demos else None
 
 
 def _examples(examples: list[dspy.Example]) -> str:

@@ -26,6 +26,7 @@ from ..search.scheduler import drive
 from ..spend import Spend
 from ..store.database import Database
 from .preflight import Setup, edit_guess
+from .unused_predictors import check_predictors_are_used
 
 logger = logging.getLogger(__name__)
 
@@ -90,6 +91,9 @@ def build_evaluator(setup: Setup, runtime: Runtime, rollouts: Sequence[Rollout])
     votes = GroupScorer(runtime.worker, dispatcher, rollout_scores, plan, rule, fields, setup.aggregator_lm)
     evaluator = ProgramEvaluator(task, dispatcher, plan, rollout_scores, votes, evolver, setup.data.classes)
     drive(evaluator.run(evaluator.seed, "metric", range(len(rollouts))))
+    for warning in check_predictors_are_used(evaluator, setup.template.names, rollouts):
+        logger.warning(warning)
+        notes.append(warning)
     likely, ceiling = edit_guess(setup)
     plan.kinds["edit"] = Kind(likely, trust=1, ceiling=ceiling)
     plan.kinds["vote"] = Kind(_vote_guess(setup, rule, rollouts), trust=20)

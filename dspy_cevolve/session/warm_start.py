@@ -1,0 +1,89 @@
+"""From an ensemble that is compiled again to one program, and an individual for each member."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import zip_longest
+from typing import Any
+
+import dspy
+
+from .._util.values import Unencodable, encode
+from ..aggregators import Majority, dump_rule
+from ..consensus import Consensus
+from ..errors import ConfigError
+from ..program.copying import all_predictors, copy_program
+from ..program.template import ProgramTemplate, describe_signature
+from ..search.individual import NO_EXAMPLE, Demo, Group, Individual
+from .data import fingerprint
+from .options import Options
+
+
+def members_of(student: dspy.Module) -> list[dspy.Module]:
+    return list(student.members) if isinstance(student, Consensus) else [student]
+
+
+def with_ensembles_rule(options: Options, ensemble: Consensus) -> Options:
+    """Under "auto" the run keeps the ensemble's rule, unless that is a default one, which "auto" chooses anew."""
+    rule = ensemble.aggregator
+    is_default = (type(rule) is Majority and rule.key is None) or dump_rule(rule)["name"] == "weighted"
+    return options if options.aggregator != "auto" or is_default else replace(options, aggregator=rule)
+
+
+def ensemble_template(ensemble: Consensus, first: ProgramTemplate) -> ProgramTemplate:
+    """`first` is the template of the first member. In the result, demos belong to the individuals."""
+    for number, member in enumerate(ensemble.members[1:], 1):
+        if difference := _difference(first, member):
+            raise ConfigError(
+                f"members[{number}] of the ensemble differs from members[0] in {difference}. To seed the islands, the "
+                "members must be one program with different instructions and demos. Leave that member out, or "
+                "compile it by itself."
+            )
+    individuals = [_individual(first, member, number) for number, member in enumerate(ensemble.members)]
+    group: Group = tuple(dict.fromkeys(individuals))
+    return first.starting_from(group)
+
+
+def _individual(template: ProgramTemplate, member: dspy.Module, number: int) -> Individual:
+    predictors = dict(copy_program(member).named_predictors())
+    try:
+        steps = [[(name, _demo_text(demo)) for demo in predictors[name].demos] for name in template.names]
+    except Unencodable as error:
+        raise ConfigError(
+            f"A demo of members[{number}] of the ensemble cannot be stored as JSON ({error}). Remove that demo, or "
+            "add its predictor to frozen."
+        ) from error
+    demos = [Demo(NO_EXAMPLE, tuple(filter(None, row))) for row in zip_longest(*steps)]
+    return Individual(template.instructions_of(member), tuple(demos))
+
+
+def _demo_text(demo: Any) -> str:
+    return json.dumps(encode(dict(demo.items())), ensure_ascii=False)
+
+
+def _difference(template: ProgramTemplate, member: dspy.Module) -> str:
+    """The first thing in which the member differs that an individual cannot hold."""
+    if type(member) is not type(template.program):
+        return f"its class ({type(member).__name__}, not {type(template.program).__name__})"
+    ours, theirs = all_predictors(template.program), all_predictors(member)
+    if list(ours) != list(theirs):
+        return f"its predictors ({list(theirs)}, not {list(ours)})"
+    editable = {id(template.predictors[name]) for name in template.names}
+    for name, one in ours.items():
+        other = theirs[name]
+        if describe_signature(one.signature) != describe_signature(other.signature):
+            return f"the fields of {name}"
+        if _model(one) != _model(other):
+            return f"the model of {name}, or its settings"
+        if id(one) not in editable and _prompt(one) != _prompt(other):
+            return f"the prompt of {name}, which is frozen"
+    return ""
+
+
+def _model(predictor: dspy.Predict) -> tuple[str | None, dict[str, Any]]:
+    lm = predictor.lm or dspy.settings.lm
+    return getattr(lm, "model", None), {**getattr(lm, "kwargs", {}), **predictor.config}
+
+
+def _prompt(predictor: dspy.Predict) -> tuple[str, Sequence[str]]:
+    return predictor.signature.instructions, [fingerprint(demo) for demo in predictor.demos]
