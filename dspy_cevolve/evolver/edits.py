@@ -30,7 +30,10 @@ def apply_reply(
         scaffolding: The request's own sentences, which are taken out of a new instruction.
         cut_off: Whether the model ran out of tokens. Only a form with an end mark is then known to be whole.
     """
-    edited = {**instructions, **_read(_visible(reply), instructions, focus, cut_off)}
+    visible = _visible(reply)
+    for sentence in filter(_OUR_TAGS.search, scaffolding):  # if repeated, it would be read as a rewrite
+        visible = visible.replace(sentence, "")
+    edited = {**instructions, **_read(visible, instructions, focus, cut_off)}
     for name, text in edited.items():
         if text != instructions[name]:
             edited[name] = _tidy(_without_scaffolding(text, instructions[name], scaffolding))

@@ -12,7 +12,7 @@ from .markup import escape_data, escape_instruction
 
 _TRIED_SHOWN = 6  # the latest
 _CHANGE_CHARS = 300
-_SCAFFOLDING_CHARS = 25  # a shorter sentence may be the evolver's own
+_SCAFFOLDING_CHARS = 15  # a shorter sentence may be the evolver's own
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n")  # noqa: RUF001
 
 _ROLE = "You improve the instructions of a program that calls a language model."

@@ -39,6 +39,8 @@ def tagged_rewrites(reply: str, instructions: Mapping[str, str], focus: str, *, 
             heading = reply[: match.start()].strip().split("\n")[-1]
             name = named_predictor([heading, f"<{attributes}"], instructions) or focus
             text = _unwrapped(body if closing else _before_commentary(body))
+            if text.strip() == "and":  # as in "between <new_instruction> and </new_instruction>"
+                continue
             if text and (name not in rewrites or text != instructions[name]):
                 rewrites[name] = text
         if rewrites:

@@ -29,7 +29,9 @@ class Engine:
     context: int
 
     supports_response_schema: ClassVar[bool] = True
-    supported_params: ClassVar[frozenset[str]] = frozenset({*_SAMPLING, "stop", "response_format", "grammar", "form"})
+    supported_params: ClassVar[frozenset[str]] = frozenset(
+        {*_SAMPLING, "stop", "response_format", "grammar", "form", "reasoning_effort"}
+    )
 
     def load(self) -> Server:
         return shared_server(self.source, self.threads, self.context)
@@ -41,9 +43,12 @@ class Engine:
             server = self.load()
         except ConfigError as error:
             raise lm15.ConfigurationError(str(error)) from error
+        form = (request.config.extensions or {}).get("form")
+        if _thinks(request, messages) and not (prefill or form):  # a reply that is begun leaves no place to think
+            options["chat_template_kwargs"] = {**options.get("chat_template_kwargs", {}), "enable_thinking": True}
         reply = _Reply(server, messages, prefill)
         with server.turn(_prefix(messages)):
-            if form := (request.config.extensions or {}).get("form"):
+            if form:
                 reply.fill(form, options)
             else:
                 reply.extend(options)
@@ -142,6 +147,13 @@ def _text(content: Any) -> str:
     return _CONTROL_TOKEN.sub("<\u200b", content).encode(errors="replace").decode()
 
 
+def _thinks(request: lm15.Request, messages: list[dict[str, str]]) -> bool:
+    """`/no_think` in the system message switches it off, as it does in the chat templates of SmolLM3 and Qwen."""
+    reasoning = request.config.reasoning
+    is_vetoed = messages[0]["role"] == "system" and "/no_think" in messages[0]["content"]
+    return reasoning is not None and not reasoning.is_off and not is_vetoed
+
+
 def _prefix(messages: list[dict[str, str]]) -> str:
     """What requests to the same predictor have in common: all turns but the last, or else the opening of the only."""
     shared = [turn["content"] for turn in messages[:-1]] or [turn["content"][:200] for turn in messages]
@@ -159,4 +171,6 @@ def _options(request: lm15.Request) -> dict[str, Any]:
         schema = config.response_format.get("schema") or {"type": "object"}
         options["response_format"] = {"type": "json_schema", "json_schema": {"schema": schema}}
     # Other options, such as grammar or min_p, are llama.cpp's own.
-    return options | {name: value for name, value in (config.extensions or {}).items() if name != "form"}
+    extensions = {name: value for name, value in (config.extensions or {}).items() if name != "form"}
+    extra_body: Any = extensions.pop("extra_body", {})
+    return options | extensions | extra_body

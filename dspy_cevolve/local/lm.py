@@ -1,6 +1,7 @@
 """`LocalLM`: a `dspy.LM` that runs in this process."""
 
 import os
+import re
 from typing import Any
 
 import dspy
@@ -11,6 +12,7 @@ from .weights import identify
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _MOST_DEFAULT_THREADS = 8
+_UNDER_A_BILLION = re.compile(r"(?<![\d.])(?:\d{2,3}M|0\.\dB)(?![a-z\d])", re.IGNORECASE)  # as in "360M" or "0.5B"
 
 
 class LocalLM(dspy.LM):
@@ -20,10 +22,12 @@ class LocalLM(dspy.LM):
 
     Args:
         model: A GGUF file; a Hub repository of GGUF files ("owner/name" or "owner/name/file.gguf"); or the Hub id or
-            folder of a SmolLM2-family model, which is converted once.
+            folder of a SmolLM2 or SmolLM3 model, which is converted once.
         threads: CPU threads. Default: `CEVOLVE_LOCAL_THREADS`, or else the available cores, 8 at most.
         context: The most tokens in a prompt and its reply.
-        prefers_rewrites: As an evolver, be asked for plain sentences. Turn it off for a model that can write edits.
+        thinking: Whether a model that can think before it answers does so.
+        prefers_rewrites: As an evolver, be asked for a sentence or a short instruction. Default: only if the model's
+            name gives a size under a billion parameters.
         **options: As for `dspy.LM`.
     """
 
@@ -35,12 +39,15 @@ class LocalLM(dspy.LM):
         context: int = 4096,
         temperature: float | None = 0.0,
         max_tokens: int | None = 512,
-        prefers_rewrites: bool = True,
+        thinking: bool = False,
+        prefers_rewrites: bool | None = None,
         **options: Any,
     ) -> None:
         source, name = identify(model)
         threads = _default_threads() if threads is None else _positive("threads", threads)
         engine = Engine(source, threads, _positive("context", context))
+        if _takes_thinking_switch(options) or thinking:
+            options.setdefault("reasoning_effort", "medium")
         super().__init__(
             f"local/{name}",
             temperature=temperature,
@@ -49,8 +56,14 @@ class LocalLM(dspy.LM):
             async_engine=AsyncEngine(engine),
             **options,
         )
+        if prefers_rewrites is None and _UNDER_A_BILLION.search(name):
+            prefers_rewrites = True
         self.prefers_rewrites = prefers_rewrites
         self._weights = engine
+
+    @property
+    def context(self) -> int:
+        return self._weights.context
 
     def load(self) -> "LocalLM":
         """Download, convert and load the model now rather than at the first request."""
@@ -61,9 +74,22 @@ class LocalLM(dspy.LM):
         return {
             **dspy.BaseLM.dump_state(self.copy(engine="auto")),
             "model": self._weights.source,
-            "context": self._weights.context,
+            "context": self.context,
             "prefers_rewrites": self.prefers_rewrites,
         }
+
+
+def _takes_thinking_switch(options: dict[str, Any]) -> bool:
+    """Removes the spellings of other servers, which DSPy would refuse, and says whether one turns thinking on."""
+    switches = [options.pop("enable_thinking", False), options.pop("think", False)]
+    extra = {**options.pop("extra_body", {})}
+    template = {**extra.pop("chat_template_kwargs", {}), **options.pop("chat_template_kwargs", {})}
+    switches += [extra.pop("enable_thinking", False), template.pop("enable_thinking", False)]
+    if template:
+        extra["chat_template_kwargs"] = template
+    if extra:
+        options["extra_body"] = extra
+    return any(switches)
 
 
 def _positive(name: str, value: Any) -> int:

@@ -136,7 +136,8 @@ class Server:
             return self._closing
 
         streaming = {"stream": True, "stream_options": {"include_usage": True}, "return_progress": True}
-        self._llama.handle_chat_completions(body | streaming, receive)
+        template = {"chat_template_kwargs": {"enable_thinking": False, **body.get("chat_template_kwargs", {})}}
+        self._llama.handle_chat_completions(body | streaming | template, receive)
         self._check_open()
         if "usage" not in (last := chunks[-1] if chunks else {}):
             raise _error(last.get("error", last))

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dspy_cevolve.evolver.edits import apply_reply
@@ -26,6 +26,31 @@ PARENT = {"plan": "Think first.\nBe  brief.", "hops[1].solve": "Answer well.\nBe
         ("Here it is:\n```text\nAll new.\n```\nEnjoy!", {"plan": "All new."}),
         ('```\n<instruction predictor="plan">\nAll new.\n</instruction>\n```', {"plan": "All new."}),
         ("````\nWrite:\n```\ncode\n```\n````", {"plan": "Write:\n```\ncode\n```"}),
+        ('```\nUse:\n```json\n{"a": 1}\n```\nOnly.\n```', {"plan": 'Use:\n```json\n{"a": 1}\n```\nOnly.'}),
+        ('```text\nLike this.\n```\n{"a": 1}\n```\n```\nDone.', {"plan": 'Like this.\n```\n{"a": 1}\n```'}),
+        ("Why not.\n<new_instruction>\nAll new.\n</new_instruction>\nThere.", {"plan": "All new."}),
+        ("I use <new_instruction> tags.\n<new_instruction>All new.</new_instruction>", {"plan": "All new."}),
+        ("<new_instruction>\n```\nAll new.\n```\n</new_instruction>", {"plan": "All new."}),
+        ("<new_instruction>Go.</new_instruction> is in <new_instruction> and </new_instruction>", {"plan": "Go."}),
+        ("<new_instruction>\nAll new.", {"plan": "All new."}),
+        ("<new_instruction>Put it in <example> tags.</new_instruction>", {"plan": "Put it in <example> tags."}),
+        ('<instruction predictor="hops[1].solve">\nSolve.\n</instruction>', {"hops[1].solve": "Solve."}),
+        (f"<instruction>{PARENT['plan']}</instruction> is now <instruction>Go.</instruction>", {"plan": "Go."}),
+        (block("absent", "x") + "So:\n<instruction>\nAll new.\n</instruction>", {"plan": "All new."}),
+        (
+            "It is vague.\n\n### Improved Instruction\nOne.\n\nTwo.\n\n### Explanation\nClearer.",
+            {"plan": "One.\n\nTwo."},
+        ),
+        ('**New instruction:** "All new."\n\nThis revised instruction should help.', {"plan": "All new."}),
+        ("Here is the new instruction:\n\nUse:\n```\n[1]\n```", {"plan": "Use:\n```\n[1]\n```"}),
+        ("Old:\n```\nThink first.\n```\nNew instruction:\n```\nGo.\n```\nThere.", {"plan": "Go."}),
+        ("## Revised instruction for `hops[1].solve`\nSolve.", {"hops[1].solve": "Solve."}),
+        ("```\nPredictor plan: question -> plan\nAll new.\n```", {"plan": "All new."}),
+        (
+            block("", "Check.", "### Fix for `hops[1].solve`\nIt never checks, unlike plan.") + block("", "Twice."),
+            {"hops[1].solve": "Answer well.\nBe  brief.\nCheck.\nTwice."},
+        ),
+        (block("", "Check.", "I would plan hops[1].solve better."), {"plan": "Think first.\nBe  brief.\nCheck."}),
     ],
 )
 def test_a_usable_reply(reply, changes):
@@ -44,6 +69,9 @@ def test_a_usable_reply(reply, changes):
         (block("first", "a\n=======\nb"), "out of order"),
         ("```\nOne.\n```\n```\nTwo.\n```", "exactly one"),
         ("```\nHalf a", "cut off"),
+        ("A better instruction would name the topics.", "no new instruction"),
+        ("<new_instruction>Go.\n<feedback>\nx\n</feedback></new_instruction>", "repeats the feedback"),
+        ("<new_instruction>...</new_instruction>", "empty"),
     ],
 )
 def test_an_unusable_reply_says_why(reply, reason):
@@ -51,7 +79,25 @@ def test_an_unusable_reply_says_why(reply, reason):
         apply_reply(reply, PARENT, "plan")
 
 
+def test_a_heading_names_a_predictor_whose_name_begins_another():
+    parent = {"respond": "Be brief.", "respond.predict": "Be brief.", "revise.predict": "Be brief."}
+    edited = apply_reply(block("Be brief.", "Go.", "### Fix for `respond.predict`"), parent, "revise.predict")
+    assert edited == {**parent, "respond.predict": "Go."}
+
+
+@pytest.mark.parametrize("reply", ["<new_instruction>Half a", "New instruction:\nHalf a"])
+def test_a_reply_that_ran_out_of_tokens_counts_only_if_its_instruction_was_closed(reply):
+    with pytest.raises(Unusable, match="cut off"):
+        apply_reply(reply, PARENT, "plan", cut_off=True)
+    assert apply_reply("<new_instruction>Go.</new_instruction> As", PARENT, "plan", cut_off=True)["plan"] == "Go."
+
+
 PIECES = [
+    "<new_instruction>",
+    "</new_instruction>",
+    '<instruction predictor="plan">',
+    "New instruction:",
+    "```json",
     "<<<<<<< SEARCH",
     "=======",
     ">>>>>>> REPLACE",
@@ -65,6 +111,7 @@ PIECES = [
 ]
 
 
+@settings(derandomize=True, max_examples=400)
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=8) | st.just(block("", "New.")), max_size=12))
 def test_no_reply_crashes_the_parser_or_leaks_its_markup(lines):
     try:
@@ -76,6 +123,7 @@ def test_no_reply_crashes_the_parser_or_leaks_its_markup(lines):
     for text in edited.values():
         assert text.strip()
         assert not any(marker in text for marker in ("<<<<<<< SEARCH", ">>>>>>> REPLACE", "<think>", "</think>"))
+        assert "instruction>" not in text and "<instruction" not in text
 
 
 words = st.lists(st.text("abcdefg.*+?()[]\\$", min_size=1, max_size=5), min_size=1, max_size=6).map(" ".join)

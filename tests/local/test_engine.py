@@ -8,7 +8,7 @@ from typing import Literal
 
 import dspy
 import pytest
-from dspy.lm15 import Config, Message, Request
+from dspy.lm15 import Config, Message, Reasoning, Request
 
 from dspy_cevolve.errors import ConfigError
 from dspy_cevolve.local import LocalLM, PlainAdapter
@@ -117,3 +117,47 @@ def test_bad_settings_are_refused_at_once(monkeypatch):
     monkeypatch.setenv("CEVOLVE_LOCAL_THREADS", "many")
     with pytest.raises(ConfigError, match="CEVOLVE_LOCAL_THREADS"):
         LocalLM()
+
+
+@pytest.mark.parametrize(
+    ("options", "thinks"),
+    [
+        ({}, False),
+        ({"thinking": True}, True),
+        ({"reasoning_effort": "low"}, True),
+        ({"reasoning_effort": "none"}, False),
+        ({"enable_thinking": False}, False),
+        ({"think": True}, True),
+        ({"chat_template_kwargs": {"enable_thinking": False}}, False),
+        ({"extra_body": {"chat_template_kwargs": {"enable_thinking": True}}}, True),
+        ({"extra_body": {"chat_template_kwargs": {"enable_thinking": False}}}, False),
+    ],
+)
+def test_thinking_is_off_unless_it_is_asked_for(server, options, thinks):
+    server.replies = ["Yes."]
+    LocalLM(cache=False, **options)("Is it?")
+    assert server.bodies[0].get("chat_template_kwargs") == ({"enable_thinking": True} if thinks else None)
+
+
+def test_a_model_does_not_think_after_no_think_or_in_a_begun_reply(server):
+    server.replies = ["Yes.", " a"]
+    lm = LocalLM(cache=False, thinking=True)
+    config = Config(reasoning=Reasoning(effort="low"))
+    lm(Request(model=lm.model, system="/no_think", messages=(Message.user("Is it?"),), config=config))
+    classifier("a", "b")(text="?", lm=lm)
+    assert [body.get("chat_template_kwargs") for body in server.bodies] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("model", "prefers_rewrites"),
+    [
+        ("HuggingFaceTB/SmolLM2-360M-Instruct", True),
+        ("owner/Qwen3-0.6B-GGUF", True),
+        ("HuggingFaceTB/SmolLM3-3B", None),
+        ("owner/Qwen2.5-7B-Instruct-1M-GGUF/model-Q4_K_M.gguf", None),
+        ("owner/SOLAR-10.7B-GGUF", None),
+    ],
+)
+def test_only_a_tiny_model_is_taken_to_need_the_short_request(model, prefers_rewrites):
+    assert LocalLM(model).prefers_rewrites is prefers_rewrites
+    assert LocalLM(model, prefers_rewrites=False).prefers_rewrites is False

@@ -1,6 +1,7 @@
 import json
 
 import gguf
+import jinja2
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
@@ -34,6 +35,16 @@ def test_conversion_pairs_rotary_rows_and_happens_once(tmp_path, cache):
     assert (tensor.name, tensor.data[:, 0].tolist()) == ("blk.0.attn_q.weight", [0, 2, 1, 3, 4, 6, 5, 7])
     written = path.stat().st_mtime_ns
     assert gguf_path(source).stat().st_mtime_ns == written
+
+
+def test_smollm3_gets_its_own_architecture_and_a_template_that_does_not_think_unasked(tmp_path, cache):
+    fields = gguf.GGUFReader(gguf_path(write_model(tmp_path / "tiny", model_type="smollm3"))).fields
+    assert fields["general.architecture"].contents() == "smollm3"
+    template = jinja2.Template(fields["tokenizer.chat_template"].contents())
+    request = {"messages": [{"role": "user", "content": "Hi"}], "add_generation_prompt": True}
+    assert template.render(request) == "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n"
+    thinking = template.render(request, enable_thinking=True)
+    assert "Reasoning Mode: /think" in thinking and thinking.endswith("assistant\n")
 
 
 @pytest.mark.parametrize(

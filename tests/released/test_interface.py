@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from dspy_cevolve.local import LocalLM
+
 from . import interface, task
 
 RELEASED = json.loads((task.SAMPLES / "interface.json").read_text())
@@ -25,7 +27,11 @@ def needed(entry):
 
 
 def test_names_keep_their_arguments_and_methods():
-    assert breaks(RELEASED["names"], interface.describe_names()) == []
+    (change,) = breaks(RELEASED["names"], interface.describe_names())
+    # The one deliberate change: a local model is no longer assumed to be tiny. The default model still is.
+    assert "LocalLM" in change
+    assert change.endswith("/prefers_rewrites was 'keyword-only, default True', and is 'keyword-only, default None'")
+    assert LocalLM().prefers_rewrites is True
 
 
 def test_objects_keep_their_attributes():
