@@ -8,12 +8,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .aggregators import Fieldwise as Fieldwise
     from .aggregators import Majority as Majority
     from .aggregators import Median as Median
     from .aggregators import Medoid as Medoid
     from .aggregators import Select as Select
     from .aggregators import SetVote as SetVote
     from .aggregators import Summary as Summary
+    from .aggregators import Weighted as Weighted
     from .ballot import Ballot as Ballot
     from .budget import Budget as Budget
     from .callbacks import ProgressCallback as ProgressCallback
@@ -38,7 +40,7 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that `cevolve --help` does not wait for DSPy.
 _HOMES = {
-    "aggregators": "Majority Median Medoid Select SetVote Summary",
+    "aggregators": "Fieldwise Majority Median Medoid Select SetVote Summary Weighted",
     "ballot": "Ballot",
     "budget": "Budget",
     "callbacks": "ProgressCallback",

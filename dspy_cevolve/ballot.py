@@ -33,16 +33,24 @@ class Vote:
 class Ballot:
     """`prediction.ballot`: a vote for each member, strongest first.
 
-    prediction.ballot.agreement
+    prediction.ballot.confidence, prediction.ballot.agreement
     [vote.status for vote in prediction.ballot.votes]
     """
 
     votes: tuple[Vote, ...]
+    confidence: float | None = None  # the expected score of this answer, on 0 to 1; None without calibration
+    fields: dict[str, float] | None = None  # for a result that was put together from parts: each one's agreement
 
     @property
     def agreement(self) -> float:
-        """Members that back the result, over all members: those that failed or were skipped count too."""
+        """Members that back the result, over all members: those that failed or were skipped count too.
+
+        A result that was put together from parts is backed as far as its most disputed part.
+        """
+        if self.fields:
+            return min(self.fields.values())
         return sum(vote.agrees for vote in self.votes) / len(self.votes)
 
     def __repr__(self) -> str:
-        return f"Ballot(agreement={self.agreement:.2f}, votes={[vote.status for vote in self.votes]})"
+        confidence = "" if self.confidence is None else f"confidence={self.confidence:.3f}, "
+        return f"Ballot({confidence}agreement={self.agreement:.2f}, votes={[vote.status for vote in self.votes]})"

@@ -5,37 +5,37 @@ import inspect
 import logging
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import dspy
 
 from ._util.dspy_internals import Parameter, get_dependency_versions, is_compiled, set_compiled
-from ._util.values import Unencodable
-from .aggregators import Aggregator, dump_rule, load_rule, resolve_rule
-from .aggregators.registry import is_built_in, needs_code
+from .aggregators import Aggregator, as_rule, dump_rule, load_rule, resolve_rule
+from .aggregators.registry import needs_code
 from .errors import ConfigError, StoreError
 from .program.copying import all_predictors, copy_program, tool_names, without_lms
 from .program.invoke import in_thread
 from .voting import serialization
+from .voting.calibrated import Calibrated, read_calibration
 from .voting.fanout import apoll, poll
+from .voting.prompts import Prompts, prompts_of
 from .voting.tally import Tally
 
 logger = logging.getLogger(__name__)
 
 
-class Consensus(dspy.Module, Parameter):
+class Consensus(Calibrated, dspy.Module, Parameter):
     """Runs its members at the same time and returns the answer that they vote for.
 
         ensemble = Consensus([a, b, c], aggregator="majority")
         prediction = ensemble(question="...")  # or: await ensemble.acall(question="...")
-        prediction.answer, prediction.ballot.agreement
+        prediction.answer, prediction.ballot.agreement, prediction.ballot.confidence
 
     Args:
         members: Any DSPy programs with the same inputs and outputs, strongest first.
-        aggregator: "majority", "set", "median", "medoid", "select", "summary", a rule such as
+        aggregator: "majority", "weighted", "fieldwise", "set", "median", "medoid", "select", "summary", a rule such as
             `Majority(fields=...)`, or a function `(inputs, predictions) -> Prediction`.
         lazy: Ask a member only while it can change the result.
         timeout: Seconds that a member gets before it abstains.
@@ -64,33 +64,44 @@ class Consensus(dspy.Module, Parameter):
     @property
     def aggregator(self) -> Any:
         """The voting rule. It can be set, also by name; a built-in rule then takes over the voting fields."""
-        return self._aggregator
+        calibration = self.calibration
+        return self._aggregator.trusting(calibration.trust) if calibration and calibration.trust else self._aggregator
 
     @aggregator.setter
     def aggregator(self, spec: Any) -> None:
-        old = vars(self).get("_aggregator")
-        kept: dict[str, Any] = {"fields": old.fields, "lm": getattr(old, "lm", None)} if is_built_in(old) else {}
-        self._aggregator = resolve_rule(spec, **kept)
+        old = as_rule(vars(self).get("_aggregator"))
+        self._aggregator = resolve_rule(spec) if old.custom else resolve_rule(spec, fields=old.fields, lm=old.lm)
+        self._check_calibration()
 
     def forward(self, *args: Any, **inputs: Any) -> dspy.Prediction:
-        tally = self._tally()
+        tally = self._tally(args, inputs)
         while batch := tally.next_members():
             tally.add(poll(self.members[batch], args, inputs, self.timeout))
-        return tally.result(tally.decide(self._named(args, inputs), self._usable(tally)))
+        self._check_fields(tally)
+        return tally.result(tally.decide())
 
     async def aforward(self, *args: Any, **inputs: Any) -> dspy.Prediction:
-        tally = self._tally()
+        tally = self._tally(args, inputs)
         while batch := tally.next_members():
             tally.add(await apoll(self.members[batch], args, inputs, self.timeout))
-        named, predictions = self._named(args, inputs), self._usable(tally)
-        if is_built_in(tally.rule) and not tally.rule.uses_model:
-            return tally.result(tally.decide(named, predictions))
-        decision = await asyncio.wrap_future(in_thread(lambda: tally.decide(named, predictions)))
+        self._check_fields(tally)
+        if not (tally.rule.custom or tally.rule.uses_model):
+            return tally.result(tally.decide())
+        decision = await asyncio.wrap_future(in_thread(tally.decide))
         return tally.result(await decision if inspect.isawaitable(decision) else decision)
 
-    def _tally(self) -> Tally:
+    def prompts(self) -> Prompts:
+        """Each member's instructions and demos: `print(ensemble.prompts())`, or `ensemble.prompts()[0].messages`."""
+        return prompts_of(self.members)
+
+    def _tally(self, args: tuple[Any, ...], inputs: dict[str, Any]) -> Tally:
         _check(len(self.members), self.timeout, self.min_votes)  # they may have been set since
-        return Tally(self.aggregator, len(self.members), self.lazy, self.min_votes)
+        rule, calibration = as_rule(self._aggregator), self.calibration
+        if calibration:
+            self._warn_of_other_models(calibration)
+            rule = rule.trusting(calibration.trust)
+        named = self._named(args, inputs)
+        return Tally(rule, named, len(self.members), self.lazy, self.min_votes, calibration, self._stop_at)
 
     def _named(self, args: tuple[Any, ...], inputs: dict[str, Any]) -> dict[str, Any]:
         """The inputs by name, so that a rule sees the same whichever way they were passed."""
@@ -101,10 +112,10 @@ class Consensus(dspy.Module, Parameter):
         names = list(inspect.signature(method).parameters)[1:]
         return {**dict(zip(names, args, strict=False)), **inputs}
 
-    def _usable(self, tally: Tally) -> list[dspy.Prediction]:
+    def _check_fields(self, tally: Tally) -> None:
         """A misspelt voting field would make all members agree, silently."""
         predictions = tally.predictions()
-        for name in (tally.rule.fields or ()) if is_built_in(tally.rule) else ():
+        for name in () if tally.rule.custom else tally.rule.fields or ():
             if not any(name in prediction for prediction in predictions) and not any(
                 name in predictor.signature.output_fields for predictor in all_predictors(self).values()
             ):
@@ -112,7 +123,6 @@ class Consensus(dspy.Module, Parameter):
                     f"The aggregator votes on {name!r}, but the members return {predictions[0].keys()}. "
                     "Name one of those in its `fields`."
                 )
-        return predictions
 
     def _warn_of_tools(self) -> None:
         if len(self.members) > 1 and (names := tool_names(self)):
@@ -146,8 +156,8 @@ class Consensus(dspy.Module, Parameter):
         before = {id(predictor.lm) for predictor in self.predictors()}
         for member in self.members:
             member.set_lm(lm)
-        rule = self.aggregator
-        if is_built_in(rule) and rule.uses_model and (rule.lm is None or id(rule.lm) in before):  # type: ignore[attr-defined]
+        rule = as_rule(self._aggregator)
+        if rule.uses_model and not rule.custom and (rule.lm is None or id(rule.lm) in before):
             self._aggregator = resolve_rule(rule)  # a copy: copies of the ensemble share the old one
             self._aggregator.lm = lm
 
@@ -155,7 +165,14 @@ class Consensus(dspy.Module, Parameter):
         """A parent's `reset_copy` calls this. The ensemble stays as it is, like any compiled sub-module."""
 
     def __repr__(self) -> str:
-        return f"Consensus({len(self.members)} members, aggregator={self.aggregator!r}, lazy={self.lazy})"
+        parts = [f"{len(self.members)} members", f"aggregator={self._aggregator!r}", f"lazy={self.lazy}"]
+        if calibration := self.calibration:
+            if self._stop_at is not None:
+                parts.append(f"stop_at={self._stop_at:g}")
+            vote = calibration.served(self._stop_at).scores.mean()
+            members = " / ".join(f"{score:.1%}" for score in calibration.member_scores)
+            parts.append(f"scores on {calibration.examples} examples: vote {vote:.1%}, members {members}")
+        return f"Consensus({', '.join(parts)})"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Consensus":
         clone = copy_program(self)
@@ -175,28 +192,32 @@ class Consensus(dspy.Module, Parameter):
         return {**dspy.Module.__getstate__(bare), "run": None}
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
+        calibration = self.calibration
         return {
             "format": serialization.FORMAT,
             "version": serialization.VERSION,
-            "aggregator": dump_rule(self.aggregator),
+            "aggregator": dump_rule(self._aggregator),
             "lazy": bool(self.lazy),
             "timeout": self.timeout,
             "min_votes": self.min_votes,
+            "stop_at": self._stop_at,
             "members": [serialization.dump_member(member, Consensus) for member in self.members],
+            "calibration": calibration and calibration.dump(),
         }
 
     def load_state(self, state: dict[str, Any], *, allow_unsafe_lm_state: bool = False) -> None:
         """Take the saved members, however many, as copies of the present ones. LMs stay as they are."""
-        with _loading("the ensemble"):
+        with serialization.loading("the ensemble"):
             self._restore(state)
 
     def _restore(self, state: dict[str, Any], aggregator: Any = None) -> None:
         serialization.check_format(state)
-        if aggregator is None and needs_code(state["aggregator"]) and needs_code(dump_rule(self.aggregator)):
-            aggregator = self.aggregator
+        if aggregator is None and needs_code(state["aggregator"]) and needs_code(dump_rule(self._aggregator)):
+            aggregator = self._aggregator
         rule = load_rule(state["aggregator"], aggregator)
-        if is_built_in(rule) and is_built_in(self.aggregator):
-            rule = resolve_rule(rule, lm=getattr(self.aggregator, "lm", None))
+        present = as_rule(self._aggregator)
+        if not (as_rule(rule).custom or present.custom):
+            rule = resolve_rule(rule, lm=present.lm)
         members = [
             serialization.load_member(member, [*self.members[index : index + 1], *self.members], Consensus)
             for index, member in enumerate(state["members"])
@@ -204,10 +225,12 @@ class Consensus(dspy.Module, Parameter):
         lazy, timeout, min_votes = state["lazy"], state["timeout"], state["min_votes"]
         try:
             _check(len(members), timeout, min_votes)
+            calibration, stop_at = read_calibration(state.get("calibration"), state.get("stop_at"))
         except ConfigError as error:
             raise StoreError(f"It is damaged: {error}") from None
         self.members, self._aggregator, self.run = members, rule, None
         self.lazy, self.timeout, self.min_votes = lazy, timeout, min_votes
+        self._use(calibration, stop_at)
 
     def save(self, path: str | os.PathLike[str], save_program: bool = False, modules_to_serialize: Any = None) -> None:
         """Write the members and the voting settings, never an LM: `ensemble.save("triage.json")`."""
@@ -225,7 +248,7 @@ class Consensus(dspy.Module, Parameter):
         """Replace the members and settings by the saved ones. After an error, nothing has changed."""
         if Path(path).suffix == ".pkl":
             return super().load(path, allow_pickle, allow_unsafe_lm_state)
-        with _loading(path):
+        with serialization.loading(path):
             self._restore(serialization.read(Path(path)))
 
     @classmethod
@@ -247,7 +270,7 @@ class Consensus(dspy.Module, Parameter):
         programs = _programs([program] if isinstance(program, dspy.Module) else program, "program")
         ensemble = cls(programs[:1])
         ensemble.members = programs
-        with _loading(path):
+        with serialization.loading(path):
             ensemble._restore(serialization.read(Path(path)), aggregator)
         for name, value in (("lazy", lazy), ("timeout", timeout), ("min_votes", min_votes)):
             if value is not None:
@@ -272,16 +295,3 @@ def _check(size: int, timeout: Any, min_votes: Any) -> None:
         raise ConfigError(f"timeout must be a number of seconds above 0, or None; got {timeout!r}.")
     if not (isinstance(min_votes, int) and 1 <= min_votes <= size):
         raise ConfigError(f"min_votes must be from 1 to the number of members, {size}; got {min_votes!r}.")
-
-
-@contextmanager
-def _loading(source: object) -> Iterator[None]:
-    """Name the file in whatever goes wrong with it."""
-    try:
-        yield
-    except ConfigError as error:
-        raise ConfigError(f"Cannot load {source}. {error}") from error
-    except (StoreError, Unencodable) as error:
-        raise StoreError(f"Cannot load {source}. {error}") from error
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise StoreError(f"Cannot load {source}. It is damaged ({type(error).__name__}: {error}).") from error

@@ -33,7 +33,7 @@ class CEvolve(Teleprompter):
         metric: `(example, prediction)` to a score, or to `dspy.Prediction(score=, feedback=)`. GEPA's metrics work.
         evolver_lm: Writes the children. Default: the configured LM.
         aggregator_lm: For "select" and "summary". Default: the configured LM.
-        aggregator: "auto", "majority", "set", "median", "medoid", "select", "summary", a rule or a function.
+        aggregator: "auto", a rule or its name, such as "weighted" or "fieldwise", or a function.
         strategy: "racing", "paper", `Racing(...)` or `Paper(...)`.
         auto: About as many rollouts as GEPA's level of that name. With neither this nor a budget: "light".
         budget: Hard caps.
@@ -48,6 +48,7 @@ class CEvolve(Teleprompter):
         task_description: For the evolver. Default: derived from the signatures.
         protected: Text of the seed's instructions that every child keeps, word for word. Placeholders always are.
         guidance: Passed to the evolver in every request, such as "Write in German."
+        max_answer_cost: The limit on an answer's mean tokens, as a multiple of the seed's. Default: no limit.
         executor: `RayExecutor(...)` to run rollouts on a cluster. Default: threads.
         callbacks: Receivers of progress events.
         progress: Whether to show the bar and the closing summary.
@@ -75,6 +76,7 @@ class CEvolve(Teleprompter):
         task_description: str | None = None,
         protected: Collection[str] = (),
         guidance: str | None = None,
+        max_answer_cost: float | None = None,
         executor: Executor | None = None,
         callbacks: Sequence[ProgressCallback] = (),
         progress: bool = True,
@@ -99,6 +101,7 @@ class CEvolve(Teleprompter):
         self.task_description = task_description
         self.protected = protected
         self.guidance = guidance
+        self.max_answer_cost = max_answer_cost
         self.executor = executor
         self.callbacks = callbacks
         self.progress = progress

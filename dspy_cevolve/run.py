@@ -11,6 +11,10 @@ from .errors import ConfigError, StoreError
 from .program.template import field_names, with_prompts
 from .store.folder import read_folder
 from .store.record import RunRecord
+from .voting.calibrated import read_calibration
+from .voting.calibration import Calibration
+from .voting.prompts import Prompt, Prompts
+from .voting.tradeoffs import Tradeoffs
 
 
 class Run(RunRecord):
@@ -37,8 +41,21 @@ class Run(RunRecord):
             )
         members = [with_prompts(program, births[member].instructions, births[member].demos) for member in self.members]
         ensemble = Consensus(members, aggregator=load_rule(self.aggregator, aggregator))
+        ensemble._use(*read_calibration(self.calibration, self.stop_at))
         ensemble.run = self
         return ensemble
+
+    def tradeoffs(self) -> Tradeoffs | None:
+        """As `Consensus.tradeoffs`, or None for a run without calibration."""
+        return Calibration.load(self.calibration).tradeoffs(self.stop_at) if self.calibration else None
+
+    def threshold(self, precision: float) -> float | None:
+        """As `Consensus.threshold`, and also None for a run without calibration."""
+        return Calibration.load(self.calibration).threshold(precision, self.stop_at) if self.calibration else None
+
+    def prompts(self) -> Prompts:
+        """As `Consensus.prompts`, under the adapter of the run. Empty for a run that did not store them."""
+        return Prompts(tuple(Prompt(**prompt) for prompt in self.member_prompts))
 
     def _repr_html_(self) -> str:
         from .report.notebook import notebook_html

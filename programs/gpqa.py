@@ -67,7 +67,7 @@ def build(data_dir: Folder = None) -> MultipleChoice:
 
 
 def aggregator() -> Majority:
-    return Majority(fields=[FIELD])
+    return Majority(fields=[FIELD], skip_empty=True)
 
 
 def to_example(row: Row, seed: int = 0) -> dspy.Example:

@@ -55,7 +55,7 @@ def vote_key(answer: Any) -> str:
 
 
 def aggregator() -> Majority:
-    return Majority(fields=[FIELD], key=vote_key)
+    return Majority(fields=[FIELD], key=vote_key, skip_empty=True)
 
 
 def to_example(row: Row) -> dspy.Example:

@@ -4,9 +4,12 @@ import dataclasses
 import enum
 import hashlib
 import json
+import math
 import re
-from collections.abc import Callable, Hashable, Iterable, Mapping
+import unicodedata
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from decimal import MAX_PREC, Context, Decimal
+from functools import lru_cache
 from typing import Any
 
 import dspy
@@ -18,7 +21,13 @@ from .._util.values import Unencodable, encode, model_fields
 _ASIDES = ("reasoning", "history", "termination_reason")
 # No leading zeros: "007" is a code, not 7.
 _NUMBER = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]+)?|\.[0-9]+)(e[+-]?[0-9]{1,3})?")
+_JOINING_UNDERSCORE = re.compile(r"(?<=[^\W_])_(?=[^\W_])")
 _EXACT = Context(prec=MAX_PREC)
+# Chinese, Japanese and Thai are written without spaces, so there each character counts as a word.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(f"[{_UNSPACED}]|[^\\W{_UNSPACED}]+")
+
+ABSENT, EMPTY = 0, -1  # the codes of no answer and of an empty one
 
 
 def voting_fields(output_names: Iterable[str], label_names: Iterable[str] = ()) -> tuple[str, ...]:
@@ -35,9 +44,9 @@ def canonical(value: Any) -> Hashable:
     if isinstance(value, enum.Enum):
         return canonical(value.value)
     if isinstance(value, str):
-        text = value.strip().casefold()
+        text = unicodedata.normalize("NFC", unicodedata.normalize("NFD", value.strip()).casefold())
         text = text.removesuffix(".").rstrip() or text
-        return _number(text) if _NUMBER.fullmatch(text) else text
+        return _number(text) if _NUMBER.fullmatch(text) else _JOINING_UNDERSCORE.sub(" ", text)
     if value is None:
         return None
     if isinstance(value, bool):
@@ -63,6 +72,52 @@ def as_number(value: Any) -> Decimal | None:
     """The finite number that an answer stands for, if any."""
     form = canonical(value)
     return Decimal(form) if isinstance(form, str) and _NUMBER.fullmatch(form) else None
+
+
+def is_empty(answer: Hashable) -> bool:
+    """Whether every voting field of the answer is None or blank text."""
+    return isinstance(answer, tuple) and all(form is None or form == "" for form in answer)
+
+
+@lru_cache(maxsize=8192)
+def answer_code(answer: Hashable) -> int:
+    """A number for the answer that is the same in any process. Saved calibrations hold these."""
+    if answer is None:
+        return ABSENT
+    if is_empty(answer):
+        return EMPTY
+    return 1 + int.from_bytes(hashlib.blake2b(_stable(answer).encode(), digest_size=6).digest(), "big")
+
+
+def words(form: Hashable) -> set[str]:
+    """The words in a canonical form."""
+    if isinstance(form, tuple):
+        parts = form[1:] if form[:1] in (("list",), ("set",), ("dict",)) else form
+        return set().union(*map(words, parts))
+    return set(_WORD.findall(form)) if isinstance(form, str) else set()
+
+
+def answer_words(answer: Hashable) -> set[str]:
+    """The words in all voting fields of an answer."""
+    return set().union(*map(words, answer if isinstance(answer, tuple) else (answer,)))
+
+
+def overlap(first: set[str], second: set[str]) -> float:
+    """The Jaccard index, or 0 for two empty sets."""
+    return len(first & second) / max(1, len(first | second))
+
+
+def plurality(answers: Sequence[Hashable]) -> int:
+    """The first member that gave the commonest answer; among equally common ones, the strongest member's."""
+    counts = [answers.count(answer) for answer in answers]
+    return counts.index(max(counts))
+
+
+def medoid(answers: Sequence[Hashable]) -> int:
+    """The index of the most central of these canonical answers; among equals the first."""
+    bags = [answer_words(answer) for answer in answers]
+    totals = [math.fsum(overlap(bag, other) for other in bags) for bag in bags]
+    return totals.index(max(totals))
 
 
 def lots(seed: int, inputs: Mapping[str, Any]) -> Callable[[Hashable], bytes]:

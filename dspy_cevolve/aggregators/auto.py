@@ -1,39 +1,72 @@
 """The rule for `aggregator="auto"`."""
 
 import collections.abc
+import dataclasses
 import enum
-import statistics
 import types
 import typing
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from statistics import median
 from typing import Any
 
 import dspy
 import numpy as np
+import pydantic
 
+from .answers import canonical
 from .setvote import COLLECTIONS
 
 LONG_WORDS, LONG_CHARS = 8, 80  # beyond either, members rarely word an answer alike
+PHRASE_WORDS = 3  # nor an item of a list, from this length
 
 
 def choose_rule(
-    fields: Sequence[str], annotations: Mapping[str, Any], samples: Sequence[dspy.Prediction]
+    fields: Sequence[str],
+    annotations: Mapping[str, Any],
+    samples: Sequence[dspy.Prediction],
+    labels: Sequence[dspy.Example] = (),
+    *,
+    paper: bool = False,
 ) -> tuple[str, str]:
-    """The name of the rule that suits the fields' types and the seed's outputs, and the reason."""
+    """The name of the rule that suits the fields' types, the seed's outputs and the labels, and the reason.
+
+    With `paper`, the choice is among the rules that the paper has.
+    """
     kinds = {}
     for name in fields:
         values = [value for sample in samples if (value := sample.get(name)) is not None]
         kinds[name] = _kind(annotations.get(name), values)
+        if kinds[name] == "a collection" and not paper:
+            expected = [value for label in labels if isinstance(value := label.get(name), COLLECTIONS)]
+            kinds[name] = _collection_kind(annotations.get(name), values, expected)
     found = set(kinds.values())
     reason = ", ".join(f"`{name}` is {kind}" for name, kind in kinds.items())
     if "long text" in found:
         return "select", reason
+    if found & {"a record", "a sequence"} and not paper:
+        return "fieldwise", reason
     if "a collection" in found:
         return "set", reason
     if "a float" in found:
         return "median", reason
-    return "majority", reason
+    if paper:
+        return "majority", reason
+    return "fieldwise" if len(fields) > 1 and found != {"a label"} else "weighted", reason
+
+
+def _collection_kind(annotation: Any, values: list[Any], expected: list[Any]) -> str:
+    """A collection is a true set unless its items repeat, have parts, or are phrases that members word differently."""
+    lists = [value for value in (*values, *expected) if isinstance(value, list | tuple)]
+    items = [item for value in lists for item in value]
+    if any(isinstance(value, set | frozenset) for value in values) or typing.get_origin(annotation) in (set, frozenset):
+        return "a collection"
+    item_kind = _kind(next(iter(typing.get_args(annotation)), None), items)
+    # A program may repeat a document by mistake, so the labels count for more than its outputs.
+    repeats = any(len(set(map(canonical, value))) < len(value) for value in expected or lists)
+    phrases = item_kind.endswith("text") and items and median(len(str(item).split()) for item in items) >= PHRASE_WORDS
+    has_parts = item_kind in ("a record", "a collection", "a float") and bool(items or item_kind == "a record")
+    return "a sequence" if repeats or phrases or has_parts else "a collection"
 
 
 def _kind(annotation: Any, values: list[Any]) -> str:
@@ -59,11 +92,14 @@ def _kind(annotation: Any, values: list[Any]) -> str:
         return "a collection"
     if all_are(int, np.integer) and declared is not float:
         return "an integer"
-    return "a float" if all_are(int, float, Decimal, np.number) else "a record"
+    if all_are(int, float, Decimal, np.number):
+        return "a float"
+    has_fields = all_are(pydantic.BaseModel, Mapping) or all(map(dataclasses.is_dataclass, seen))
+    return "a record" if has_fields and not all_are(dspy.Type) else "a single value"
 
 
 def _is_long(texts: list[str]) -> bool:
     if not texts or (len(texts) >= 8 and 2 * len(set(texts)) <= len(texts)):  # texts that recur are labels
         return False
-    words = statistics.median(len(text.split()) for text in texts)
-    return words > LONG_WORDS or statistics.median(map(len, texts)) > LONG_CHARS
+    words = median(len(text.split()) for text in texts)
+    return words > LONG_WORDS or median(map(len, texts)) > LONG_CHARS

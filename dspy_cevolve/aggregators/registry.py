@@ -2,39 +2,49 @@
 
 import copy
 from collections.abc import Hashable
-from typing import Any, TypeGuard
+from typing import Any
 
 import dspy
 
 from ..errors import ConfigError, StoreError
 from .asking import check_lm
-from .majority import Majority
+from .custom import Custom
+from .fieldwise import Fieldwise
+from .majority import BUILT_IN_KEYS, Majority
 from .median import Median
 from .medoid import Medoid
 from .rule import Fields, Rule, field_names
 from .select import Select
 from .setvote import SetVote
 from .summary import Summary
+from .weighted import Weighted
 
-RULES: dict[str, type[Rule]] = {rule.name: rule for rule in (Majority, SetVote, Median, Medoid, Select, Summary)}
-
-
-def is_built_in(rule: Any) -> TypeGuard[Rule]:
-    """A subclass may vote otherwise than its base, so it counts as custom."""
-    return type(rule) in RULES.values()
+RULES: dict[str, type[Rule]] = {
+    rule.name: rule for rule in (Majority, SetVote, Median, Medoid, Select, Summary, Weighted, Fieldwise)
+}
 
 
-def resolve_rule(spec: Any, *, fields: Fields = None, lm: Any = None, seed: int = 0, ties: str = "strongest") -> Any:
-    """The callable for a name, a rule or a user's function. A rule keeps the settings that it was given."""
+def as_rule(aggregator: Any) -> Rule:
+    """A built-in rule itself, and anything else wrapped as one. This is the only test of an aggregator's type."""
+    return aggregator if type(aggregator) in (*RULES.values(), Custom) else Custom(aggregator)
+
+
+def resolve_rule(spec: Any, *, fields: Fields = None, lm: Any = None, **settings: Any) -> Any:
+    """The callable for a name, a rule or a user's function.
+
+    A rule is copied without what it has learned. It keeps the settings that it was given, and takes the others from
+    the arguments.
+    """
     if isinstance(spec, type) and spec in RULES.values():
         spec = spec.name  # type: ignore[attr-defined]
     if isinstance(spec, str) and spec in RULES:
-        offered: dict[str, Any] = {"seed": seed, "ties": ties}
-        spec = RULES[spec](**{name: value for name, value in offered.items() if name in RULES[spec].options})
+        spec = RULES[spec](**{name: value for name, value in settings.items() if name in RULES[spec].options})
     if isinstance(spec, Rule):
-        rule: Any = copy.copy(spec)
+        rule = copy.copy(spec)
+        vars(rule).pop("trust", None)
         rule.fields = rule.fields or field_names(fields)
-        if rule.uses_model and getattr(rule, "lm", None) is None:
+        rule.adopt(settings)
+        if rule.uses_model and rule.lm is None:
             rule.lm = check_lm(lm)
         return rule
     if callable(spec) and not isinstance(spec, type):
@@ -45,44 +55,38 @@ def resolve_rule(spec: Any, *, fields: Fields = None, lm: Any = None, seed: int 
     )
 
 
-def answer_of(rule: Any, prediction: dspy.Prediction) -> Hashable:
-    """A form of the prediction's answer that equal answers share. A custom rule is taken to use the default fields."""
-    return (rule if isinstance(rule, Rule) else Rule()).answer(prediction)
+def answer_of(aggregator: Any, prediction: dspy.Prediction) -> Hashable:
+    """A form of the prediction's answer that equal answers share. A function is taken to use the default fields."""
+    return as_rule(aggregator).answer(prediction)
 
 
-def dump_rule(rule: Any) -> dict[str, Any]:
-    """The rule's settings as JSON. Of a user's function only the name is kept, and of an LM nothing."""
-    state: dict[str, Any] = {"name": "custom", "function": _name(rule)}
-    if is_built_in(rule):
-        state = {"name": rule.name, **{name: getattr(rule, name) for name in rule.options}}
-        if isinstance(rule, Majority) and rule.key is not None:
-            state["key"] = _name(rule.key)
-    if isinstance(rule, Rule):
-        state["fields"] = list(rule.fields) if rule.fields else None
-    return state
+def dump_rule(aggregator: Any) -> dict[str, Any]:
+    return as_rule(aggregator).dump()
 
 
 def needs_code(state: dict[str, Any]) -> bool:
-    return state.get("name") == "custom" or "key" in state
+    return state.get("name") == "custom" or ("key" in state and state["key"] not in BUILT_IN_KEYS)
 
 
 def load_rule(state: dict[str, Any], supplied: Any = None) -> Any:
-    """The rule that `dump_rule` described. `supplied` replaces it, and takes the saved fields if it names none."""
+    """The rule that `dump_rule` described. `supplied` replaces it, and takes the saved settings that it leaves open."""
+    settings = {name: value for name, value in state.items() if name in ("fields", *Majority.options)}
     if supplied is not None:
-        saved = {name: state[name] for name in ("fields", "seed", "ties") if name in state}
-        rule = resolve_rule(supplied, **saved)
-        if "key" in state and isinstance(rule, Majority) and (rule.ties, rule.seed) == ("strongest", 0):
-            rule.ties, rule.seed = state["ties"], state["seed"]  # only the key had to be given again
-        return rule
+        return resolve_rule(supplied, **settings)
+    name = state.get("name")
+    if name == "custom":
+        raise _code_needed(state["function"])
+    if name not in RULES:
+        raise StoreError(f"The saved aggregator {name!r} is not one that this version knows.")
+    kind = RULES[name]
     if needs_code(state):
-        wanted = f"Majority(key={state['key']})" if "key" in state else state.get("function")
-        raise ConfigError(f"The ensemble votes with your own code, which is not saved. Pass aggregator={wanted}.")
-    if state.get("name") not in RULES:
-        raise StoreError(f"The saved aggregator {state.get('name')!r} is not one that this version knows.")
-    kind = RULES[state["name"]]
-    return kind(**{name: state[name] for name in ("fields", *kind.options) if name in state})
+        skips = ", skip_empty=True" if state.get("skip_empty") else ""
+        raise _code_needed(f"{kind.__name__}(key={state['key']}{skips})")
+    arguments = {option: state[option] for option in ("fields", *kind.options) if option in state}
+    if "key" in state:
+        arguments["key"] = BUILT_IN_KEYS[state["key"]]
+    return kind(**arguments)
 
 
-def _name(function: Any) -> str:
-    function = getattr(function, "func", function)
-    return getattr(function, "__name__", type(function).__name__)
+def _code_needed(wanted: str) -> ConfigError:
+    return ConfigError(f"The ensemble votes with your own code, which is not saved. Pass aggregator={wanted}.")

@@ -1,23 +1,40 @@
-"""What the built-in rules have in common."""
+"""What the voting rules have in common."""
 
+import copy
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import dspy
 
 from ..errors import ConfigError, VoteError
-from .answers import canonical, voting_fields
+from .answers import canonical, medoid, plurality, voting_fields
+from .trust import Trust
 
+T = TypeVar("T")
 Aggregator = Callable[[dict[str, Any], list[dspy.Prediction]], dspy.Prediction]
 Fields = str | Iterable[str] | None
+# A list of answers or of predictions is in the members' order. Where a method says so, None marks a member that failed.
+Predictions = Sequence[dspy.Prediction | None]
+
+_UNSEEN = ("an answer", "that no member has given")
 
 
 class Rule:
-    """An answer that more than half of the members give wins; `decide` settles the other cases."""
+    """An answer that more than half of the members give wins; `decide` settles the other cases.
+
+    The class attributes tell the rest of the package how a rule behaves, so that nothing has to test its type.
+    """
 
     name: ClassVar[str]
     options: ClassVar[tuple[str, ...]] = ()  # the arguments that are saved, beside `fields`
-    uses_model: ClassVar[bool] = False
+    custom = False  # the user's code, of which nothing is known
+    uses_model = False
+    returns_member = False  # the result is always one member's own prediction
+    counts_answers = False  # and `leader` names that member, from the answers alone
+    learns = False  # it takes a `trust` from calibration
+    skip_empty = False  # an empty answer abstains
+    lm: Any = None
+    trust: Trust | None = None
 
     def __init__(self, fields: Fields = None) -> None:
         self.fields = field_names(fields)
@@ -26,18 +43,38 @@ class Rule:
         if not predictions:
             raise VoteError("There is no prediction to vote on.")
         answers = [self.answer(prediction) for prediction in predictions]
-        if self.settled(answers, 0):
+        if not self.counts_answers and self.settled(answers, 0):
             return predictions[plurality(answers)]
         return self.decide(inputs, predictions, answers)
+
+    def vote(self, inputs: Mapping[str, Any], predictions: Predictions) -> Any:
+        """The result of asking the first members, with None for those that failed."""
+        return self(inputs, given(predictions))
 
     def decide(
         self, inputs: Mapping[str, Any], predictions: Sequence[dspy.Prediction], answers: Sequence[Hashable]
     ) -> dspy.Prediction:
         raise NotImplementedError
 
+    def leader(self, inputs: Mapping[str, Any], answers: Sequence[Hashable]) -> int:
+        """The member that wins, or whose answer is likely to be nearest to the result. Some answers may be None."""
+        voted = given(answers)
+        commonest = voted[plurality(voted)]
+        return answers.index(commonest if 2 * voted.count(commonest) > len(voted) else voted[medoid(voted)])
+
     def settled(self, answers: Sequence[Hashable], waiting: int) -> bool:
-        """Whether the commonest answer wins, whatever `waiting` weaker members say and even if they fail."""
-        return 2 * answers.count(answers[plurality(answers)]) > len(answers) + waiting
+        """Whether the leader wins, whatever `waiting` weaker members say and even if they fail. Some may be None."""
+        voted = given(answers)
+        return bool(voted) and 2 * voted.count(voted[plurality(voted)]) > len(voted) + waiting
+
+    def could_settle(self, answers: Sequence[Hashable], joining: int, waiting: int) -> bool:
+        """Whether the vote is settled if the next `joining` members all give the right one of the possible answers."""
+        choices = {*given(answers), _UNSEEN}
+        return any(self.settled([*answers, *[choice] * joining], waiting) for choice in choices)
+
+    def can_stop(self, answers: Sequence[Hashable]) -> bool:
+        """Whether the result from these answers alone is the leader's own prediction."""
+        return self.settled(answers, 0)
 
     def answer(self, prediction: dspy.Prediction) -> Hashable:
         """The voting fields in a form that equal answers share."""
@@ -48,6 +85,29 @@ class Rule:
 
     def names(self, prediction: dspy.Prediction) -> Sequence[str]:
         return self.fields or sorted(voting_fields(prediction.keys()))
+
+    def backs(self, prediction: dspy.Prediction, result: dspy.Prediction) -> bool:
+        return self.answer(prediction) == self.answer(result)
+
+    def field_backers(self, result: dspy.Prediction, predictions: Sequence[dspy.Prediction]) -> dict[str, int]:
+        """For a result that was put together from parts, how many members back each part, by its path."""
+        return {}
+
+    def trusting(self, trust: Trust | None) -> "Rule":
+        """The rule with what calibration has learned, if it learns."""
+        if trust is None:
+            return self
+        rule = copy.copy(self)
+        rule.trust = trust
+        return rule
+
+    def adopt(self, settings: Mapping[str, Any]) -> None:
+        """Take from a run's or a file's settings those that the user left open."""
+
+    def dump(self) -> dict[str, Any]:
+        """The settings as JSON. Of a user's function only the name is kept, and of an LM nothing."""
+        options = {name: getattr(self, name) for name in self.options}
+        return {"name": self.name, **options, "fields": list(self.fields) if self.fields else None}
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={getattr(self, name)!r}" for name in ("fields", *self.options))
@@ -63,23 +123,44 @@ class FieldRule(Rule):
     def decide(
         self, inputs: Mapping[str, Any], predictions: Sequence[dspy.Prediction], answers: Sequence[Hashable]
     ) -> dspy.Prediction:
-        merged = {}
-        for name in self.names(predictions[0]):
-            if values := [prediction[name] for prediction in predictions if name in prediction]:
-                merged[name] = self.merge(inputs, name, values)
+        merged = {name: self.merge(inputs, name, values) for name, values in self.values(predictions).items()}
         result = predictions[0].copy(**merged)
         answer = self.answer(result)
         return predictions[answers.index(answer)] if answer in answers else result
 
+    def values(self, predictions: Sequence[dspy.Prediction]) -> dict[str, list[Any]]:
+        """The members' values of each voting field that any of them has."""
+        found = {name: [one[name] for one in predictions if name in one] for name in self.names(predictions[0])}
+        return {name: values for name, values in found.items() if values}
 
-def plurality(answers: Sequence[Hashable]) -> int:
-    """The first member that gave the commonest answer; among equally common ones, the strongest member's."""
-    counts = [answers.count(answer) for answer in answers]
-    return counts.index(max(counts))
+    def field_backers(self, result: dspy.Prediction, predictions: Sequence[dspy.Prediction]) -> dict[str, int]:
+        if any(self.backs(prediction, result) for prediction in predictions):
+            return {}
+        return self.all_backers(result, predictions)
+
+    def all_backers(self, result: dspy.Prediction, predictions: Sequence[dspy.Prediction]) -> dict[str, int]:
+        counts: dict[str, int] = {}
+        for name, values in self.values(predictions).items():
+            counts.update(self.count_backers(name, result.get(name), values))
+        return counts
+
+    def count_backers(self, name: str, merged: Any, values: list[Any]) -> dict[str, int]:
+        """How many of the members' values back the merged value of one field, or each of its parts."""
+        return {name: [self.form(value) for value in values].count(self.form(merged))}
+
+
+def given(items: Sequence[T | None]) -> list[T]:
+    """The answers or predictions of the members that did not fail."""
+    return [item for item in items if item is not None]
 
 
 def commonest(values: Sequence[Any]) -> Any:
     return values[plurality([canonical(value) for value in values])]
+
+
+def function_name(function: Any) -> str:
+    function = getattr(function, "func", function)
+    return getattr(function, "__name__", type(function).__name__)
 
 
 def field_names(fields: Fields) -> tuple[str, ...] | None:

@@ -6,9 +6,8 @@ from typing import Any
 
 import dspy
 
-from .answers import lots
+from .answers import lots, medoid
 from .asking import ask, check_lm, request, show
-from .medoid import medoid
 from .rule import Fields, Rule
 
 _QUESTION = (
@@ -28,6 +27,7 @@ class Select(Rule):
     name = "select"
     options = ("seed",)
     uses_model = True
+    returns_member = True
 
     def __init__(self, fields: Fields = None, lm: Any = None, seed: int = 0) -> None:
         super().__init__(fields)

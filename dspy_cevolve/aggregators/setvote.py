@@ -31,17 +31,32 @@ class SetVote(FieldRule):
     def settled(self, answers: Sequence[Hashable], waiting: int) -> bool:
         return not self.union and super().settled(answers, waiting)
 
+    def count_backers(self, name: str, merged: Any, values: list[Any]) -> dict[str, int]:
+        """A collection is backed as far as its most disputed item, kept or dropped."""
+        if not isinstance(merged, COLLECTIONS):
+            return super().count_backers(name, merged, values)
+        kept = set(map(canonical, merged))
+        found = [set(map(canonical, value)) for value in values if isinstance(value, COLLECTIONS)]
+        backers = [sum((item in items) == (item in kept) for items in found) for item in kept.union(*found)]
+        return {name: min(backers, default=len(found))}
+
     def merge(self, inputs: Mapping[str, Any], name: str, values: list[Any]) -> Any:
         collections = [value for value in values if isinstance(value, COLLECTIONS)]
         if not collections:
             return commonest(values)
-        finders: Counter[Hashable] = Counter()
-        wording: dict[Hashable, Any] = {}
-        for collection in collections:
-            items = collection if isinstance(collection, list | tuple) else sorted(collection, key=repr)
-            forms = [canonical(item) for item in items]
-            finders.update(set(forms))
-            for form, item in zip(forms, items, strict=True):
-                wording.setdefault(form, item)
-        kept = [item for form, item in wording.items() if self.union or 2 * finders[form] > len(values)]
-        return next(kind for kind in COLLECTIONS if isinstance(collections[0], kind))(kept)
+        return common_items(collections, len(values), union=self.union)
+
+
+def common_items(collections: Sequence[Any], voters: int, *, union: bool = False) -> Any:
+    """The items that more than half of the voters found, each as often as more than half list it."""
+    finders: Counter[tuple[Hashable, int]] = Counter()
+    wording: dict[tuple[Hashable, int], Any] = {}
+    for collection in collections:
+        seen: Counter[Hashable] = Counter()
+        for item in collection if isinstance(collection, list | tuple) else sorted(collection, key=repr):
+            form = canonical(item)
+            seen[form] += 1
+            finders[form, seen[form]] += 1
+            wording.setdefault((form, seen[form]), item)
+    kept = [item for (form, nth), item in wording.items() if 2 * finders[form, nth] > voters or (union and nth == 1)]
+    return next(kind for kind in COLLECTIONS if isinstance(collections[0], kind))(kept)

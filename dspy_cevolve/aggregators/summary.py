@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .answers import canonical
+from .answers import canonical, medoid, plurality
 from .asking import ask, check_lm, request, show
-from .medoid import medoid
-from .rule import FieldRule, Fields, commonest, plurality
+from .rule import FieldRule, Fields, commonest
 
 _QUESTION = (
     "Write the one `{name}` that best represents the candidates: keep what most of them agree on, in the same "

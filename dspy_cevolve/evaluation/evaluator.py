@@ -19,6 +19,7 @@ from .feedback import FeedbackBuilder
 from .group_scorer import GroupScorer
 from .plan import Plan
 from .rollout_scores import RolloutScores
+from .serving import ServingEstimator
 from .worker import RolloutContext, RolloutJob
 
 NO_ROOM = "The evolver's max_tokens no longer fitted under the cap. Lower it, or raise the cap."
@@ -34,12 +35,14 @@ class ProgramEvaluator:
         votes: GroupScorer,
         evolver: Evolver,
         classes: Sequence[str],
+        max_answer_cost: float = math.inf,
     ) -> None:
         self.seed, self.classes = task.template.seed, classes
         self.initial_group: Group = task.template.initial_group
         self.feedback_size, self.metric_size = len(task.examples["feedback"]), len(task.examples["metric"])
         self.max_chars = evolver.max_chars
-        self.max_answer_cost = math.inf
+        self.max_answer_cost = max_answer_cost
+        self.estimator = ServingEstimator(task, rollout_scores, votes, max_answer_cost)
         self.rollout_scores, self.votes, self.plan = rollout_scores, votes, plan
         self.problems: Counter[str] = Counter()  # why drafts gave no child
         self._dispatcher, self._evolver, self._task = dispatcher, evolver, task
@@ -61,14 +64,15 @@ class ProgramEvaluator:
         await self._turn(sum(isinstance(slot, str) for slot in slots))
         return np.array(self.votes.collect(slots), dtype=float)
 
-    async def expected_scores(self, group: Group, examples: Sequence[int]) -> np.ndarray:
-        return await self.vote(group, "metric", examples, exact=False)
+    async def expected_scores(self, group: Group, examples: Sequence[int], *, exact: bool = False) -> np.ndarray:
+        vote_scores = await self.vote(group, "metric", examples, exact=exact)
+        return self.estimator.expected_scores(group, tuple(examples), vote_scores)
 
     def answer_cost(self, individual: Individual) -> float:
         return self.rollout_scores.answer_cost(individual)
 
     def fits_cost(self, group: Group, examples: Sequence[int]) -> bool:
-        return sum(map(self.answer_cost, group)) <= self.max_answer_cost
+        return self.estimator.fits_cost(group, tuple(examples))
 
     async def evolve(self, mutation: MutationRequest) -> Draft:
         if not self.plan.fits("edit"):

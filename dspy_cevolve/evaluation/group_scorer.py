@@ -10,12 +10,13 @@ import dspy
 from .._util.digest import digest
 from .._util.failures import FirstFailures
 from .._util.text import clip, show_fields
-from ..aggregators import Majority, Medoid, answer_of
+from ..aggregators import Medoid, Rule
 from ..errors import ConfigError
 from ..lm.meter import JobAccount, JobCost
 from ..program.invoke import as_prediction, run_coroutine
 from ..search.individual import Group, Individual
 from ..search.protocols import Split
+from ..spend import Spend
 from .dispatch import Dispatcher, Pending
 from .plan import Plan
 from .rollout_scores import RolloutScores
@@ -27,34 +28,45 @@ FIRST_VOTES = 8  # if the rule or the metric raises on all of these, it is broke
 
 @dataclass(frozen=True)
 class Outcome:
+    """A vote on one example: its score, its answer as text, and how many members gave that answer."""
+
     score: float
     text: str
     backers: int
 
 
 class GroupScorer:
+    """A rule that only counts answers is applied at once. Any other vote is a job, whose result is stored."""
+
     def __init__(
         self,
         worker: Worker,
         dispatcher: Dispatcher,
         rollout_scores: RolloutScores,
         plan: Plan,
-        rule: Any,
+        rule: Rule,
         fields: Sequence[str],
         lm: Any,
     ) -> None:
         self._dispatcher, self._rollout_scores, self._plan = dispatcher, rollout_scores, plan
         self.rule, self.fields, self._lm = rule, fields, lm
         self._grade, self._examples = worker.grade, worker.task.examples
-        self._stand_in = Medoid(fields) if getattr(rule, "uses_model", False) else None
+        self._stand_in = Medoid(fields) if rule.uses_model else None
         self._inputs: dict[tuple[Split, int], Mapping[str, Any]] = {}
         self._pending: dict[str, tuple[str, Pending[dict[str, Any]]]] = {}
         self._scores: dict[str, float] = {}
+        self._rule_spend, self._paid_votes = Spend(), 0
         self._first_failures = FirstFailures(min(FIRST_VOTES, len(self._examples["metric"])))
 
     def kind(self, exact: bool) -> str:
         """Which of the plan's kinds of job such a vote is."""
         return "vote" if exact or self._stand_in is None else "stand-in"
+
+    def rule_cost(self) -> Spend:
+        """Of the rule's own requests, on an example that needs any. Until one has been made, the plan's guess."""
+        if self._paid_votes:
+            return self._rule_spend * (1 / self._paid_votes)
+        return self._plan.kinds["vote"].guess if self.rule.uses_model else Spend()
 
     def request(self, group: Group, split: Split, examples: Sequence[int], exact: bool) -> list[float | str]:
         """For each example its score, or the key to `collect` it by. The members have been run."""
@@ -81,6 +93,9 @@ class GroupScorer:
                 del self._pending[key]
                 self._plan.book(kind, JobCost.load(result["bill"]))
                 self._scores[key] = result["score"]
+                if (spend := Spend(*result.get("rule_spend", ()))).calls:
+                    self._rule_spend += spend
+                    self._paid_votes += 1
                 if error := result.get("error"):
                     self._count_error(error)
                 if self._first_failures.hopeless_after(failed=bool(error)):
@@ -107,8 +122,11 @@ class GroupScorer:
 
     def voting(self, group: Group, split: Split, example: int, predictions: Sequence[Any]) -> list[tuple[Any, Any]]:
         """The members that do not abstain, each with its prediction."""
-        seats = zip(group, predictions, strict=True)
-        return [seat for seat in seats if self._rollout_scores.entries(seat[0], split)[example].answer is not None]
+        return [
+            (member, prediction)
+            for member, prediction in zip(group, predictions, strict=True)
+            if self._rollout_scores.entries(member, split)[example].answer is not None
+        ]
 
     def text(self, prediction: Any) -> str:
         """The voting fields, for a person or the evolver to read."""
@@ -118,20 +136,21 @@ class GroupScorer:
 
     def _is_plain(self, voters: Sequence[Any]) -> bool:
         """Whether the result is one member's prediction, found without loading any."""
-        return type(self.rule) is Majority or not voters or (len(voters) == 1 and hasattr(self.rule, "settled"))
+        return self.rule.counts_answers or not voters or (len(voters) == 1 and not self.rule.custom)
 
     def _winner(self, voters: Sequence[Any], split: Split, example: int) -> int:
         if len(voters) == 1:
             return 0
-        return self.rule.choose(self._inputs_of(split, example), [entry.answer for _, entry in voters])
+        return self.rule.leader(self.inputs_of(split, example), [entry.answer for _, entry in voters])
 
-    def _inputs_of(self, split: Split, example: int) -> Mapping[str, Any]:
+    def inputs_of(self, split: Split, example: int) -> Mapping[str, Any]:
         if (split, example) not in self._inputs:
             self._inputs[split, example] = dict(self._examples[split][example].inputs().items())
         return self._inputs[split, example]
 
     def _start(self, kind: str, key: str, members: list[Individual], split: Split, example: int) -> Pending[Any]:
-        rule, inputs = self.rule if kind == "vote" else self._stand_in, dict(self._inputs_of(split, example))
+        rule = self._stand_in if kind == "stand-in" and self._stand_in else self.rule
+        inputs = dict(self.inputs_of(split, example))
 
         def work(account: JobAccount) -> dict[str, Any]:
             rollouts = [self._rollout_scores.rollout(RolloutJob(member, split, example)) for member in members]
@@ -139,13 +158,13 @@ class GroupScorer:
             try:
                 with account.charging("aggregator", f"vote/{split}/{example}", shared=True, trace=None, lm=self._lm):
                     result = _decide(rule, inputs, predictions)
+                rule_spend = sum(account.bill.shared.values(), Spend())
                 known = [rollout.score for rollout in rollouts if rollout.prediction is result]
                 score = known[0] if known else self._grade(account, split, example, result).score
             except Exception as error:
                 return {"score": 0.0, "text": "", "backers": 0, "error": describe_error(error)}
-            answer = answer_of(rule, result)
-            backers = sum(answer_of(rule, prediction) == answer for prediction in predictions)
-            return {"score": score, "text": self.text(result), "backers": backers}
+            backers = sum(rule.backs(prediction, result) for prediction in predictions)
+            return {"score": score, "text": self.text(result), "backers": backers, "rule_spend": rule_spend.row()}
 
         return self._dispatcher.local("vote", key, work)
 
@@ -154,7 +173,7 @@ class GroupScorer:
         self._rollout_scores.first_error = self._rollout_scores.first_error or error
 
 
-def _decide(rule: Any, inputs: dict[str, Any], predictions: list[Any]) -> dspy.Prediction:
+def _decide(rule: Rule, inputs: dict[str, Any], predictions: list[Any]) -> dspy.Prediction:
     result = rule(inputs, predictions)
     return as_prediction(run_coroutine(result) if inspect.isawaitable(result) else result, rule)
 

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,12 @@ import numpy as np
 from .._util.digest import digest
 from .._util.failures import FirstFailures
 from .._util.text import clip, show_fields
-from ..aggregators import Majority
+from ..aggregators import Rule
 from ..errors import CEvolveError, MetricError, ProgramError
 from ..search.individual import Individual
 from ..search.protocols import Split
 from ..spend import Spend
+from ..voting.sample import read_answer
 from .dispatch import Dispatcher, Pending
 from .plan import Plan
 from .worker import Rollout, RolloutContext, RolloutJob
@@ -26,13 +26,17 @@ HOPELESS = 30  # rollouts in a row from the start, all of them errors
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """What stays in memory of one rollout."""
+
     score: float
     answer: Hashable  # what a vote depends on; None for an abstention
 
 
 class RolloutScores:
+    """Starts rollouts, and keeps each one's score, answer and cost. The rest is read from the store when needed."""
+
     def __init__(
-        self, task: RolloutContext, dispatcher: Dispatcher, plan: Plan, rule: Any, max_errors: int | None
+        self, task: RolloutContext, dispatcher: Dispatcher, plan: Plan, rule: Rule, max_errors: int | None
     ) -> None:
         self._dispatcher, self._plan, self._rule, self._max_errors = dispatcher, plan, rule, max_errors
         self._task = task
@@ -54,19 +58,24 @@ class RolloutScores:
             scores[example] = entry.score
         return scores
 
+    def mean_spend(self, individual: Individual) -> Spend:
+        """Of its rollouts on the validation split, without the metric's requests."""
+        spends = self._spend.get((individual, "metric"), {}).values()
+        count = max(1, len(spends))
+        return Spend(
+            calls=sum(spend.calls for spend in spends) / count, tokens=sum(spend.tokens for spend in spends) / count
+        )
+
     def answer_cost(self, individual: Individual) -> float:
         """Its tokens as a multiple of the seed's, on the examples that both have run on, since inputs vary in size."""
         seed = self._task.template.seed
-        tokens = seed_tokens = 0.0
-        for split in self._task.examples:
+        splits: tuple[Split, ...] = ("metric", "feedback")
+        for split in splits:
             ours, seeds = self._spend.get((individual, split), {}), self._spend.get((seed, split), {})
-            for example in ours.keys() & seeds.keys():
-                tokens += ours[example].tokens
-                seed_tokens += seeds[example].tokens
-        if seed_tokens:
-            return tokens / seed_tokens
-        seed_mean = fmean(spend.tokens for spend in self._spend[seed, "metric"].values())
-        return 1 + (individual.length - seed.length) / CHARS_PER_TOKEN / max(seed_mean, 1)
+            shared = ours.keys() & seeds.keys()
+            if seed_tokens := sum(seeds[example].tokens for example in shared):
+                return sum(ours[example].tokens for example in shared) / seed_tokens
+        return 1 + (individual.length - seed.length) / CHARS_PER_TOKEN / max(1, self.mean_spend(seed).tokens)
 
     def request(self, individual: Individual | None, split: Split, examples: Sequence[int]) -> list[RolloutJob]:
         """Start what is missing, and return the jobs to `collect`."""
@@ -98,13 +107,8 @@ class RolloutScores:
         return rollout
 
     def _entry(self, job: RolloutJob, rollout: Rollout) -> Entry:
-        if rollout.prediction is None:
-            answer = None
-        elif type(self._rule) is Majority:
-            try:
-                answer = self._rule.answer(rollout.prediction)
-            except Exception:  # the rule's key cannot read it, so it abstains, as it does in a Consensus
-                answer = None
+        if rollout.prediction is None or self._rule.counts_answers:
+            answer = read_answer(self._rule, rollout.prediction)
         else:
             answer = job.key if rollout.encoded is None else digest(rollout.encoded)
         entry = Entry(rollout.score, answer)

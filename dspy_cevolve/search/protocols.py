@@ -77,10 +77,11 @@ class Evaluator(Protocol):
     async def vote(self, group: Group, split: Split, examples: Sequence[int], *, exact: bool = True) -> np.ndarray:
         """The scores of the group's consensus. Unless `exact`, a rule that needs a model is stood in for."""
 
-    async def expected_scores(self, group: Group, examples: Sequence[int]) -> np.ndarray:
+    async def expected_scores(self, group: Group, examples: Sequence[int], *, exact: bool = False) -> np.ndarray:
         """The scores on these validation examples that the group would get as it is served.
 
         A rule that learns is cross-validated. A group that fits the cost limit only by stopping early is scored so.
+        `exact` is as for `vote`.
         """
 
     def answer_cost(self, individual: Individual) -> float:

@@ -90,7 +90,7 @@ class Session:
         evaluator, notes = build_evaluator(setup, runtime, probe(runtime))
         evaluator.plan.losses = Losses(self._database, runtime.ledger)
         legs = mark_live(self._database, setup.planned, setup.caps)
-        self._settings["aggregator"] = dump_rule(evaluator.votes.rule)["name"]
+        self._settings["aggregator"] = evaluator.votes.rule.name
         recorder = self._recorder = Recorder(
             runtime.worker.task, self._database, runtime.ledger, evaluator, self._settings, self._options.callbacks
         )

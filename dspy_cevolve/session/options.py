@@ -7,7 +7,7 @@ from typing import Any
 
 import dspy
 
-from .._util.checks import check_choice, check_count
+from .._util.checks import check_choice, check_count, check_number
 from ..aggregators import resolve_rule
 from ..budget import Budget
 from ..callbacks import ProgressCallback
@@ -42,6 +42,7 @@ class Options:
     task_description: str | None
     protected: tuple[str, ...]
     guidance: str | None
+    max_answer_cost: float | None
     executor: Executor | None
     callbacks: Sequence[ProgressCallback]
     progress: bool
@@ -51,6 +52,13 @@ class Options:
             self._expect(name, dspy.BaseLM | None, 'a dspy.LM, such as dspy.LM("openai/gpt-4.1-mini")')
         if self.aggregator != "auto":
             resolve_rule(self.aggregator)
+        if self.max_answer_cost is not None:
+            check_number("max_answer_cost", self.max_answer_cost, 0)
+            if self.max_answer_cost < 1:
+                raise ConfigError(
+                    f"max_answer_cost={self.max_answer_cost:g} cannot be promised: it is a multiple of the seed's "
+                    "tokens, and the seed is the result if nothing beats it. Use 1 or more."
+                )
         self._expect("strategy", Paper | Racing, '"racing", "paper", Racing(...) or Paper(...)')
         check_choice("auto", self.auto, ("light", "medium", "heavy", None))
         self._expect("budget", Budget, "a Budget, such as Budget(calls=5000)")

@@ -8,20 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from .._util.text import clip, show_fields
-from ..aggregators import answer_of, dump_rule
+from .._util.text import clip
 from ..callbacks import Progress, ProgressCallback
 from ..evaluation.evaluator import ProgramEvaluator
-from ..evaluation.group_scorer import ANSWER_CHARS
-from ..evaluation.worker import RolloutContext, RolloutJob
+from ..evaluation.worker import RolloutContext
 from ..lm.ledger import Ledger
 from ..run import Run
 from ..search.individual import Group, Individual
 from ..search.protocols import Draft, Origin, StopReason
-from ..search.result import EPSILON
 from ..store.database import Database
-from ..store.record import Birth, Case, Migration, Scores, Step
+from ..store.record import Birth, Migration, Step
 from ..store.snapshot import KINDS, write_event, write_snapshot
+from .group_record import describe_group, notes_on_group
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +35,8 @@ def notify(callbacks: Sequence[ProgressCallback], event: str, value: Any) -> Non
 
 
 class Recorder:
+    """The `SearchObserver` of a real run."""
+
     def __init__(
         self,
         task: RolloutContext,
@@ -50,9 +50,9 @@ class Recorder:
         self._task, self._database, self._ledger = task, database, ledger
         self.notes: list[str] = []
         self._events: dict[type, list[Any]] = {kind: [] for kind in KINDS}
-        self._born: dict[Individual, int] = {}  # with their places in the lineage
+        self._places: dict[Individual, int] = {}  # in the lineage
         self._choice: tuple[Group, Sequence[int]] = (evaluator.seed,), ()
-        self._cases: tuple[Case, ...] | None = None  # of that choice, once they have been loaded
+        self._group_fields: dict[str, Any] | None = None  # of that choice, once it has been described
         self._stage, self._iteration = "seed", 0
         self._best: float | None = None
         self._due = 0.0
@@ -69,9 +69,9 @@ class Recorder:
         draft: Draft | None = None,
         estimate: float | None = None,
     ) -> None:
-        if child in self._born:
+        if child in self._places:
             if kept:
-                self._keep(self._born[child])
+                self._keep(self._places[child])
             return
         parents = tuple(parent.id for parent in origin.parents)
         birth = Birth(child.id, parents, origin.island, origin.stage, origin.iteration, origin.operator, {})
@@ -92,7 +92,8 @@ class Recorder:
         notify(self._callbacks, "on_iteration", self.progress())
 
     def on_best_group(self, group: Group, examples: Sequence[int]) -> None:
-        self._choice, self._cases = (group, examples), None
+        self._choice = group, examples
+        self._group_fields = None
 
     def progress(self) -> Progress:
         spend = replace(self._ledger.total(), rollouts=self._evaluator.plan.kinds["rollout"].count)
@@ -115,30 +116,25 @@ class Recorder:
             write_snapshot(self._database, run)
 
     def run(self, stop_reason: StopReason | None) -> Run:
-        group, examples = self._choice
-        if self._cases is None:
-            self._cases = tuple(self._case(group, example) for example in examples)
-        cases, scores = self._cases, None
-        if cases:
-            members = np.mean([case.member_scores for case in cases], axis=0)
-            seed, vote = np.mean([(case.seed_score, case.vote_score) for case in cases], axis=0)
-            scores = Scores(float(seed), tuple(map(float, members)), float(vote), len(cases))
-        ledger = self._ledger
-        return Run(
+        # The costs in the description are means, which go on changing, so the last one is made afresh.
+        if self._group_fields is None or stop_reason:
+            self._group_fields = describe_group(self._task, self._evaluator, *self._choice)
+        run = Run(
             settings=self._settings,
             stop_reason=stop_reason,
-            scores=scores,
-            members=tuple(member.id for member in group),
-            lineage=tuple(map(self._measured, self._born, self._events[Birth])),
+            lineage=tuple(map(self._measured, self._places, self._events[Birth])),
             migrations=tuple(self._events[Migration]),
             history=tuple(self._events[Step]),
-            cases=cases,
-            spend=replace(ledger.total(), rollouts=self._database.count_results("rollout")),
-            spend_by_role=ledger.by_role(),
+            spend=replace(self._ledger.total(), rollouts=self._database.count_results("rollout")),
+            spend_by_role=self._ledger.by_role(),
             failures=self._evaluator.rollout_scores.failures,
-            notes=(*self.notes, *(self._verdicts(scores, stop_reason) if stop_reason else ())),
-            aggregator=dump_rule(self._evaluator.votes.rule),
+            notes=tuple(self.notes),
+            aggregator=self._evaluator.votes.rule.dump(),
+            **self._group_fields,
         )
+        if stop_reason is None:
+            return run
+        return replace(run, notes=(*run.notes, *self._problems(stop_reason), *notes_on_group(run, self._evaluator)))
 
     def _add(self, event: Birth | Migration | Step) -> None:
         events = self._events[type(event)]
@@ -150,7 +146,7 @@ class Recorder:
         template = self._task.template
         birth = replace(birth, instructions=template.instructions(individual), demos=template.demos(individual))
         birth = self._measured(individual, birth)
-        self._born[individual] = len(self._born)
+        self._places[individual] = len(self._places)
         self._add(birth)
         return birth
 
@@ -165,29 +161,8 @@ class Recorder:
         scores = [entry.score for entry in self._evaluator.rollout_scores.entries(individual, "metric").values()]
         return replace(birth, score=float(np.mean(scores)) if scores else None, examples=len(scores))
 
-    def _case(self, group: Group, index: int) -> Case:
-        example, votes = self._task.examples["metric"][index], self._evaluator.votes
-        seed, *members = (
-            self._evaluator.rollout_scores.rollout(RolloutJob(one, "metric", int(index)))
-            for one in (self._evaluator.seed, *group)
-        )
-        predictions = [member.prediction for member in members]
-        outcome = votes.outcome(group, "metric", index, predictions)
-        return Case(
-            inputs=clip(show_fields(example.inputs()), ANSWER_CHARS),
-            expected=votes.text(example.labels()),
-            seed_answer="" if seed.prediction is None else votes.text(seed.prediction),
-            seed_score=seed.score,
-            member_answers=tuple(None if one is None else votes.text(one) for one in predictions),
-            member_scores=tuple(member.score for member in members),
-            vote_answer=outcome.text,
-            vote_score=outcome.score,
-            backers=outcome.backers,
-            distinct=len({answer_of(votes.rule, one) for _, one in votes.voting(group, "metric", index, predictions)}),
-        )
-
-    def _verdicts(self, scores: Scores | None, stop_reason: StopReason) -> list[str]:
-        evaluator, group, notes = self._evaluator, self._choice[0], []
+    def _problems(self, stop_reason: StopReason) -> list[str]:
+        evaluator, notes = self._evaluator, []
         if evaluator.rollout_scores.failures:
             notes.append(f"The first error was {clip(' '.join(evaluator.rollout_scores.first_error.split()), 300)}")
         if evaluator.problems:
@@ -195,21 +170,4 @@ class Recorder:
             notes.append(f"Evolver requests that gave no child: {evaluator.problems.total()}. Most often: {commonest}")
         elif stop_reason == "stalled":
             notes.append("The evolver kept giving children that were already known, or that lost.")
-        if scores is None:
-            return [*notes, "The run stopped before the seed was scored, so the result is the seed."]
-        if scores.examples < evaluator.metric_size:
-            notes.append(
-                f"The budget allowed scores on {scores.examples} of the {evaluator.metric_size} metric examples."
-            )
-        if group == (evaluator.seed,):
-            perfect = stop_reason == "perfect"
-            why = "The seed is already perfect on the metric set" if perfect else "Nothing beat the seed"
-            notes.append(f"{why}, so the ensemble holds the seed alone.")
-        elif len(group) == 1:
-            notes.append("No vote was better than the best member, so the ensemble holds that member alone.")
-        elif scores.vote <= scores.best_member + EPSILON:
-            notes.append(
-                f"The vote is no better than its best member. Serve ensemble.members[{int(np.argmax(scores.members))}] "
-                f"alone, for 1/{len(group)} of the calls."
-            )
         return notes

@@ -98,6 +98,7 @@ def _identity(setup: Setup) -> dict[str, Any]:
         "members' instructions": _members(setup),
         "protected": sorted(options.protected) or None,
         "guidance": options.guidance or None,
+        "max_answer_cost": options.max_answer_cost,
         **{name: getattr(options, name) for name in ("num_islands", "seed", "max_instruction_chars", "run_tag")},
     }
 

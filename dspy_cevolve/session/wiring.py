@@ -1,14 +1,14 @@
 """Wires the runtime for one `compile` or `estimate`."""
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from .._util.dspy_internals import intercepting
-from ..aggregators import Majority, Medoid, Select, choose_rule, resolve_rule, voting_fields
-from ..aggregators.registry import is_built_in
+from ..aggregators import Rule, as_rule, choose_rule, resolve_rule, voting_fields
 from ..errors import ConfigError
 from ..evaluation.dispatch import Dispatcher
 from ..evaluation.evaluator import ProgramEvaluator
@@ -89,7 +89,8 @@ def build_evaluator(setup: Setup, runtime: Runtime, rollouts: Sequence[Rollout])
     answers = [name if setup.data.answers else "" for name in setup.data.classes]
     evolver = Evolver(setup.evolver_lm, setup.evolver_task, answers, guards, setup.evolver_limits, options.seed)
     votes = GroupScorer(runtime.worker, dispatcher, rollout_scores, plan, rule, fields, setup.aggregator_lm)
-    evaluator = ProgramEvaluator(task, dispatcher, plan, rollout_scores, votes, evolver, setup.data.classes)
+    cost_limit = options.max_answer_cost or math.inf
+    evaluator = ProgramEvaluator(task, dispatcher, plan, rollout_scores, votes, evolver, setup.data.classes, cost_limit)
     drive(evaluator.run(evaluator.seed, "metric", range(len(rollouts))))
     for warning in check_predictors_are_used(evaluator, setup.template.names, rollouts):
         logger.warning(warning)
@@ -97,12 +98,12 @@ def build_evaluator(setup: Setup, runtime: Runtime, rollouts: Sequence[Rollout])
     likely, ceiling = edit_guess(setup)
     plan.kinds["edit"] = Kind(likely, trust=1, ceiling=ceiling)
     plan.kinds["vote"] = Kind(_vote_guess(setup, rule, rollouts), trust=20)
-    if not is_built_in(rule):  # only trying it shows whether it calls a model
+    if rule.custom:  # only trying it shows whether it calls a model
         drive(evaluator.vote((evaluator.seed,), "metric", range(len(rollouts))))
     return evaluator, notes
 
 
-def _choose_rule(setup: Setup, rollouts: Sequence[Rollout]) -> tuple[Any, tuple[str, ...], list[str]]:
+def _choose_rule(setup: Setup, rollouts: Sequence[Rollout]) -> tuple[Rule, tuple[str, ...], list[str]]:
     options, notes = setup.options, []
     samples = [rollout.prediction for rollout in rollouts if rollout.prediction is not None]
     signatures = [predictor.signature for predictor in setup.template.predictors.values()]
@@ -112,22 +113,23 @@ def _choose_rule(setup: Setup, rollouts: Sequence[Rollout]) -> tuple[Any, tuple[
     if samples and (unknown := [name for name in given or () if name not in outputs and name not in annotations]):
         raise ConfigError(f"The aggregator votes on {unknown}, but the program returns {list(outputs)}.")
     fields = tuple(given or voting_fields(outputs, setup.data.metric[0].labels().keys()))
-    spec = options.aggregator
+    spec, paper = options.aggregator, isinstance(options.strategy, Paper)
     if spec == "auto":
-        spec, reason = choose_rule(fields, annotations, samples)
+        spec, reason = choose_rule(fields, annotations, samples, setup.data.metric, paper=paper)
         notes.append(f'Voting by "{spec}", because {reason}.')
         logger.info(notes[-1])
-    ties = "lot" if isinstance(options.strategy, Paper) else "strongest"
-    return resolve_rule(spec, fields=fields, lm=options.aggregator_lm, seed=options.seed, ties=ties), fields, notes
+    lots = {"ties": "lot", "plurality": False} if paper else {}
+    rule = resolve_rule(spec, fields=fields, lm=options.aggregator_lm, seed=options.seed, **lots)
+    return as_rule(rule), fields, notes
 
 
-def _vote_guess(setup: Setup, rule: Any, rollouts: Sequence[Rollout]) -> Spend:
+def _vote_guess(setup: Setup, rule: Rule, rollouts: Sequence[Rollout]) -> Spend:
     """A rule's own request shows every member's answer; a result that is no member's is judged anew."""
     guess = Spend()
-    if type(rule) not in (Majority, Medoid, Select):
+    if not rule.returns_member:
         judged = sum((spend for rollout in rollouts for spend in rollout.bill.shared.values()), Spend())
         guess += judged * (1 / len(rollouts))
-    if getattr(rule, "uses_model", False):
+    if rule.uses_model:
         lm = setup.aggregator_lm
         setup.pricing.ceiling(lm, 0, max_tokens_of(lm))
         answer = sum(len(str(rollout.encoded)) for rollout in rollouts) / len(rollouts) / 4

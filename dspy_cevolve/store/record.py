@@ -1,20 +1,27 @@
 """The record of a run: plain values, all of them JSON. Every score in it is scaled to 0 to 1."""
 
+import math
+from collections import defaultdict
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
 from ..search.protocols import StopReason
 from ..spend import Spend
 
+CLEAR_LOSS = 0.2  # of a class's mean score
+
 
 @dataclass(frozen=True)
 class Scores:
-    """Means on the metric set. The search chose on that set, so they are optimistic."""
+    """Means on the validation examples. The search chose on those, so they are optimistic."""
 
     seed: float
     members: tuple[float, ...]
-    vote: float
+    vote: float  # as it is served: cross-validated for a rule that learns, and under the run's `stop_at`
     examples: int
+    seed_tokens: float | None = None  # per answer; None in a run that did not record them
+    vote_tokens: float | None = None
 
     @property
     def best_member(self) -> float:
@@ -32,10 +39,10 @@ class Birth:
     iteration: int  # counted through both stages
     operator: str  # "seed", "edit", "examples", "merge" or "undo"
     instructions: dict[str, str]  # by predictor name
-    demos: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # worked examples that the search added
+    demos: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # those that the search added
     reply: str = ""  # the evolver's
     feedback: str = ""  # what the evolver was shown
-    score: float | None = None  # its own mean, on the `examples` of the metric set that it was run on
+    score: float | None = None  # its own mean, on the validation `examples` that it was run on
     examples: int = 0
     kept: bool = True  # whether it joined an island
     estimate: float | None = None  # of its score, by `Racing`, which mostly tests a child's change in mixtures
@@ -63,7 +70,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Case:
-    """How the seed, the members and their vote did on one example of the metric set. Texts are shortened."""
+    """How the seed, the members and their vote did on one validation example. Texts are shortened."""
 
     inputs: str
     expected: str
@@ -75,6 +82,18 @@ class Case:
     vote_score: float
     backers: int  # members whose answer is the vote's
     distinct: int  # different answers among the members
+    confidence: float | None = None  # of the vote, cross-validated
+
+
+@dataclass(frozen=True)
+class ClassScores:
+    """The mean scores on the validation examples that have one expected answer."""
+
+    label: str
+    examples: int
+    seed: float
+    vote: float
+    regressed: bool  # the vote is clearly worse than the seed here
 
 
 @dataclass(frozen=True)
@@ -94,19 +113,49 @@ class RunRecord:
     failures: int = 0  # rollouts in which the program or the metric raised
     notes: tuple[str, ...] = ()
     aggregator: dict[str, Any] = field(default_factory=dict)  # the voting rule's saved settings
+    calibration: dict[str, Any] | None = None  # in its saved form
+    stop_at: float | None = None  # set if stopping early keeps the ensemble within `max_answer_cost`
+    member_prompts: tuple[dict[str, Any], ...] = ()  # the fields of each `Prompt`
 
     def __repr__(self) -> str:
         return f"Run(stop_reason={self.stop_reason!r}, scores={self.scores}, spend={self.spend})"
+
+    def by_class(self) -> tuple[ClassScores, ...]:
+        """The commonest class first. Empty unless the expected answers are labels, which recur."""
+        classes = defaultdict(list)
+        for case in self.cases:
+            classes[case.expected].append(case)
+        if not 1 < len(classes) <= len(self.cases) / 2:
+            return ()
+        rows = [_class_scores(label, cases) for label, cases in classes.items()]
+        return tuple(sorted(rows, key=lambda row: (-row.examples, row.label)))
 
     def summary(self) -> str:
         """A few lines: why the run stopped, the scores, the spend and any warnings."""
         lines = [f"C-Evolve: {self.stop_reason or 'running'}; children tried: {len(self.lineage[1:])}."]
         if scores := self.scores:
             lines.append(
-                f"On {scores.examples} metric examples (optimistic): seed {scores.seed:.1%}, "
+                f"On {scores.examples} validation examples (optimistic): seed {scores.seed:.1%}, "
                 f"best member {scores.best_member:.1%}, vote of {len(scores.members)} {scores.vote:.1%}."
             )
+            if scores.seed_tokens and scores.vote_tokens:
+                lines.append(
+                    f"An answer takes {scores.vote_tokens:,.0f} tokens, "
+                    f"{scores.vote_tokens / scores.seed_tokens:.1f} times the seed's {scores.seed_tokens:,.0f}."
+                )
         lines.append(f"Spent {self.spend}, in {self.spend.seconds:,.0f} s.")
         if self.failures:
             lines.append(f"{self.failures} rollouts raised an error and scored as failures.")
         return "\n".join([*lines, *self.notes])
+
+
+def _class_scores(label: str, cases: list[Case]) -> ClassScores:
+    losses = [case.seed_score - case.vote_score for case in cases]
+    beyond_chance = sum(losses) >= 2 * math.hypot(*losses)  # two standard errors, if signs were a matter of luck
+    return ClassScores(
+        label=label,
+        examples=len(cases),
+        seed=fmean(case.seed_score for case in cases),
+        vote=fmean(case.vote_score for case in cases),
+        regressed=beyond_chance and fmean(losses) >= CLEAR_LOSS,
+    )

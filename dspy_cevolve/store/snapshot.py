@@ -8,6 +8,7 @@ from .database import Database, damaged
 from .record import Birth, Case, Migration, RunRecord, Scores, Step
 
 KINDS = {Birth: "birth", Migration: "migration", Step: "step"}
+_LATER_FIELDS = ("calibration", "stop_at", "member_prompts")  # the first snapshots lack them
 
 
 def write_event(database: Database, number: int, event: Birth | Migration | Step) -> None:
@@ -24,6 +25,7 @@ def write_snapshot(database: Database, run: RunRecord) -> None:
         "failures": run.failures,
         "notes": run.notes,
         "aggregator": run.aggregator,
+        **{name: getattr(run, name) for name in _LATER_FIELDS},
         "measured": {birth.id: (birth.score, birth.examples) for birth in run.lineage},
     }
     database.set_meta(snapshot=snapshot, seconds=run.spend.seconds)
@@ -60,6 +62,7 @@ def _read(database: Database) -> RunRecord:
         failures=snapshot["failures"],
         notes=tuple(snapshot["notes"]),
         aggregator=snapshot["aggregator"],
+        **_tuples({name: snapshot[name] for name in _LATER_FIELDS if name in snapshot}),
     )
 
 

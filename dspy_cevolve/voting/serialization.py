@@ -1,7 +1,8 @@
 """The saved form of an ensemble's members, and the file that holds it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,10 @@ import dspy
 
 from .._util.files import write_text
 from .._util.values import Unencodable, decode, encode
-from ..errors import StoreError
+from ..errors import ConfigError, StoreError
 from ..program.copying import all_predictors, copy_program
 
-FORMAT, VERSION = "dspy-cevolve-ensemble", 1
+FORMAT, VERSION = "dspy-cevolve-ensemble", 2
 # Of a predictor's settings, those that shape its answers. Others may be endpoints or keys.
 _SAMPLING = ("temperature", "top_p", "max_tokens", "n", "seed", "stop", "rollout_id", "reasoning_effort")
 
@@ -53,6 +54,19 @@ def check_format(state: Any) -> None:
         )
 
 
+@contextmanager
+def loading(source: object) -> Iterator[None]:
+    """Name the file in whatever goes wrong with it."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"Cannot load {source}. {error}") from error
+    except (StoreError, Unencodable) as error:
+        raise StoreError(f"Cannot load {source}. {error}") from error
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise StoreError(f"Cannot load {source}. It is damaged ({type(error).__name__}: {error}).") from error
+
+
 def read(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
@@ -74,17 +88,21 @@ def _dump_predictor(name: str, predictor: dspy.Predict) -> dict[str, Any]:
     try:
         return {
             "instructions": signature.instructions,
-            "inputs": {key: _wording(field) for key, field in signature.input_fields.items()},
-            "outputs": {key: _wording(field) for key, field in signature.output_fields.items()},
+            "inputs": {key: field_wording(field) for key, field in signature.input_fields.items()},
+            "outputs": {key: field_wording(field) for key, field in signature.output_fields.items()},
             "demos": encode(list(predictor.demos)),
-            "config": encode({key: value for key, value in predictor.config.items() if key in _SAMPLING}),
+            "config": encode(sampling_settings(predictor)),
             "decisions": encode(predictor.fields),
         }
     except Unencodable as error:
         raise StoreError(f"Cannot save the demos of predictor {name!r}. {error}") from error
 
 
-def _wording(field: Any) -> dict[str, str]:
+def sampling_settings(predictor: dspy.Predict) -> dict[str, Any]:
+    return {key: value for key, value in predictor.config.items() if key in _SAMPLING}
+
+
+def field_wording(field: Any) -> dict[str, str]:
     return {key: field.json_schema_extra[key] for key in ("prefix", "desc")}
 
 
@@ -113,7 +131,7 @@ def _load_predictor(predictor: dspy.Predict, state: dict[str, Any]) -> None:
     if not isinstance(demos, list) or not all(isinstance(demo, dict | dspy.Example) for demo in demos):
         raise TypeError("demos must be a list of examples")
     for name, saved in {**state["inputs"], **state["outputs"]}.items():
-        if saved != _wording(signature.fields[name]):
+        if saved != field_wording(signature.fields[name]):
             signature = signature.with_updated_fields(name, prefix=saved["prefix"], desc=saved["desc"])
     signature = signature.with_instructions(instructions)
     if signature.instructions != instructions:  # DSPy dedents all lines but the first, so the text must start lower

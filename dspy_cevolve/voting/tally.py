@@ -3,56 +3,75 @@
 import inspect
 import logging
 from collections.abc import Hashable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import dspy
 
 from .._util.dspy_internals import detached
-from ..aggregators import Medoid, answer_of
-from ..aggregators.registry import is_built_in
+from ..aggregators import Medoid, Rule
+from ..aggregators.rule import given
 from ..ballot import Ballot, Vote
 from ..errors import VoteError
 from ..lm.faults import classify
 from ..program.invoke import as_prediction, run_coroutine
+from .calibration import Calibration
 
 logger = logging.getLogger(__name__)
 
 
+@dataclass
 class Tally:
-    """The votes so far of `size` members, who are asked strongest first."""
+    """The votes so far of `size` members on one input. They are asked strongest first."""
 
-    def __init__(self, rule: Any, size: int, lazy: bool, min_votes: int) -> None:
-        self.rule, self.size, self.min_votes = rule, size, min_votes
-        self.lazy = lazy and is_built_in(rule)  # nothing is known of how a custom rule counts
-        self.votes: list[Vote] = []
-        self.answers: dict[int, Hashable] = {}  # by member
+    rule: Rule
+    inputs: Mapping[str, Any]
+    size: int
+    lazy: bool
+    min_votes: int
+    calibration: Calibration | None
+    stop_at: float | None
+    votes: list[Vote] = field(default_factory=list)
+    answers: list[Hashable] = field(default_factory=list)  # of the members asked; None for one that failed
 
     def next_members(self) -> slice | None:
-        """The members to ask now: all, or if lazy the fewest that settle the vote by joining one answer."""
-        asked, answers = len(self.votes), list(self.answers.values())
-        count = waiting = self.size - asked
-        if self.lazy:
-            counts = range(max(0, self.min_votes - len(answers)), waiting)
-            count = next((n for n in counts if self._could_settle(answers, n, waiting - n)), waiting)
+        """The members to ask now: all, one while stopping early, or if lazy the fewest that could settle the vote."""
+        asked, waiting = len(self.votes), self.size - len(self.votes)
+        needed = max(0, self.min_votes - len(given(self.answers)))
+        if not waiting:
+            return None
+        if self.stop_at is not None and not self.rule.custom:
+            count = needed or (0 if self._is_sure(self.stop_at, waiting) else 1)
+        elif self.lazy:
+            enough = (n for n in range(needed, waiting) if self.rule.could_settle(self.answers, n, waiting - n))
+            count = next(enough, waiting)
+        else:
+            count = waiting
         return slice(asked, asked + count) if count else None
 
-    def _could_settle(self, answers: list[Hashable], joining: int, waiting: int) -> bool:
-        return any(self.rule.settled(answers + [answer] * joining, waiting) for answer in set(answers) or [None])
+    def _is_sure(self, stop_at: float, waiting: int) -> bool:
+        if self.rule.settled(self.answers, waiting):
+            return True
+        return self.rule.can_stop(self.answers) and (self._confidence() or 0) >= stop_at
+
+    def _confidence(self) -> float | None:
+        return self.calibration.confidence(self.rule, self.inputs, self.answers) if self.calibration else None
 
     def add(self, votes: list[Vote]) -> None:
         for vote in votes:
+            answer = None
             if vote.prediction is not None:
                 try:
-                    self.answers[len(self.votes)] = answer_of(self.rule, vote.prediction)
+                    answer = self.rule.answer(vote.prediction)
                 except Exception as error:  # a user's `key` may choke on one member's answer
                     logger.warning("A member's answer cannot be compared, so it abstains: %r", error)
                     vote = Vote("failed", error=error)
             self.votes.append(vote)
+            self.answers.append(answer)
 
     def predictions(self) -> list[dspy.Prediction]:
         """Those of the members that voted, if they are enough."""
-        predictions = [vote.prediction for vote in self.votes if vote.prediction is not None]
+        predictions = given([vote.prediction for vote in self.votes])
         if len(predictions) >= self.min_votes:
             return predictions
         errors = {index: vote.error for index, vote in enumerate(self.votes) if vote.error is not None}
@@ -60,39 +79,30 @@ class Tally:
         message = f"{len(predictions)} of {self.size} members answered, and min_votes is {self.min_votes}.{causes}"
         raise VoteError(message) from next(iter(errors.values()), None)
 
-    def decide(self, inputs: Mapping[str, Any], predictions: list[dspy.Prediction]) -> Any:
+    def decide(self) -> Any:
         """What the rule returns, which for an async rule is still to be awaited."""
         try:
             with dspy.context(send_stream=None):
-                return self.rule(dict(inputs), predictions)
+                return self.rule.vote(dict(self.inputs), [vote.prediction for vote in self.votes])
         except dspy.LMError as error:
-            fault = classify(error, getattr(self.rule, "lm", None) or dspy.settings.lm)
-            if fault.kind == "fatal" or not is_built_in(self.rule):
+            fault = classify(error, self.rule.lm or dspy.settings.lm)
+            if fault.kind == "fatal" or self.rule.custom:
                 raise
             logger.warning("The aggregator's model gave no reply, so word overlap decides: %s", fault.message)
-            return Medoid(self.rule.fields)(inputs, predictions)
+            return Medoid(self.rule.fields)(self.inputs, self.predictions())
 
     def result(self, decision: Any) -> dspy.Prediction:
         """The rule's prediction with the ballot beside its fields."""
         decision = run_coroutine(decision) if inspect.isawaitable(decision) else decision
         # A copy, or the winner would hold a ballot that holds the winner.
         result = detached(as_prediction(decision, self.rule))
-        agrees = self._backers(result)
-        votes = [replace(vote, agrees=index in agrees) for index, vote in enumerate(self.votes)]
+        votes = [
+            replace(vote, agrees=vote.prediction is not None and self.rule.backs(vote.prediction, result))
+            for vote in self.votes
+        ]
+        votes += [Vote("skipped")] * (self.size - len(votes))
+        backers = self.rule.field_backers(result, self.predictions())
+        fields = {path: count / self.size for path, count in backers.items()}
         if "ballot" not in result:  # a field of that name keeps it
-            result.__dict__["ballot"] = Ballot((*votes, *[Vote("skipped")] * (self.size - len(votes))))
+            result.__dict__["ballot"] = Ballot(tuple(votes), self._confidence(), fields or None)
         return result
-
-    def _backers(self, result: dspy.Prediction) -> set[int]:
-        if is_built_in(self.rule):
-            answer = self.rule.answer(result)
-            return {index for index, given in self.answers.items() if given == answer}
-        # A custom rule may add fields or drop some, so only those on both sides are compared.
-        backers = set()
-        for index, vote in enumerate(self.votes):
-            theirs = dict(vote.prediction.items()) if vote.prediction is not None else {}
-            shared = [name for name in theirs if name in result]
-            both = [dspy.Prediction({name: side[name] for name in shared}) for side in (theirs, result)]
-            if shared and answer_of(self.rule, both[0]) == answer_of(self.rule, both[1]):
-                backers.add(index)
-        return backers

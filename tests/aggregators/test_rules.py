@@ -1,4 +1,5 @@
 import dataclasses
+import datetime
 import enum
 import json
 import re
@@ -10,7 +11,8 @@ import numpy as np
 import pydantic
 import pytest
 
-from dspy_cevolve import ConfigError, Majority, Median, Medoid, Select, SetVote, Summary
+from dspy_cevolve import ConfigError, Majority, Median, Medoid, Select, SetVote, Summary, Weighted
+from dspy_cevolve._util.final_answer import final_answer
 from dspy_cevolve.aggregators import answer_of, choose_rule, dump_rule, load_rule, resolve_rule, voting_fields
 from tests.support.scripted import scripted_lm
 from tests.support.voters import predictions
@@ -41,6 +43,8 @@ def winner(rule, *answers, inputs=None):
     "a, b",
     [
         (" Paris.\n", "paris"),
+        ("Caf\u00e9", "cafe\u0301"),
+        ("tech_support", "Tech Support"),
         ("STRASSE", "straße"),
         (15, "15.00"),
         (15.0, Decimal("1.5e1")),
@@ -68,6 +72,7 @@ def test_equal_answers_outvote_the_strongest(a, b):
     [
         ("-1.5", "15"),
         ("C++", "C"),
+        ("_id", "id"),
         ("007", "7"),
         (".5", "5"),
         ("1,5", "15"),
@@ -205,26 +210,63 @@ def test_summary_writes_a_new_text_or_falls_back():
 
 
 @pytest.mark.parametrize(
-    "annotation, values, name",
+    "annotation, values, name, in_the_paper",
     [
-        (Literal["a", "b"], [], "majority"),
-        (Colour, [], "majority"),
-        (int, [1, 2], "majority"),
-        (bool, [True], "majority"),
-        (str, ["Paris", "New York City"], "majority"),
-        (City, [City(name="a", size=1)], "majority"),
-        (tuple[int, int], [(1, 2)], "majority"),
-        (list[str], [], "set"),
-        (None, [["a"], ["b"]], "set"),
-        (float | None, [], "median"),
-        (float, [1, 2], "median"),
-        (str, [0.5, 0.7], "median"),
-        (str, ["word " * 30, "other " * 20], "select"),
+        (Literal["a", "b"], [], "weighted", "majority"),
+        (Colour, [], "weighted", "majority"),
+        (int, [1, 2], "weighted", "majority"),
+        (bool, [True], "weighted", "majority"),
+        (str, ["Paris", "New York City"], "weighted", "majority"),
+        (datetime.date, [], "weighted", "majority"),
+        (City, [City(name="a", size=1)], "fieldwise", "majority"),
+        (dict[str, int], [], "fieldwise", "majority"),
+        (tuple[int, int], [(1, 2)], "fieldwise", "majority"),
+        (list[City], [], "fieldwise", "set"),
+        (list[str], [["O", "O", "PER"]], "fieldwise", "set"),
+        (list[str], [["Boil the water first"]], "fieldwise", "set"),
+        (list[str], [], "set", "set"),
+        (set[str], [{"Boil the water first"}], "set", "set"),
+        (None, [["a"], ["b"]], "set", "set"),
+        (float | None, [], "median", "median"),
+        (float, [1, 2], "median", "median"),
+        (str, [0.5, 0.7], "median", "median"),
+        (str, ["word " * 30, "other " * 20], "select", "select"),
     ],
 )
-def test_auto(annotation, values, name):
+def test_auto(annotation, values, name, in_the_paper):
     chosen, reason = choose_rule(["answer"], {"answer": annotation}, predictions(*values))
     assert chosen == name and "`answer`" in reason
+    assert choose_rule(["answer"], {"answer": annotation}, predictions(*values), paper=True)[0] == in_the_paper
+
+
+def test_auto_reads_repeats_from_the_labels_and_several_outputs_as_a_record():
+    repeating, distinct = predictions(["a", "a"]), predictions(["a", "b"])
+    assert choose_rule(["answer"], {}, repeating, distinct)[0] == "set"
+    assert choose_rule(["answer"], {}, distinct, repeating)[0] == "fieldwise"
+    assert choose_rule(["name", "year"], {}, [dspy.Prediction(name="Ada", year=1815)])[0] == "fieldwise"
+
+
+def test_without_a_majority_the_paper_draws_among_all_outputs():
+    rule = Majority(ties="lot", plurality=False)
+    draws = [winner(rule, *"AABCD", inputs={"question": n}) for n in range(500)]
+    assert 160 < draws.count(0) < 240 and all(70 < draws.count(index) < 130 for index in (2, 3, 4))
+    assert {winner(rule, *"BAAAC", inputs={"question": n}) for n in range(20)} == {1}
+    assert not rule.settled(list("AABC"), 0)
+
+
+def test_only_a_majority_whose_ties_were_left_open_takes_the_papers_lots():
+    def under_paper(rule):
+        rule = resolve_rule(rule, ties="lot", plurality=False, seed=7)
+        return rule.ties, rule.plurality, rule.seed
+
+    assert under_paper(Majority(key=str.lower)) == under_paper("majority") == ("lot", False, 7)
+    assert under_paper(Majority(ties="strongest")) == under_paper(Weighted()) == ("strongest", True, 0)
+    assert under_paper(Majority(ties="lot", seed=2)) == ("lot", True, 2)
+
+
+def test_a_built_in_key_is_saved():
+    rule = load_rule(json.loads(json.dumps(dump_rule(Weighted(key=final_answer)))))
+    assert winner(rule, "#### 7", "So it is 20.", "4 * 5\n#### 20") == 1
 
 
 def test_resolving_fills_only_what_is_unset():

@@ -202,7 +202,7 @@ def test_the_result_is_never_worse_than_the_seed_where_nothing_helps(seed):
 @pytest.mark.parametrize(
     ("signature", "reply", "rule"),
     [
-        ("question -> answer", "yes", "majority"),
+        ("question -> answer", "yes", "weighted"),
         ("question -> answer: list[str]", '["a", "b"]', "set"),
         ("question -> answer: float", "0.5", "median"),
         ("question -> answer", "{} is one that takes a good many words to answer in full", "select"),

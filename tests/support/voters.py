@@ -36,3 +36,29 @@ def obey(system, messages):
 
 def obedient_lm(**options):
     return scripted_lm(obey, **options)
+
+
+class Listed(dspy.Module):
+    """Answers question number n with `answers[n]`, and raises it if it is an exception."""
+
+    def __init__(self, answers):
+        self.answers, self.asked = list(answers), 0
+
+    def forward(self, question):
+        self.asked += 1
+        if isinstance(self.answers[question], Exception):
+            raise self.answers[question]
+        return dspy.Prediction(answer=self.answers[question])
+
+
+def numbered(truths):
+    return [dspy.Example(question=n, answer=truth).with_inputs("question") for n, truth in enumerate(truths)]
+
+
+def is_right(example, prediction):
+    return example.answer == prediction.answer
+
+
+def noisy(truths, accuracy, rng, wrong):
+    """Answers that are right with that chance, and otherwise `wrong(truth)`."""
+    return [truth if rng.random() < accuracy else wrong(truth) for truth in truths]

@@ -1,0 +1,118 @@
+"""The part of a run's record that describes its best group: the cases, the scores, the calibration and the notes."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from .._util.text import clip, show_fields
+from ..evaluation.evaluator import ProgramEvaluator
+from ..evaluation.group_scorer import ANSWER_CHARS
+from ..evaluation.worker import RolloutContext, RolloutJob
+from ..search.individual import Group
+from ..search.result import EPSILON
+from ..store.record import Case, RunRecord, Scores
+from ..voting.calibrated import made_for
+from ..voting.prompts import prompts_of
+
+CLASSES_NAMED = 5
+
+
+def describe_group(
+    task: RolloutContext, evaluator: ProgramEvaluator, group: Group, examples: Sequence[int]
+) -> dict[str, Any]:
+    """Fields of a `RunRecord`. The seed and the group have been run on these validation examples."""
+    members = [task.template.build(member) for member in group]
+    fields: dict[str, Any] = {
+        "members": tuple(member.id for member in group),
+        "member_prompts": tuple(map(asdict, prompts_of(members))),
+    }
+    indices = tuple(map(int, examples))
+    if not indices:
+        return fields
+    cases = [_case(task, evaluator, group, index) for index in indices]
+    serving = evaluator.estimator.serving(group, indices, [case.vote_score for case in cases])
+    calibration, stop_at = made_for(serving.calibration, members), serving.stop_at
+    confidences = calibration.served(stop_at).confidences.tolist()
+    cases = list(map(_as_served, cases, serving.sample.answers, serving.winners(), confidences))
+    scores = Scores(
+        seed=float(np.mean([case.seed_score for case in cases])),
+        members=tuple(calibration.member_scores),
+        vote=float(np.mean([case.vote_score for case in cases])),
+        examples=len(cases),
+        seed_tokens=evaluator.rollout_scores.mean_spend(evaluator.seed).tokens,
+        vote_tokens=calibration.cost(stop_at).tokens,
+    )
+    return {**fields, "cases": tuple(cases), "scores": scores, "calibration": calibration.dump(), "stop_at": stop_at}
+
+
+def _case(task: RolloutContext, evaluator: ProgramEvaluator, group: Group, index: int) -> Case:
+    """With the full vote, before calibration."""
+    example, votes = task.examples["metric"][index], evaluator.votes
+    seed, *members = (
+        evaluator.rollout_scores.rollout(RolloutJob(one, "metric", index)) for one in (evaluator.seed, *group)
+    )
+    predictions = [member.prediction for member in members]
+    outcome = votes.outcome(group, "metric", index, predictions)
+    return Case(
+        inputs=clip(show_fields(example.inputs()), ANSWER_CHARS),
+        expected=votes.text(example.labels()),
+        seed_answer="" if seed.prediction is None else votes.text(seed.prediction),
+        seed_score=seed.score,
+        member_answers=tuple(None if one is None else votes.text(one) for one in predictions),
+        member_scores=tuple(member.score for member in members),
+        vote_answer=outcome.text,
+        vote_score=outcome.score,
+        backers=outcome.backers,
+        distinct=len({votes.rule.answer(one) for _, one in votes.voting(group, "metric", index, predictions)}),
+    )
+
+
+def _as_served(case: Case, answers: Sequence[Any], winner: int | None, confidence: float) -> Case:
+    if winner is None or answers[winner] is None:
+        return replace(case, confidence=confidence)
+    return replace(
+        case,
+        vote_answer=case.member_answers[winner] or "",
+        vote_score=case.member_scores[winner],
+        backers=answers.count(answers[winner]),
+        confidence=confidence,
+    )
+
+
+def notes_on_group(run: RunRecord, evaluator: ProgramEvaluator) -> list[str]:
+    """What a user should know about the result of a run that has stopped."""
+    scores, notes = run.scores, []
+    if scores is None:
+        return ["The run stopped before the seed was scored, so the result is the seed."]
+    if scores.examples < evaluator.metric_size:
+        notes.append(
+            f"The budget allowed scores on {scores.examples} of the {evaluator.metric_size} validation examples."
+        )
+    if run.members == (evaluator.seed.id,):
+        perfect = run.stop_reason == "perfect"
+        why = "The seed is already perfect on the validation examples" if perfect else "Nothing beat the seed"
+        notes.append(f"{why}, so the ensemble holds the seed alone.")
+    elif len(run.members) == 1:
+        limited = " within the limit on an answer's cost" if np.isfinite(evaluator.max_answer_cost) else ""
+        notes.append(f"No vote was better than the best member{limited}, so the ensemble holds that member alone.")
+    elif scores.vote <= scores.best_member + EPSILON:
+        notes.append(
+            f"The vote is no better than its best member, number {int(np.argmax(scores.members)) + 1} of "
+            f"{len(run.members)}, which alone needs fewer calls."
+        )
+    if run.stop_at is not None:
+        notes.append(
+            f"To keep an answer's cost within the limit, the ensemble stops at a confidence of {run.stop_at:g}."
+        )
+    if regressed := [row for row in run.by_class() if row.regressed]:
+        regressed.sort(key=lambda row: (row.vote - row.seed) * row.examples)
+        named = [
+            f'"{clip(row.label, 60)}" fell from {row.seed:.0%} to {row.vote:.0%} on {row.examples} examples'
+            for row in regressed[:CLASSES_NAMED]
+        ]
+        if len(regressed) > CLASSES_NAMED:
+            named.append(f"and {len(regressed) - CLASSES_NAMED} more")
+        notes.append(f"The result is worse than the seed on some classes: {'; '.join(named)}.")
+    return notes

@@ -1,0 +1,139 @@
+"""The part of an ensemble that holds its calibration, and drops it once it no longer fits."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import dspy
+
+from .._util.checks import check_number
+from ..aggregators import as_rule
+from ..errors import ConfigError
+from .calibration import Calibration
+from .prompts import model_names, prompt_digest
+from .sample import run_members
+from .tradeoffs import Tradeoffs
+
+logger = logging.getLogger(__name__)
+Self = TypeVar("Self", bound="Calibrated")
+
+
+def made_for(calibration: Calibration, members: Sequence[dspy.Module]) -> Calibration:
+    """The calibration, with a record of the members' prompts and models as they are now."""
+    return replace(calibration, prompts=list(map(prompt_digest, members)), models=list(map(model_names, members)))
+
+
+def read_calibration(state: dict[str, Any] | None, stop_at: Any) -> tuple[Calibration | None, float | None]:
+    """A saved calibration and its `stop_at`. Files and runs from before calibration have neither."""
+    if state is None:
+        return None, None
+    if stop_at is not None:
+        check_number("stop_at", stop_at, 0, 1)
+    return Calibration.load(state), stop_at
+
+
+class Calibrated:
+    """A base class of `Consensus`."""
+
+    members: list[dspy.Module]
+    lazy: bool
+    _aggregator: Any
+    # The defaults also serve pickles from before calibration.
+    _calibration: Calibration | None = None
+    _calibrated_members: tuple[dspy.Module, ...] = ()
+    _stop_at: float | None = None
+    _warned_of_models = False
+
+    def calibrate(
+        self: Self,
+        examples: Iterable[dspy.Example],
+        metric: Callable[..., Any],
+        *,
+        score_range: tuple[float, float] = (0, 1),
+        num_threads: int | None = None,
+    ) -> Self:
+        """Run each member once on each example, and learn whom to trust and how sure a vote is. Returns the ensemble.
+
+        ensemble = Consensus([a, b, c], "weighted").calibrate(examples, metric)
+        """
+        examples = list(examples)
+        if not examples:
+            raise ConfigError("examples is empty. Pass labelled examples to calibrate on; 100 or more work well.")
+        sample = run_members(self.members, as_rule(self._aggregator), examples, metric, score_range, num_threads)
+        self._use(made_for(Calibration.fit(sample), self.members), self._stop_at)
+        return self
+
+    @property
+    def calibration(self) -> Calibration | None:
+        """What `compile` or `calibrate` measured, or None. `calibration.examples` is the number that it rests on."""
+        self._check_calibration()
+        return self._calibration
+
+    @property
+    def stop_at(self) -> float | None:
+        """If set, members are asked one at a time, until the confidence reaches it or the result is settled."""
+        return self._stop_at if self.calibration else None
+
+    @stop_at.setter
+    def stop_at(self, confidence: float | None) -> None:
+        if confidence is not None:
+            check_number("stop_at", confidence, 0, 1)
+            self._require_calibration("stop_at")
+        self._stop_at = None if confidence is None else float(confidence)
+
+    def threshold(self, precision: float) -> float | None:
+        """The lowest confidence from which answers score `precision` or more, or None if the data cannot show it.
+
+        sure = prediction.ballot.confidence >= ensemble.threshold(precision=0.95)
+
+        It holds for the present `stop_at` and `lazy`, which change the confidences.
+        """
+        calibration = self._require_calibration("threshold")
+        # A lazy vote ends where it is settled, as it does under a `stop_at` that no confidence reaches.
+        lazy = 1.0 if self.lazy else None
+        return calibration.threshold(precision, lazy if self._stop_at is None else self._stop_at)
+
+    def tradeoffs(self) -> Tradeoffs:
+        """The expected score, calls and tokens of the best member, of some values of `stop_at` and of the full vote."""
+        return self._require_calibration("tradeoffs").tradeoffs(self._stop_at)
+
+    def _check_calibration(self) -> None:
+        calibration = self._calibration
+        if calibration is None:
+            return
+        same_members = list(map(id, self.members)) == list(map(id, self._calibrated_members))
+        if not same_members or calibration.prompts != list(map(prompt_digest, self.members)):
+            change = "the members or their prompts have"
+        elif calibration.rule != as_rule(self._aggregator).dump():
+            change = "the aggregator has"
+        else:
+            return
+        logger.warning(
+            "The ensemble's calibration is dropped, because %s changed. Until you call calibrate(examples, metric), "
+            "answers have no confidence, stop_at is off and a weighted vote is the majority.",
+            change,
+        )
+        self._use(None, None)
+
+    def _use(self, calibration: Calibration | None, stop_at: float | None) -> None:
+        self._calibrated_members = tuple(self.members) if calibration else ()
+        self._calibration, self._stop_at = calibration, stop_at
+        self._warned_of_models = False
+        self._check_calibration()
+
+    def _require_calibration(self, wanted: str) -> Calibration:
+        if calibration := self.calibration:
+            return calibration
+        raise ConfigError(f"{wanted} needs a calibrated ensemble. Call ensemble.calibrate(examples, metric) first.")
+
+    def _warn_of_other_models(self, calibration: Calibration) -> None:
+        """One model can go by several names, so another name is no proof that the calibration is wrong."""
+        if not self._warned_of_models and (models := list(map(model_names, self.members))) != calibration.models:
+            self._warned_of_models = True
+            logger.warning(
+                "The members were calibrated on %s, and now run on %s. If these are other models, the weights and "
+                "the confidence do not hold: call calibrate(examples, metric).",
+                calibration.models,
+                models,
+            )

@@ -1,0 +1,130 @@
+"""The expected score of a vote's result: a small logistic regression on how the members agreed."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..aggregators import Rule
+from ..aggregators.answers import ABSENT, EMPTY, answer_code, answer_words, overlap
+from ..aggregators.trust import Trust, index_among
+from .sample import folds
+
+# The prior mean and variance of each coefficient. With few examples, agreement counts as it usually does.
+_INTERCEPT = (1.0, 9.0)
+_AGREEMENT = (1.5, 1.0)
+_OVERLAP = (1.0, 4.0)
+_INVALID = (-4.0, 4.0)
+_MEMBER = (0.0, 0.25)
+_CLASS_VARIANCES = (0.5, 2.0)
+CLASS_EVIDENCE = 1.5  # the gain in log-likelihood that an effect for each class must bring to be used
+CLASS_EXAMPLES, MAX_CLASSES = 3, 100
+DECIMALS = 3  # so that a confidence that was printed can be typed back as a threshold
+
+
+@dataclass(frozen=True)
+class Features:
+    """Of votes among the same members: a row of numbers for each vote, and the code of its leader's answer."""
+
+    numbers: np.ndarray
+    leading: np.ndarray
+
+    @classmethod
+    def of(
+        cls, rule: Rule, trust: Trust | None, answers: Sequence[Sequence[Hashable]], leaders: np.ndarray
+    ) -> "Features":
+        codes = np.array([list(map(answer_code, row)) for row in answers], dtype=np.int64)
+        valid = trust.is_valid(codes) if trust else (codes != ABSENT) & ~(rule.skip_empty & (codes == EMPTY))
+        rows = np.arange(len(codes))
+        leading = codes[rows, leaders]
+        backs = valid & (codes == leading[:, None])
+        agreement = (backs.sum(axis=1) - (valid & ~backs).sum(axis=1)) / codes.shape[1]
+        overlaps = np.ones(len(codes))
+        if not rule.counts_answers:  # such answers are often alike without being equal
+            overlaps = np.array([_overlap(row, leader) for row, leader in zip(answers, leaders, strict=True)])
+        # In a unanimous vote, all but the first are 0.
+        columns = [np.ones(len(codes)), agreement - 1, overlaps - 1, ~valid[rows, leaders], backs - 1.0]
+        return cls(np.column_stack(columns), leading)
+
+    def matrix(self, classes: Sequence[int]) -> np.ndarray:
+        is_class = index_among(self.leading, classes)[:, None] == np.arange(len(classes))
+        return np.hstack([self.numbers, is_class])
+
+
+@dataclass(frozen=True)
+class ConfidenceModel:
+    """For the votes in which a certain number of members were asked."""
+
+    coefficients: list[float]
+    classes: list[int]  # the answers that have an effect of their own, sorted
+
+    def predict(self, features: Features) -> np.ndarray:
+        confidence = _sigmoid(features.matrix(self.classes) @ self.coefficients)
+        return np.minimum(confidence.round(DECIMALS), 1 - 10**-DECIMALS)
+
+
+def fit_confidence(features: Features, scores: np.ndarray, used: np.ndarray) -> tuple[ConfidenceModel, np.ndarray]:
+    """The model for the `used` votes, and for each vote its log-odds under a model that has not seen it."""
+    weights = used / _dispersion(scores[used])
+    codes, counts = np.unique(features.leading[used], return_counts=True)
+    commonest = np.argsort(-counts, kind="stable")[:MAX_CLASSES]
+    classes = sorted(codes[commonest[counts[commonest] >= CLASS_EXAMPLES]].tolist())
+
+    priors = [_INTERCEPT, _AGREEMENT, _OVERLAP, _INVALID]
+    priors += [_MEMBER] * (features.numbers.shape[1] - len(priors))
+    plain = _Regression(features.numbers, scores, priors)
+    coefficients, evidence = plain.solve(weights)
+    best, evidence = plain, evidence + CLASS_EVIDENCE
+    for variance in _CLASS_VARIANCES if len(classes) > 1 else ():
+        by_class = _Regression(features.matrix(classes), scores, [*priors, *[(0.0, variance)] * len(classes)])
+        solution = by_class.solve(weights)
+        if solution[1] > evidence:
+            best, (coefficients, evidence) = by_class, solution
+
+    held_out_logits = np.zeros(len(scores))
+    for held_out in folds(len(scores)):
+        held_out_logits[held_out] = best.matrix[held_out] @ best.solve(weights * ~held_out)[0]
+    return ConfidenceModel(coefficients.round(6).tolist(), [] if best is plain else classes), held_out_logits
+
+
+class _Regression:
+    """Logistic regression with a normal prior on each coefficient. Scores may lie between 0 and 1."""
+
+    def __init__(self, matrix: np.ndarray, scores: np.ndarray, priors: Sequence[tuple[float, float]]) -> None:
+        self.matrix, self._scores = matrix, scores
+        self._means, self._variances = np.array(priors).T
+
+    def solve(self, weights: np.ndarray) -> tuple[np.ndarray, float]:
+        """The likeliest coefficients, by Newton's method, and Laplace's estimate of the model's log-evidence."""
+        coefficients = np.zeros_like(self._means)
+        for _ in range(50):
+            expected = _sigmoid(self.matrix @ coefficients)
+            gradient = self.matrix.T @ (weights * (self._scores - expected))
+            gradient -= (coefficients - self._means) / self._variances
+            hessian = (self.matrix.T * (weights * expected * (1 - expected))) @ self.matrix
+            hessian += np.diag(1 / self._variances)
+            step = np.linalg.solve(hessian, gradient)
+            longest = np.abs(step).max()
+            coefficients = coefficients + step / max(1.0, longest / 2)  # a long step can overshoot
+            if longest < 1e-2:
+                break
+        logits = self.matrix @ coefficients
+        likelihood = weights @ (self._scores * logits - np.logaddexp(0, logits))
+        penalty = ((coefficients - self._means) ** 2 / self._variances + np.log(self._variances)).sum()
+        return coefficients, float(likelihood - (penalty + np.linalg.slogdet(hessian)[1]) / 2)
+
+
+def _dispersion(scores: np.ndarray) -> float:
+    """The variance of the scores over that of pass/fail scores. Graded scores vary less, so each one says more."""
+    most = scores.mean() * (1 - scores.mean()) if len(scores) > 1 else 0
+    return max(0.1, scores.var() / most) if most else 1.0
+
+
+def _overlap(answers: Sequence[Hashable], leader: int) -> float:
+    leading = answer_words(answers[leader])
+    shares = [1.0 if answer == answers[leader] else overlap(leading, answer_words(answer)) for answer in answers]
+    return sum(shares) / len(shares)
+
+
+def _sigmoid(logits: np.ndarray) -> np.ndarray:
+    return 0.5 * (1 + np.tanh(logits / 2))

@@ -1,0 +1,116 @@
+"""The members' prompts, for people to read or take, and as digests that show when they have changed."""
+
+import typing
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dspy
+
+from .._util.digest import digest
+from .._util.text import show, show_fields
+from ..program.copying import all_predictors
+from .serialization import field_wording, sampling_settings
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """What one predictor of one member is given."""
+
+    member: int
+    predictor: str
+    instructions: str
+    demos: list[dict[str, str]]
+    messages: list[dict[str, str]]  # each with `role` and `content`, and with `{name}` in place of an input
+
+    @property
+    def text(self) -> str:
+        """The instructions and the demos, without an adapter's markup."""
+        demos = [f"Example {number}\n{show_fields(demo)}" for number, demo in enumerate(self.demos, 1)]
+        return "\n\n".join([self.instructions, *demos])
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """The prompts of all members, strongest first. Prints as plain text."""
+
+    prompts: tuple[Prompt, ...]
+
+    def __iter__(self) -> Iterator[Prompt]:
+        return iter(self.prompts)
+
+    def __getitem__(self, index: int) -> Prompt:
+        return self.prompts[index]
+
+    def __len__(self) -> int:
+        return len(self.prompts)
+
+    def __repr__(self) -> str:
+        sections = []
+        for prompt in self.prompts:
+            predictor = "" if prompt.predictor == "self" else f".{prompt.predictor}"
+            sections.append(f"=== members[{prompt.member}]{predictor} ===\n{prompt.text}")
+        return "\n\n".join(sections)
+
+
+def prompts_of(members: Sequence[dspy.Module]) -> Prompts:
+    return Prompts(
+        tuple(
+            Prompt(index, name, predictor.signature.instructions, _demos(predictor), _messages(predictor))
+            for index, member in enumerate(members)
+            for name, predictor in all_predictors(member).items()
+        )
+    )
+
+
+def prompt_digest(member: dspy.Module) -> str:
+    """The same for members that send the same requests, also after saving and loading."""
+    parts = {}
+    for name, predictor in all_predictors(member).items():
+        wording = {key: field_wording(field) for key, field in predictor.signature.fields.items()}
+        parts[name] = predictor.signature.instructions, wording, _demos(predictor), sampling_settings(predictor)
+    return digest(parts)
+
+
+def model_names(member: dspy.Module) -> str:
+    """Of the models that the member would call now."""
+    lms = [predictor.lm or dspy.settings.lm for predictor in all_predictors(member).values()]
+    return ", ".join(sorted({str(getattr(lm, "model", "no model")) for lm in lms}))
+
+
+def _demos(predictor: dspy.Predict) -> list[dict[str, str]]:
+    names = predictor.signature.fields
+    return [{name: show(demo[name]) for name in names if name in demo} for demo in predictor.demos]
+
+
+class _Captured(BaseException):
+    """Carries a request out of DSPy, which would retry an ordinary exception."""
+
+
+class _CapturingEngine:
+    def complete(self, request: Any) -> None:
+        raise _Captured(request)
+
+
+def _messages(predictor: dspy.Predict) -> list[dict[str, str]]:
+    """What the configured adapter would send; nothing if it cannot format a placeholder. No model is called."""
+    inputs: dict[str, Any] = {}
+    for name, field in predictor.signature.input_fields.items():
+        if dspy.Tool in (field.annotation, *typing.get_args(field.annotation)):
+            inputs[name] = []
+        elif field.annotation is not dspy.History:
+            inputs[name] = f"{{{name}}}"
+    lm = dspy.LM("local/prompt", engine=_CapturingEngine(), cache=False, num_retries=0)
+    adapter = dspy.settings.adapter or dspy.XMLAdapter()
+    try:
+        with dspy.context(callbacks=[], send_stream=None):
+            adapter(lm, {}, predictor.signature, predictor.demos, inputs)
+    except _Captured as captured:
+        request = captured.args[0]
+        turns = [("system", request.system)] if request.system else []
+        for message in request.messages:
+            turns.append((message.role, "".join(getattr(part, "text", f"[{part.type}]") for part in message.parts)))
+        return [{"role": role, "content": content} for role, content in turns]
+    except Exception:
+        pass
+    return []
