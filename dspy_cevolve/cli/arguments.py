@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -56,18 +57,22 @@ def build_parser() -> Parser:
     command("estimate", "say what optimize would cost, from a few calls", example, *search)
     command("optimize", "evolve an ensemble, score it on held-out rows and write a report", example, *search)
     command("predict", "label a file with a saved ensemble", "tickets-run new.csv", _predict, _reading, _model, _caps)
+    command("prompts", "print an ensemble's prompts; calls no model", "tickets-run", _ensemble, _saved_task)
+    command(
+        "threshold", "find the confidence to review below; calls no model", "tickets-run --precision 0.9", _threshold
+    )
     command("report", "write the HTML report of a finished or live run", "tickets-run", _report)
     command("demo", "optimize a bundled task on the local model", "", _demo)
     return parser
 
 
-def _number(kind: type, least: float, words: str) -> Callable[[str], Any]:
+def _number(kind: type, least: float, words: str, most: float = sys.float_info.max) -> Callable[[str], Any]:
     def parse(text: str) -> Any:
         try:
             value = kind(text)
         except ValueError:
             value = math.nan
-        if not least <= value < math.inf:
+        if not least <= value <= most:
             raise argparse.ArgumentTypeError(f"{text!r} is not {words}")
         return value
 
@@ -76,6 +81,7 @@ def _number(kind: type, least: float, words: str) -> Callable[[str], Any]:
 
 _COUNT = _number(int, 1, "a whole number above 0")
 _AMOUNT = _number(float, 1e-9, "a number above 0")
+_SHARE = _number(float, 0, "a number from 0 to 1", most=1)
 _ZERO_UP = _number(float, 0, "a number of 0 or more")
 
 
@@ -108,7 +114,14 @@ def _task(parser: Parser) -> None:
     add("--program", metavar="MODULE:CLASS", help="your own DSPy program, in place of one dspy.Predict")
     add("--metric", metavar="MODULE:FUNCTION", help="your own metric (default: chosen from the outputs)")
     add("--score-range", type=float, nargs=2, default=(0, 1), metavar=("WORST", "BEST"), help="of --metric")
-    add("--aggregator", default="auto", metavar="RULE", help="majority, set, median, medoid, select or summary")
+    add(
+        "--aggregator",
+        default="auto",
+        metavar="RULE",
+        help="majority, weighted, fieldwise, set, median, medoid, select or summary (default: chosen from the outputs)",
+    )
+    add("--start-from", metavar="ENSEMBLE", help="a run folder or saved ensemble, whose members are the seeds")
+    add("--max-answer-cost", type=_AMOUNT, metavar="X", help="an answer's mean tokens, as a multiple of the seed's")
 
 
 def _model(parser: Parser) -> None:
@@ -137,6 +150,8 @@ def _evolver(parser: Parser) -> None:
         help="its server (default: --endpoint); `none` for the model's own provider",
     )
     add("--evolver-api-key-env", metavar="VARIABLE", help="the variable with its key")
+    add("--protect", action="append", default=[], metavar="TEXT", help="text of the seed that every prompt must keep")
+    add("--guidance", metavar="TEXT", help='told to the evolver in every request, such as "Write in German."')
 
 
 def _caps(parser: Parser, title: str = "hard caps on this command") -> Callable[..., Any]:
@@ -166,14 +181,31 @@ def _search(parser: Parser) -> None:
     add("--ray", nargs="?", const="", metavar="ADDRESS", help="run rollouts on Ray; a local one without an address")
 
 
-def _predict(parser: Parser) -> None:
+def _ensemble(parser: Parser) -> None:
+    parser.add_argument("ensemble", metavar="ENSEMBLE", help="a run folder, or the ensemble.json in it")
+
+
+def _saved_task(parser: Parser) -> None:
+    parser.add_argument("--program", metavar="MODULE:CLASS", help="the program, if the ensemble was made from your own")
+    parser.add_argument("--signature", metavar='"IN -> OUT"', help="the fields, if the ensemble was saved from Python")
+
+
+def _threshold(parser: Parser) -> None:
+    _ensemble(parser)
     add = parser.add_argument
-    add("ensemble", metavar="ENSEMBLE", help="a run folder, or the ensemble.json in it")
+    add("--precision", type=_SHARE, required=True, metavar="P", help="the score that unreviewed answers must reach")
+    add("--stop-at", type=_SHARE, metavar="C", help="as predict will be given it, since it changes the confidences")
+
+
+def _predict(parser: Parser) -> None:
+    _ensemble(parser)
+    _saved_task(parser)
+    add = parser.add_argument
     add("data", metavar="DATA", help=_DATA)
     add("-o", "--output", metavar="FILE", help="csv, tsv, jsonl, json, xlsx or parquet (default: DATA-labelled)")
     add("--overwrite", action="store_true", help="replace a file that predict did not write, or that you edited")
-    add("--program", metavar="MODULE:CLASS", help="the program, if the ensemble was made from your own")
-    add("--signature", metavar='"IN -> OUT"', help="the fields, if the ensemble was saved from Python")
+    add("--review-below", type=_SHARE, metavar="C", help="mark rows of lower confidence; see `cevolve threshold`")
+    add("--stop-at", type=_SHARE, metavar="C", help="ask one member at a time, until the confidence is this high")
     add("--members", type=_COUNT, metavar="N", help="ask only the N strongest members (default: all)")
     add("--lazy", action="store_true", help="stop once the vote is settled: fewer calls, but agreement is a minimum")
 

@@ -32,6 +32,8 @@ class Row:
     predictions: tuple[dspy.Prediction | None, ...] = field(repr=False)
     errors: tuple[str | None, ...] = field(repr=False)
     dollars: float = 0.0  # the mean for one example, leaving out models of unknown price
+    example_tokens: tuple[float, ...] = field(default=(), repr=False)
+    confidences: tuple[float | None, ...] = field(default=(), repr=False)  # of a calibrated ensemble's answers
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Comparison:
     rows: tuple[Row, ...]
     indices: tuple[int, ...]  # in the test set, of the examples behind each row's scores
     left_out: tuple[int, ...] = ()  # examples that the provider kept failing on, for any program
+    examples: tuple[dspy.Example, ...] = field(default=(), repr=False)  # those at `indices`
 
     def __getitem__(self, name: str) -> Row:
         return {row.name: row for row in self.rows}[name]
@@ -56,6 +59,8 @@ class Comparison:
             "rows": rows,
             "indices": list(self.indices),
             "left_out": list(self.left_out),
+            "inputs": [_plain(example.inputs()) for example in self.examples],
+            "expected": [_plain(example.labels()) for example in self.examples],
         }
 
     def __repr__(self) -> str:
@@ -92,13 +97,16 @@ class Comparison:
 
 
 def comparison_of(
-    answers: Mapping[str, Sequence[Answer]], indices: Sequence[int], left_out: Sequence[int] = ()
+    answers: Mapping[str, Sequence[Answer]],
+    testset: Sequence[dspy.Example],
+    indices: Sequence[int],
+    left_out: Sequence[int] = (),
 ) -> Comparison:
-    """From each program's answers to the examples at `indices`."""
+    """From each program's answers to the test set's examples at `indices`."""
     rows: list[Row] = []
     for name, row in answers.items():
         rows.append(_row(name, row, rows[0] if rows else None))
-    return Comparison(tuple(rows), tuple(indices), tuple(left_out))
+    return Comparison(tuple(rows), tuple(indices), tuple(left_out), tuple(testset[index] for index in indices))
 
 
 def _row(name: str, answers: Sequence[Answer], first: Row | None) -> Row:
@@ -120,12 +128,14 @@ def _row(name: str, answers: Sequence[Answer], first: Row | None) -> Row:
         scores=tuple(scores),
         predictions=tuple(answer.prediction for answer in answers),
         errors=tuple(answer.error or None for answer in answers),
+        example_tokens=tuple(answer.spend.tokens for answer in answers),
+        confidences=tuple(answer.vote.get("confidence") for answer in answers),
     )
 
 
 def _plain(value: Any) -> Any:
     """JSON for people and other tools: a value that JSON lacks becomes text."""
-    if isinstance(value, dspy.Prediction):
+    if isinstance(value, dspy.Example):
         return {name: _plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]

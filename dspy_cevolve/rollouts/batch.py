@@ -99,7 +99,7 @@ class BatchRunner:
         answer.seconds = time.perf_counter() - started
         answer.cache_hits = account.cache_hits
         if ballot := getattr(answer.prediction, "ballot", None):
-            answer.vote = {"agreement": ballot.agreement}
+            answer.vote = {"agreement": ballot.agreement, "confidence": ballot.confidence}
         if graded_by:
             answer.grade(*graded_by, account, scope or key)
         answer.bill, answer.provider_error = account.take(), account.provider_error

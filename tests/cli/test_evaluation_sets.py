@@ -10,10 +10,12 @@ import dspy
 import pytest
 
 from benchmarks.server import messages_of
+from dspy_cevolve import Consensus
 from dspy_cevolve.cli.data.fields import parse_signature
 from dspy_cevolve.cli.data.labelled import read_labelled
 from dspy_cevolve.cli.data.read import Source
 from dspy_cevolve.cli.task.metrics import fit_metric
+from tests.support.voters import Fixed
 
 pytestmark = pytest.mark.usefixtures("without_report")
 
@@ -111,6 +113,16 @@ def test_json_in_a_string_is_scored_field_by_field(scorer, output):
     assert score("from Ana to Bo") == 0
 
 
+def test_json_in_a_string_is_voted_field_by_field(optimize, server):
+    content = answers(*[json.dumps({"from": f"a{n}", "to": f"b{n}"}) for n in range(10)])
+    result = optimize(content, lambda n: json.dumps({"from": f"b{n}", "to": f"a{n}"}))
+    assert seed_score(result) == 0 and result["holdout"]["rows"][0]["failures"] == 0
+    assert "with the keys from, to" in messages_of(server.log[0])[0][1]
+    rule = Consensus.from_file("set-run/ensemble.json", dspy.Predict("question -> answer: dict")).aggregator
+    wrong = [{"from": "a", "to": "x", "n": 1}, {"from": "x", "to": "b", "n": 1}, {"from": "a", "to": "b", "n": 0}]
+    assert rule({}, [dspy.Prediction(answer=one) for one in wrong]).answer == {"from": "a", "to": "b", "n": 1}
+
+
 def test_an_answer_that_is_not_json_like_the_others_is_named(check):
     found = check("set.csv", as_csv('{"a": 1}', '{"a": 2}', '{"a": 3'))
     assert "Row 4: '{\"a\": 3' in column 'label' is not a JSON object" in found["message"]
@@ -138,9 +150,24 @@ def test_notation_does_not_change_a_final_answer(scorer, result, right, wrong):
     assert (score(right), score(wrong)) == (1, 0)
 
 
+def test_worked_solutions_are_voted_on_their_final_answer(optimize):
+    result = optimize(answers(*[f"{WORKING}\n#### {n}" for n in range(10)]), lambda n: f"I count them.\n#### {n}")
+    assert seed_score(result) == 1
+    rule = Consensus.from_file("set-run/ensemble.json", dspy.Predict("question -> answer")).aggregator
+    texts = [f"{WORKING}\n#### 25", "Five fours.\n#### 20", "Four fives.\n#### 20"]
+    assert rule({}, [dspy.Prediction(answer=text) for text in texts]).answer == texts[1]
+
+
 def test_word_overlap_comes_with_a_warning(check):
     found = check("set.csv", as_csv(*[f"a long sentence about thing {n}" for n in range(4)]))
     assert "even a wrong one" in found["notes"][-1]
+
+
+@pytest.mark.parametrize("other", ["Tech Support", "tech support.", "techsupport", "tech  support", "tech-support"])
+def test_the_metric_and_the_vote_agree_on_what_is_equal(scorer, other):
+    ballot = Consensus([Fixed("tech_support"), Fixed(other)])(question="?").ballot
+    assert scorer(answers("tech_support", "sales"))(other) == (ballot.agreement == 1)
+    assert ballot.agreement == 1 or other != "Tech Support"
 
 
 def test_chats_give_the_input_the_output_and_the_seed(cevolve, optimize, server):

@@ -91,12 +91,15 @@ def _result(setup: Setup, search: Run, holdout: dict[str, Any] | None, extra: Sp
     if scored < len(setup.held_out):
         lines.append(f"The budget covered {scored:,} of the {len(setup.held_out):,} held-out rows.")
     ensemble, report = setup.folder / ENSEMBLE_FILE, None if no_report else setup.folder / REPORT_FILE
+    folder = shlex.quote(str(setup.folder))
     own = f" --program {shlex.quote(setup.config.program)}" if setup.config.program else ""
     lines += [
         f"Spent in all: {total}; {extra.calls:,.0f} of the calls went to the held-out rows.",
         f"Ensemble: {ensemble}",
         no_report or f"Report: {report}",
-        f"Next: cevolve predict {shlex.quote(str(setup.folder))} NEW.csv{own}",
+        f"Prompts: cevolve prompts {folder}",
+        f"Review threshold: cevolve threshold {folder} --precision 0.9",
+        f"Next: cevolve predict {folder} NEW.csv{own}",
     ]
     data = {
         "run_dir": str(setup.folder),

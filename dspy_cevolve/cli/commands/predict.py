@@ -26,9 +26,15 @@ from ..data.values import as_text
 from ..data.write import SUFFIXES, check_writable, write_table
 from ..running.labeller import Labeller
 from ..task.limits import THREADS, budget_of
-from ..task.models import Model, check_saved_endpoint
-from ..task.predict_config import ENSEMBLE_FILE, PredictConfig, read_config
-from ..task.programs import choose_fields, load_program, signature_program
+from ..task.predict_config import (
+    PredictConfig,
+    ensemble_path,
+    read_config,
+    saved_model,
+    saved_task,
+    uncalibrated,
+)
+from ..task.programs import signature_program
 
 
 def run(args: Namespace, console: Console) -> Result:
@@ -41,15 +47,16 @@ def run(args: Namespace, console: Console) -> Result:
     console.remark(*table.notes, f"Labelling {total:,} rows ({table.form}) with {config.model}.")
     progress = output.with_name(f"{output.name}.progress")
     model = replace(config.model, reply_tokens=None)  # which a new cap may set, and which changes no complete answer
-    identity = digest(ensemble.dump_state(), asdict(model), str(config.fields), config.program)
+    identity = digest(asdict(model), str(config.fields), config.program)
     with working_in(progress) as database, dspy.context(lm=lm, adapter=config.model.make_adapter()):
         _check_replaceable(output, database, args.overwrite)
         before = spent_in(database)
         caps = {name: cap + getattr(before, name) for name, cap in caps_of(budget).items()}
-        workers = (args.threads or THREADS) // (1 if ensemble.lazy else len(ensemble.members))
+        at_once = 1 if ensemble.lazy or ensemble.stop_at is not None else len(ensemble.members)
+        workers = (args.threads or THREADS) // at_once
         try:
             with BatchRunner(database, caps, budget.prices, workers).running() as runner:
-                labeller = Labeller(ensemble, config.fields, table, runner, identity)
+                labeller = Labeller(ensemble, config.fields, table, runner, identity, args.review_below)
                 rows = labeller.label(islice(table.rows(), args.limit))
                 with tqdm(rows, total=total, unit="row", leave=False, disable=console.quiet or None) as shown:
                     write_table(output, labeller.columns(), shown, table.separator)
@@ -63,19 +70,21 @@ def run(args: Namespace, console: Console) -> Result:
 
 
 def _load(args: Namespace) -> tuple[Consensus, PredictConfig]:
-    path = Path(args.ensemble)
-    path = path / ENSEMBLE_FILE if path.is_dir() else path
+    path = ensemble_path(args.ensemble)
     config = read_config(path)
-    if config and config.program and not args.program:
-        raise ConfigError(f"{path} was made from your own program. Name it again: --program {config.program}")
-    if not config and not (args.model and (args.program or args.signature)):
-        raise ConfigError(f"{path} was saved from Python, without a model. Give --model, and --program or --signature.")
-    program = load_program(args.program) if args.program else None
-    fields = config.fields if config and not args.signature else choose_fields(args.signature, program)
-    model = (config.model if config else Model()).with_options(args)
-    check_saved_endpoint(model, args)
+    model = saved_model(path, config, args)
+    program, fields = saved_task(path, config, args)
     ensemble = Consensus.from_file(path, program or signature_program(fields), lazy=args.lazy or None)
-    ensemble.members = ensemble.members[: args.members]
+    needs_confidence = args.stop_at is not None or args.review_below is not None
+    if args.members and args.members < len(ensemble.members):
+        if needs_confidence:
+            raise ConfigError("Confidence was measured for all the members. To ask only the first, use --stop-at 0.")
+        kept = ensemble.members[: args.members]
+        ensemble = Consensus(kept, ensemble.aggregator, ensemble.lazy, ensemble.timeout, ensemble.min_votes)
+    if needs_confidence and not ensemble.calibration:
+        raise uncalibrated(path)
+    if args.stop_at is not None:
+        ensemble.stop_at = args.stop_at
     return ensemble, PredictConfig(fields.with_columns(args.column), model, args.program)
 
 
@@ -120,6 +129,8 @@ def _result(output: Path, labeller: Labeller, spend: Spend, unit: str) -> Result
     lines = [f"Labelled {rows - len(failed):,} of {rows:,} rows: {output}"]
     if levels:
         lines.append(f"Agreement: {listing(f'{level:.2f} on {count:,}' for level, count in levels)}.")
+    if labeller.review_below is not None:
+        lines.append(f"To review: {labeller.to_review:,} of {rows:,} rows, marked in the review column.")
     if failed:
         lines.append(
             f"Failed: {len(failed):,} ({unit} {listing(failed)}). The error column says why; "
@@ -130,6 +141,7 @@ def _result(output: Path, labeller: Labeller, spend: Spend, unit: str) -> Result
         "output": str(output),
         "rows": rows,
         "failed": len(failed),
+        "review": None if labeller.review_below is None else labeller.to_review,
         "agreement": {str(level): count for level, count in levels},
         "spend": {name: getattr(spend, name) for name in ("calls", "tokens", "dollars", "unpriced_calls")},
     }

@@ -51,7 +51,7 @@ def held_out_caps(setup: Setup, run: Run) -> dict[str, float]:
 
 def held_out_rollouts(setup: Setup) -> int:
     """The seed and each member, on every held-out row."""
-    return len(setup.held_out) * (1 + setup.islands)
+    return len(setup.held_out) * (setup.seeds + setup.islands)
 
 
 @contextmanager

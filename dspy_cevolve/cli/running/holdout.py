@@ -19,11 +19,13 @@ def score_held_out(
 ) -> dict[str, Any] | None:
     """As `compare(...).to_dict()`, on as many rows as the caps allow. None if that is none."""
     metric = Metric(setup.metric, setup.score_range)
+    seeds = [run.lineage[0].id, *[f"seed {index}" for index in range(1, setup.seeds)]]
     programs = {
-        "seed": (setup.program, (run.lineage[0].id,)),
+        "seed": (setup.program, seeds),
         "best member": (ensemble.members[0], run.members[:1]),
         "vote": (ensemble, run.members),
     }
+    states = {"seed": seeds, "best member": run.members[0], "vote": digest(ensemble.dump_state())}
 
     def score(item: tuple[int, dspy.Example]) -> dict[str, Answer]:
         index, example = item
@@ -32,7 +34,7 @@ def score_held_out(
         for name, (program, ids) in programs.items():
             for member in ids:
                 _count_rollout(runner, digest(scope, member))
-            key = digest(scope, name, ids, run.aggregator, setup.metric_name, setup.score_range)
+            key = digest(scope, name, states[name], setup.metric_name, setup.score_range)
             answers[name] = runner.answer(program, example.inputs(), key, scope=scope, graded_by=(metric, example))
         return answers
 
@@ -41,9 +43,8 @@ def score_held_out(
         done = {index: answers for (index, _), answers in shown if answers}
     if not done:
         return None
-    return comparison_of(
-        {name: [answers[name] for answers in done.values()] for name in programs}, list(done)
-    ).to_dict()
+    by_program = {name: [answers[name] for answers in done.values()] for name in programs}
+    return comparison_of(by_program, setup.held_out, list(done)).to_dict()
 
 
 def _count_rollout(runner: BatchRunner, key: str) -> None:

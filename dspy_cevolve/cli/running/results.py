@@ -6,14 +6,14 @@ from typing import Any
 from ..._util.text import aligned
 from ...errors import StoreError
 from ...run import Run
-from ...voting import serialization as saved
+from ...voting import serialization
 
 HOLDOUT_FILE, REPORT_FILE = "holdout.json", "report.html"
-_VERSION = 1
+_VERSION = 2  # 1 had the scores alone, without each row's inputs, answers, confidence and tokens
 
 
 def save_holdout(folder: Path, run: Run, holdout: dict[str, Any]) -> None:
-    saved.write(folder / HOLDOUT_FILE, {"version": _VERSION, "members": run.members, **holdout})
+    serialization.write(folder / HOLDOUT_FILE, {"version": _VERSION, "members": run.members, **holdout})
 
 
 def read_holdout(folder: Path, run: Run) -> dict[str, Any] | None:
@@ -21,16 +21,12 @@ def read_holdout(folder: Path, run: Run) -> dict[str, Any] | None:
     path = folder / HOLDOUT_FILE
     if not path.exists():
         return None
-    try:
-        holdout = saved.read(path)
+    with serialization.loading(path):
+        holdout = serialization.read(path)
         if holdout["version"] > _VERSION:
             raise StoreError("It was written by a newer cevolve. Upgrade dspy-cevolve.")
-        holdout_table(holdout)
+        holdout_table(holdout)  # fails on a damaged file
         return holdout if tuple(holdout["members"]) == run.members else None
-    except StoreError as error:
-        raise StoreError(f"Cannot read {path}. {error}") from error
-    except (LookupError, TypeError, ValueError) as error:
-        raise StoreError(f"{path} is damaged ({error!r}). The same optimize command writes it again.") from error
 
 
 def holdout_table(holdout: dict[str, Any]) -> list[str]:

@@ -1,16 +1,19 @@
 """What `cevolve predict` needs beside the members, kept under one key of the saved ensemble."""
 
+from argparse import Namespace
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import dspy
 import pydantic
 
 from ...consensus import Consensus
 from ...errors import ConfigError, StoreError
-from ...voting import serialization as saved
+from ...voting import serialization
 from ..data.fields import Fields, parse_signature
-from .models import Model
+from .models import Model, check_saved_endpoint
+from .programs import choose_fields, load_program
 
 ENSEMBLE_FILE = "ensemble.json"
 _KEY, _VERSION = "command", 1
@@ -35,26 +38,55 @@ def save_ensemble(ensemble: Consensus, config: PredictConfig, path: Path) -> Non
         "program": config.program,
         "finished": config.finished,
     }
-    saved.write(path, {**ensemble.dump_state(), _KEY: entry})
+    serialization.write(path, {**ensemble.dump_state(), _KEY: entry})
 
 
 def read_config(path: Path) -> PredictConfig | None:
     """None for an ensemble that was saved from Python."""
-    try:
-        state = saved.read(path)
-        saved.check_format(state)
+    with serialization.loading(path):
+        state = serialization.read(path)
+        serialization.check_format(state)
         return _config(state[_KEY]) if _KEY in state else None
-    except StoreError as error:
-        raise StoreError(f"Cannot load {path}. {error}") from error
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise StoreError(f"Cannot load {path}. It is damaged ({type(error).__name__}: {error}).") from error
+
+
+def ensemble_path(name: str) -> Path:
+    """`name` is a run folder or the file itself."""
+    return Path(name) / ENSEMBLE_FILE if Path(name).is_dir() else Path(name)
+
+
+def saved_task(path: Path, config: PredictConfig | None, args: Namespace) -> tuple[dspy.Module | None, Fields]:
+    """The user's own program, if the ensemble was made from one, and the fields. Options replace what was saved."""
+    if config and config.program and not args.program:
+        raise ConfigError(f"{path} was made from your own program. Name it again: --program {config.program}")
+    if not config and not (args.program or args.signature):
+        raise ConfigError(f"{path} was saved from Python. Give --program or --signature.")
+    program = load_program(args.program) if args.program else None
+    return program, config.fields if config and not args.signature else choose_fields(args.signature, program)
+
+
+def saved_model(path: Path, config: PredictConfig | None, args: Namespace) -> Model:
+    if not config and not args.model:
+        raise ConfigError(f"{path} was saved from Python, without a model. Give --model, and --program or --signature.")
+    model = (config.model if config else Model()).with_options(args)
+    check_saved_endpoint(model, args)
+    return model
+
+
+def uncalibrated(path: Path) -> ConfigError:
+    return ConfigError(
+        f"{path} has no calibration, so its answers have no confidence. Run optimize again, with --start-from to keep "
+        "its prompts, or call calibrate(examples, metric) on it in Python and save it."
+    )
 
 
 def _config(entry: dict[str, Any]) -> PredictConfig:
     if entry["version"] > _VERSION:
         raise StoreError(f"It was written by a newer cevolve (version {entry['version']}). Upgrade dspy-cevolve.")
-    fields = parse_signature(entry["signature"]).with_columns([f"{k}={v}" for k, v in entry["columns"].items()])
+    try:
+        fields = parse_signature(entry["signature"]).with_columns([f"{k}={v}" for k, v in entry["columns"].items()])
+    except ConfigError as error:
+        raise StoreError(f"It is damaged: {error}") from error
     model = pydantic.TypeAdapter(Model).validate_python(entry["model"])
     if model.adapter not in (None, "plain", "xml", "chat", "json"):
-        raise ConfigError(f"there is no adapter {model.adapter!r}")
+        raise StoreError(f"It is damaged: there is no adapter {model.adapter!r}.")
     return PredictConfig(fields, model, entry["program"], entry["finished"])

@@ -9,10 +9,14 @@ from typing import Any
 
 import dspy
 
+from ..._util.final_answer import final_answer
+from ...aggregators import Majority, Weighted
 from ...budget import Budget, caps_of
+from ...consensus import Consensus
 from ...errors import ConfigError
 from ...optimizer import CEvolve
 from ..console import Console
+from ..data.fields import Fields
 from ..data.labelled import Labelled, read_labelled
 from ..data.read import Source
 from ..data.splitting import split
@@ -20,7 +24,7 @@ from ..data.table import listing
 from .limits import THREADS, budget_of
 from .metrics import fit_metric
 from .models import Model, evolver_lm
-from .predict_config import PredictConfig
+from .predict_config import PredictConfig, ensemble_path, read_config, saved_model, saved_task
 from .programs import choose_fields, load_object, load_program, signature_program
 
 LOCAL_CALLS = 1000  # minutes on two cores
@@ -47,6 +51,11 @@ class Setup:
     threads: int = THREADS
     options: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def seeds(self) -> int:
+        """The rollouts that one answer of the starting program takes."""
+        return len(self.program.members) if isinstance(self.program, Consensus) else 1
+
     def model_context(self) -> AbstractContextManager[Any]:
         return dspy.context(lm=self.lm, adapter=self.config.model.make_adapter())
 
@@ -63,11 +72,26 @@ class Setup:
 
 
 def prepare(args: Namespace, console: Console) -> Setup:
-    budget, model, source = _budget(args), Model().with_options(args), Source.from_options(args)
-    if args.program and args.instructions:
-        raise ConfigError("--instructions is for --signature alone. A --program carries its own instructions.")
-    program = load_program(args.program) if args.program else None
-    fields = choose_fields(args.signature, program).with_columns(args.column)
+    if args.instructions and (args.program or args.start_from):
+        raise ConfigError("--instructions is for --signature alone. --program and --start-from bring their own.")
+    start = ensemble_path(args.start_from) if args.start_from else None
+    if start:
+        saved = read_config(start)
+        model = saved_model(start, saved, args)
+        if (
+            model.endpoint
+            and not (args.endpoint or args.evolver_endpoint)
+            and (args.evolver or args.evolver_api_key_env)
+        ):
+            raise ConfigError(
+                f"Only {start} names {model.endpoint}. Say where the evolver is, with --evolver-endpoint."
+            )
+        program, fields = saved_task(start, saved, args)
+    else:
+        model = Model().with_options(args)
+        program = load_program(args.program) if args.program else None
+        fields = choose_fields(args.signature, program)
+    budget, source, fields = _budget(args, model), Source.from_options(args), fields.with_columns(args.column)
     data = read_labelled(source, fields, args.limit, interpret=not args.metric)
     if args.metric:
         metric = load_object(args.metric, "--metric")
@@ -79,8 +103,9 @@ def prepare(args: Namespace, console: Console) -> Setup:
     trainset, held_out = (
         [dspy.Example(row).with_inputs(*inputs) for row in part] for part in split(data, args.holdout, most, args.seed)
     )
+    program = program or signature_program(data.fields, args.instructions or data.instructions)
     setup = Setup(
-        program=program or signature_program(data.fields, args.instructions or data.instructions),
+        program=Consensus.from_file(start, program) if start else program,
         metric=metric,
         trainset=trainset,
         valset=None,
@@ -93,29 +118,36 @@ def prepare(args: Namespace, console: Console) -> Setup:
         score_range=tuple(args.score_range),
         islands=args.islands,
         threads=args.threads or THREADS,
-        options=_search_options(args, model),
+        options=_search_options(args, model, data.fields),
     )
     console.remark(*_introduction(setup, data, source))
     return setup
 
 
-def _budget(args: Namespace) -> Budget:
+def _budget(args: Namespace, model: Model) -> Budget:
     budget = budget_of(args)
     if not args.metric and tuple(args.score_range) != (0, 1):
         raise ConfigError("--score-range describes your own --metric. The built-in metrics score from 0 to 1.")
-    if not args.auto and not caps_of(budget) and Model(args.model or "local").is_local:
+    if not args.auto and not caps_of(budget) and model.is_local:
         return replace(budget, calls=LOCAL_CALLS)
     return budget
 
 
-def _search_options(args: Namespace, model: Model) -> dict[str, Any]:
+def _search_options(args: Namespace, model: Model, fields: Fields) -> dict[str, Any]:
     options = {
         "evolver_lm": evolver_lm(model, args),
         "aggregator": args.aggregator,
         "strategy": args.strategy,
         "auto": args.auto,
         "seed": args.seed,
+        "protected": args.protect,
+        "guidance": args.guidance,
+        "max_answer_cost": args.max_answer_cost,
     }
+    if [field.form for field in fields.outputs] == ["worked solution"]:
+        rules = {"auto": Majority if args.strategy == "paper" else Weighted, "majority": Majority, "weighted": Weighted}
+        if args.aggregator in rules:
+            options["aggregator"] = rules[args.aggregator](key=final_answer)
     if args.ray is not None and args.command == "optimize":
         from ... import RayExecutor
 

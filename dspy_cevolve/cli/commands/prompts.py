@@ -1,0 +1,44 @@
+"""`cevolve prompts`: the instructions and demos of an ensemble's members."""
+
+from argparse import Namespace
+from dataclasses import asdict
+from pathlib import Path
+
+import dspy
+
+from ...consensus import Consensus
+from ...errors import ConfigError
+from ...store.folder import FILE_NAME, read_folder
+from ...voting.prompts import Prompt, Prompts
+from ..console import Console, Result
+from ..task.predict_config import ensemble_path, read_config, saved_task
+from ..task.programs import signature_program
+
+
+def run(args: Namespace, console: Console) -> Result:
+    path = ensemble_path(args.ensemble)
+    folder = Path(args.ensemble)
+    config = read_config(path) if path.exists() or not folder.is_dir() else None
+    has_program = args.program or args.signature or (config and not config.program)
+    if (folder / FILE_NAME).exists() and not (has_program and path.exists()):
+        prompts = _of_run(folder)
+    else:
+        program, fields = saved_task(path, read_config(path), args)
+        with dspy.context(adapter=config.model.make_adapter() if config else None):
+            prompts = Consensus.from_file(path, program or signature_program(fields)).prompts()
+    return Result([str(prompts)], {"prompts": [asdict(prompt) for prompt in prompts]})
+
+
+def _of_run(folder: Path) -> Prompts:
+    """The run's record needs no code, but it cannot show the messages."""
+    record = read_folder(folder)
+    if not record.members:
+        raise ConfigError(f"The run in {folder} has not chosen any prompts yet.")
+    births = {birth.id: birth for birth in record.lineage}
+    return Prompts(
+        tuple(
+            Prompt(index, name, instructions, births[member].demos.get(name, []), messages=[])
+            for index, member in enumerate(record.members)
+            for name, instructions in births[member].instructions.items()
+        )
+    )

@@ -1,0 +1,50 @@
+"""`cevolve threshold`: the confidence below which a person has to review, for a wanted precision."""
+
+import shlex
+from argparse import Namespace
+from dataclasses import asdict
+from typing import Any
+
+from ...voting import serialization
+from ...voting.calibrated import read_calibration
+from ..console import Console, Result
+from ..task.predict_config import ensemble_path, read_config, uncalibrated
+
+
+def run(args: Namespace, console: Console) -> Result:
+    path = ensemble_path(args.ensemble)
+    config = read_config(path)
+    with serialization.loading(path):
+        state = serialization.read(path)
+        calibration, stop_at = read_calibration(state.get("calibration"), state.get("stop_at"))
+    if calibration is None:
+        raise uncalibrated(path)
+    options = f" --program {shlex.quote(config.program)}" if config and config.program else ""
+    if args.stop_at is not None:
+        stop_at = args.stop_at
+        options += f" --stop-at {stop_at}"
+    elif stop_at is None and state["lazy"]:
+        stop_at = 1.0  # a lazy vote ends where it is settled
+    threshold = calibration.threshold(args.precision, stop_at)
+    tradeoffs = calibration.tradeoffs(stop_at)
+    data: dict[str, Any] = {
+        "precision": args.precision,
+        "threshold": threshold,
+        "reviewed": None,
+        "examples": calibration.examples,
+        "stop_at": stop_at,
+        "tradeoffs": [asdict(row) for row in tradeoffs],
+    }
+    if threshold is None:
+        lines = [
+            f"The {calibration.examples:,} validation rows cannot show a precision of {args.precision:.1%} at any "
+            "confidence. Ask for less, or optimize on more rows (see --search-rows)."
+        ]
+    else:
+        data["reviewed"] = float((calibration.served(stop_at).confidences < threshold).mean())
+        lines = [
+            f"From a confidence of {threshold}, answers score {args.precision:.1%} or more, judging by "
+            f"{calibration.examples:,} validation rows. About {data['reviewed']:.0%} of rows would be reviewed.",
+            f"Next: cevolve predict {shlex.quote(args.ensemble)} NEW.csv{options} --review-below {threshold}",
+        ]
+    return Result([*lines, "", "Ways to serve it (--stop-at):", str(tradeoffs)], data)
