@@ -138,6 +138,8 @@ def _model(parser: Parser) -> None:
     add("--adapter", choices=("plain", "xml", "chat", "json"), help="the prompt format (default: plain if local)")
     add("--reply-tokens", type=_COUNT, metavar="N", help="the longest reply")
     add("--temperature", type=_ZERO_UP, metavar="T", help="the sampling temperature")
+    add("--context", type=_COUNT, metavar="N", help="of a local model: the most tokens in a prompt and its reply")
+    add("--thinking", action=argparse.BooleanOptionalAction, help="let a local model think first (default: no)")
     add("--threads", type=_COUNT, metavar="N", help="requests at a time (default: 16)")
 
 

@@ -167,6 +167,20 @@ class TestWithoutTheReportExtra:
         assert len(after) == 2
         assert not before & after
 
+    def test_context_and_thinking_reach_local_models_and_are_saved(self, cevolve, monkeypatch):
+        made = []
+
+        def local_lm(source, **options):
+            made.append((source, options.get("context"), options.get("thinking")))
+            return scripted_lm(lambda system, messages: "billing", model=f"local/{source}")
+
+        monkeypatch.setattr("dspy_cevolve.local.LocalLM", local_lm)
+        shop.write_labelled(Path("tickets.csv"), 10)
+        models = ("--model", "local:small", "--evolver", "local:large", "--context", 9000, "--thinking")
+        assert cevolve("optimize", "tickets.csv", *shop.SIGNATURE, *models, "--calls", 20).code == 0
+        assert cevolve("predict", RUN, "tickets.csv", "--no-thinking").code == 0
+        assert made == [("small", 9000, True), ("large", 9000, True), ("small", 9000, False)]
+
     def test_the_demo_scores_the_bundled_task(self, cevolve, monkeypatch):
         lm = scripted_lm(lambda system, messages: "billing", model="local/scripted")
         monkeypatch.setattr("dspy_cevolve.local.LocalLM", lambda **options: lm)
@@ -210,6 +224,7 @@ def test_ray_reaches_the_optimizer(optimize, monkeypatch, words, address):
         (("--api-key-env", "NO_SUCH_VARIABLE"), "is not set"),
         (("--endpoint", "localhost:11434"), "a URL such as"),
         (("--endpoint", "http://me:secret@127.0.0.1/v1"), "takes no password"),
+        (("--context", 8192), "are for local models"),
         (("--model", "local"), "--endpoint needs --model"),
         (("--run-dir", "tickets.csv"), "--run-dir that is a writable folder"),
     ],

@@ -1,5 +1,6 @@
 """The held-out scores and the report in a run's folder."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,15 @@ _VERSION = 2  # 1 had the scores alone, without each row's inputs, answers, conf
 
 
 def save_holdout(folder: Path, run: Run, holdout: dict[str, Any]) -> None:
+    """A repeat of the command that changes no score leaves the file as it is, in whichever version."""
+    with suppress(StoreError):
+        if (earlier := read_holdout(folder, run)) and _summary(earlier) == _summary(holdout):
+            return
     serialization.write(folder / HOLDOUT_FILE, {"version": _VERSION, "members": run.members, **holdout})
+
+
+def _summary(holdout: dict[str, Any]) -> list[Any]:
+    return [(row.get("scores"), row["tokens"]) for row in holdout["rows"]]
 
 
 def read_holdout(folder: Path, run: Run) -> dict[str, Any] | None:

@@ -27,6 +27,8 @@ class Model:
     adapter: str | None = None
     reply_tokens: int | None = None
     temperature: float | None = None
+    context: int | None = None  # this and `thinking` are for local models
+    thinking: bool | None = None
 
     def __str__(self) -> str:
         return f"{self.name} at {self.endpoint}" if self.endpoint else self.name
@@ -41,6 +43,10 @@ class Model:
         if args.model:  # a model that the user names is never looked for at an endpoint that only a file names
             model = replace(self, endpoint=None) if args.model == self.name else Model(args.model)
         given = {name: getattr(args, name) for name in ("endpoint", "adapter", "reply_tokens", "temperature")}
+        if model.is_local:
+            given.update(_local_options(args))
+        elif _local_options(args) and not Model(getattr(args, "evolver", None) or model.name).is_local:
+            raise ConfigError("--context and --thinking are for local models. Set them on the model's server instead.")
         model = replace(model, **{name: value for name, value in given.items() if value is not None})
         if model.reply_tokens is None and _reserves(args) and not model.is_local:
             return replace(model, reply_tokens=_REPLY_TOKENS)
@@ -82,6 +88,7 @@ class Model:
             require("xllamacpp", "local")
         except MissingExtra as error:
             raise MissingExtra(f"The model is a local one, unless --model names another. {error}") from error
+        options.update(_local_options(self))
         source = self.name.partition(":")[2]
         return LocalLM(source, **options) if source else LocalLM(**options)
 
@@ -93,6 +100,8 @@ def evolver_lm(task: Model, args: Namespace) -> dspy.LM:
         model = replace(model, endpoint=endpoint, reply_tokens=_EVOLVER_TOKENS if _reserves(args) else None)
     elif args.evolver_endpoint not in (None, "none"):
         raise ConfigError("--evolver-endpoint needs --evolver, with the name that the server knows the model by.")
+    else:
+        model = replace(model, **(_local_options(task) | _local_options(args)))
     # The task model's key goes only where it goes for the task model.
     same_place = model.endpoint == task.endpoint and (model.endpoint or _provider(model) == _provider(task))
     return model.lm(args.evolver_api_key_env or (args.api_key_env if same_place else None))
@@ -105,6 +114,10 @@ def check_saved_endpoint(model: Model, args: Namespace) -> None:
             f"A key is never sent to an endpoint that only a file names. If you trust it, add "
             f"--endpoint {model.endpoint}"
         )
+
+
+def _local_options(source: Namespace | Model) -> dict[str, Any]:
+    return {name: value for name in ("context", "thinking") if (value := getattr(source, name, None)) is not None}
 
 
 def _provider(model: Model) -> str:
