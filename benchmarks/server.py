@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     import dspy
 
 Body = dict[str, Any]
-Answer = tuple[int, Any, dict[str, str] | None]  # status, JSON body, headers
-Fault = Answer | Literal["drop", "hang"] | None
+Answer = tuple[int, Any, dict[str, str] | None]  # status, JSON body or bytes, headers
+Fault = Answer | Literal["drop", "hang", "trickle"] | None
 CHARS_PER_TOKEN = 4
 
 
@@ -85,7 +85,8 @@ class Server:
     """`reply(body)` gives the text, `latency(body)` the seconds to wait and `fault(n, body)` a failure instead.
 
     `n` counts requests from 0. A fault is `(status, json_body, headers)`, "drop" (close the connection), "hang"
-    (never answer) or None. With `log="bodies"` or `log="hashes"`, `server.log` lists every request as it arrives.
+    (say nothing until the client leaves), "trickle" (send blanks until then) or None.
+    With `log="bodies"` or `log="hashes"`, `server.log` lists every request as it arrives.
     The functions are called from one thread per connection.
     """
 
@@ -103,6 +104,7 @@ class Server:
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._connections: set[socket.socket] = set()
+        self._thread = threading.local()
 
     def __enter__(self) -> "Server":
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
@@ -142,6 +144,12 @@ class Server:
         finally:
             self._leave(started)
 
+    def bill(self, body: Body, hidden_tokens: int = 0) -> Body:
+        """For a fault that changes the true answer: that answer, counted as served."""
+        with self._lock:
+            self._stats.output_tokens += hidden_tokens
+        return self._complete("/v1/chat/completions", body)
+
     def _accept(self) -> None:
         while True:
             connection, _ = self._listener.accept()
@@ -155,6 +163,7 @@ class Server:
     def _serve(self, connection: socket.socket) -> None:
         with contextlib.suppress(OSError), connection, connection.makefile("rb") as stream:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._thread.connection = connection
             while (request := _read(stream)) and (answer := self._answer(*request)):
                 connection.sendall(_encode(*answer))
         with self._lock:
@@ -169,8 +178,8 @@ class Server:
         number = self._arrive(body, raw)
         try:
             fault = self.fault(number, body) if self.fault else None
-            if fault == "hang":
-                self._closed.wait()
+            if fault in ("hang", "trickle"):
+                self._stall(self._thread.connection, trickle=fault == "trickle")
             if fault:
                 return None if isinstance(fault, str) else fault
             if self.latency and self._closed.wait(self.latency(body)):
@@ -180,6 +189,15 @@ class Server:
             return error(400, "script_error", f"The server's script raised {bug!r}")
         finally:
             self._leave(started)
+
+    def _stall(self, connection: socket.socket, *, trickle: bool) -> None:
+        with contextlib.suppress(OSError):
+            if not trickle:
+                connection.recv(1)
+                return
+            connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 1000000\r\n\r\n")
+            while not self._closed.wait(0.05):
+                connection.sendall(b" ")
 
     def _arrive(self, body: Body, raw: bytes) -> int:
         with self._lock:
@@ -253,7 +271,7 @@ def _read(stream: BinaryIO) -> tuple[str, bytes] | None:
 
 
 def _encode(status: int, body: Any, headers: dict[str, str] | None) -> bytes:
-    raw = json.dumps(body).encode()
+    raw = body if isinstance(body, bytes) else json.dumps(body).encode()
     fields = {"Content-Type": "application/json", "Content-Length": len(raw), **(headers or {})}
     head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
     return f"HTTP/1.1 {status} {'OK' if status == 200 else 'Error'}\r\n{head}\r\n".encode() + raw

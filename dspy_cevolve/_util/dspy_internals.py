@@ -2,16 +2,19 @@
 
 DSPy's callbacks fire once for all of a call's retries and cannot return a stored reply, and an LM that a metric or a
 program keeps in a closure cannot be swapped for a copy. So the two functions through which every LM executes are
-wrapped for as long as a run needs that. A call that has no `Handler` does exactly what it did before.
+wrapped for as long as a run needs that. Any other call does exactly what it did before.
 """
 
 import asyncio
 import copy
+import json
+import sys
 import threading
+import traceback
 import weakref
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -20,6 +23,7 @@ import dspy
 from dspy import lm15
 
 from ..errors import BudgetError
+from .cancellation import Cancellation
 
 _UNSUPPORTED = (
     f"DSPy {dspy.__version__} works in a way that this version of dspy-cevolve does not know ({{}}). Upgrade "
@@ -27,6 +31,7 @@ _UNSUPPORTED = (
 )
 
 try:
+    from dspy._vendor.lm15.providers.base import HttpResponse
     from dspy._vendor.lm15.serde import request_to_dict
     from dspy._vendor.lm15.types import EFFORT_THINKING_BUDGETS as EFFORT_THINKING_BUDGETS
     from dspy.adapters.base import user_message as user_message
@@ -34,11 +39,12 @@ try:
     from dspy.adapters.utils import format_field_value as format_field_value
     from dspy.adapters.utils import parse_value as parse_value
     from dspy.clients import execution
+    from dspy.clients._http import retry_after_seconds as retry_after_seconds
+    from dspy.clients._litellm import get_litellm
     from dspy.clients.backend_selection import CLIENT_KEYS as CLIENT_KEYS
-    from dspy.clients.backend_selection import select_backend as select_backend
+    from dspy.clients.backend_selection import select_backend
     from dspy.clients.call_result import CallResult, combine
     from dspy.clients.call_result import response_text as response_text
-    from dspy.clients.model_metadata import model_info as model_info
     from dspy.clients.requests import build_request as build_request
     from dspy.predict.parameter import Parameter as Parameter
     from dspy.utils.saving import get_dependency_versions as get_dependency_versions
@@ -46,7 +52,10 @@ try:
 except ImportError as missing:
     raise ImportError(_UNSUPPORTED.format(missing)) from missing
 
-_HANDLER = "cevolve_handler"  # a key of DSPy's own context, which reaches its thread pools too
+_HANDLER, _CANCELLATION = "cevolve_handler", "cevolve_cancellation"  # in DSPy's context, which reaches its threads too
+_MOST_CONNECTIONS = 100_000  # in effect no limit: the user's threads and tasks set it
+_LITELLM_SYNC_POOL = threading.Semaphore(100)  # its async client has room for more
+_IMPORTING = threading.Lock()
 # An engine that calls another LM makes one request, not two: the inner could wait for ever on the outer's reservation.
 _SENDING = ContextVar("cevolve_sending", default=False)
 
@@ -73,6 +82,12 @@ def detached(prediction: dspy.Prediction) -> dspy.Prediction:
         result._completions = copy.copy(prediction.completions)
         result._completions.signature = None
     return result
+
+
+def load_litellm() -> Any:
+    """Takes seconds the first time."""
+    with _IMPORTING:
+        return get_litellm(feature="dspy-cevolve's prices and token counts")
 
 
 class AdapterWithOptions(dspy.Adapter):
@@ -115,6 +130,11 @@ class Call:
         """The request as JSON values. Stored replies are found by it."""
         return request_to_dict(self.request)
 
+    def with_prompt(self, text: str) -> "Call":
+        """The same model and options, with one message."""
+        request = replace(self.request, system=None, messages=(lm15.Message.user(text),))
+        return Call(self.lm, replace(self._prepared, request=request))
+
     def cached(self) -> Reply | None:
         result = execution._cached(self.lm, self._prepared)
         return None if result is None else Reply(result)
@@ -130,15 +150,107 @@ class Call:
 
     def send(self) -> Reply:
         """Make one attempt, past DSPy's cache and retries."""
-        lm, prepared = object.__new__(type(self.lm)), replace(self._prepared, cache=False)
-        vars(lm).update(vars(self.lm), num_retries=0)
-        token = _SENDING.set(True)
+        lm, prepared = _stand_in(self.lm, num_retries=0), replace(self._prepared, cache=False)
+        token, unrelated = _SENDING.set(True), sys.exc_info()[1]
         try:
             if prepared.asynchronous and not isinstance(lm.engine, str) and lm.async_engine is not None:
                 return Reply(asyncio.run(_patch.aexecute(lm, prepared)))
-            return Reply(_patch.execute(lm, prepared))  # for an async caller too, to share the open connections
+            return Reply(_transmit(lm, prepared))  # for an async caller too, to share the open connections
+        except Exception as error:
+            for cause in causes(error):
+                if cause.__context__ is unrelated:  # what the caller was handling says nothing of this request
+                    cause.__context__ = None
+            raise
         finally:
             _SENDING.reset(token)
+
+
+@dataclass(frozen=True)
+class HttpReply:
+    """What the server sent. `body` is `text` as a JSON object, or empty."""
+
+    status: int
+    headers: dict[str, str]  # names in lower case
+    text: str
+    body: dict[str, Any]
+
+
+def http_reply(error: BaseException) -> HttpReply | None:
+    """Neither engine's errors keep all of the reply, but the frames that raised them still hold it."""
+    if known := getattr(error, "http_reply", None):
+        return known
+    for cause in reversed(causes(error)):
+        for frame, _ in traceback.walk_tb(cause.__traceback__):
+            for value in list(frame.f_locals.values()):
+                if issubclass(type(value), HttpResponse):
+                    return _http_reply(value.status, value.headers, value.body)
+                # litellm also makes up responses for its errors, which took no time.
+                if type(value).__module__.startswith("httpx") and {"_elapsed", "_content"} <= set(dir(value)):
+                    return _http_reply(value.status_code, value.headers.items(), value.content)
+    return None
+
+
+def _http_reply(status: int, headers: Any, content: bytes) -> HttpReply:
+    text, body = content.decode("utf-8", "replace"), None
+    with suppress(ValueError):
+        body = json.loads(text)
+    body = body[0] if body and isinstance(body, list) else body  # as Gemini sends its errors on some routes
+    return HttpReply(status, {name.lower(): value for name, value in headers}, text, body if type(body) is dict else {})
+
+
+def causes(error: BaseException | None) -> list[BaseException]:
+    """The error, and each one that led to it."""
+    chain: list[BaseException] = []
+    while error is not None and error not in chain:
+        chain.append(error)
+        error = error.__cause__ or error.__context__
+    return chain
+
+
+def _stand_in(lm: dspy.BaseLM, **changes: Any) -> dspy.BaseLM:
+    """A shallow copy for one request, whose connections are not limited to DSPy's 100."""
+    twin = object.__new__(type(lm))
+    vars(twin).update(vars(lm), **changes)
+    if isinstance(lm.engine, str):
+        vars(twin).update(_engine_store=_WideEngines(lm._engine_store), _reap_closed_loops=lm._reap_closed_loops)
+    return twin
+
+
+class _WideEngines:
+    """Engines with larger pools, kept among the LM's own so that its copies share them and `lm.close()` closes them."""
+
+    def __init__(self, store: dict[Any, Any]) -> None:
+        self._engines = store
+
+    def get(self, key: tuple[Any, ...]) -> Any:
+        return self._engines.get((*key, "wide"))
+
+    def __setitem__(self, key: tuple[Any, ...], engine: Any) -> None:
+        engine.__init__(replace(engine.config, max_connections=_MOST_CONNECTIONS), model_type=engine.model_type)
+        self._engines[(*key, "wide")] = engine
+
+
+def _transmit(lm: dspy.BaseLM, prepared: Any) -> CallResult:
+    """On this thread, unless a timeout must be able to end the request or litellm's pool would hold it back."""
+    cancellation = current_cancellation() or Cancellation()
+    cancellation.check()
+    if not isinstance(lm.engine, str):
+        return _patch.execute(lm, prepared)
+    if not cancellation.timed:
+        if _is_native(lm, prepared):
+            return _patch.execute(lm, prepared)
+        if _LITELLM_SYNC_POOL.acquire(blocking=False):
+            try:
+                return _patch.execute(lm, prepared)
+            finally:
+                _LITELLM_SYNC_POOL.release()
+    return cancellation.run(_patch.aexecute(lm, prepared))
+
+
+def _is_native(lm: dspy.BaseLM, prepared: Any) -> bool:
+    with suppress(lm15.LM15Error):  # which `execute` raises again, as DSPy's own error
+        return select_backend(lm, prepared.options, prepared.request).native
+    return True
 
 
 class Handler(Protocol):
@@ -155,6 +267,21 @@ def handling(handler: Handler, **settings: Any) -> Iterator[None]:
     """A `dspy.context` in which `handler` answers every LM."""
     with intercepting(), dspy.context(**{_HANDLER: handler}, **settings):
         yield
+
+
+def is_handled() -> bool:
+    return _current_handler() is not None
+
+
+@contextmanager
+def cancellable(cancellation: Cancellation, **settings: Any) -> Iterator[None]:
+    """A `dspy.context` whose requests end when `cancellation` is cancelled."""
+    with intercepting(), dspy.context(**{_CANCELLATION: cancellation}, **settings):
+        yield
+
+
+def current_cancellation() -> Cancellation | None:
+    return dspy.settings.get(_CANCELLATION)
 
 
 @contextmanager
@@ -220,7 +347,7 @@ def _current_handler() -> Handler | None:
 
 def _execute(lm: dspy.BaseLM, prepared: Any) -> CallResult:
     if (handler := _current_handler()) is None:
-        return _patch.execute(lm, prepared)
+        return _transmit(_stand_in(lm), prepared) if current_cancellation() else _patch.execute(lm, prepared)
     if prepared.n == 1:
         return handler.answer(Call(lm, prepared))._result
     results = []
@@ -231,10 +358,15 @@ def _execute(lm: dspy.BaseLM, prepared: Any) -> CallResult:
 
 
 async def _aexecute(lm: dspy.BaseLM, prepared: Any) -> CallResult:
-    if _current_handler() is None:
+    if is_handled():  # on a thread of its own, a request is settled and stored even if the program cancels it
+        return await asyncio.to_thread(_execute, lm, prepared)
+    if (cancellation := current_cancellation()) is None:
         return await _patch.aexecute(lm, prepared)
-    # On a thread of its own, a request is settled and stored even if the program cancels it.
-    return await asyncio.to_thread(_execute, lm, prepared)
+    cancellation.check()
+    request = _patch.aexecute(_stand_in(lm), prepared)
+    if cancellation.timed and isinstance(lm.engine, str):  # this loop may be a member's own, which nobody can cancel
+        return await asyncio.wrap_future(cancellation.submit(request))
+    return await request
 
 
 class _SelfTest:
@@ -246,6 +378,7 @@ class _SelfTest:
     def run(self) -> None:
         lm = dspy.LM("local/dspy-cevolve-self-test", engine=self)
         with dspy.context(**{_HANDLER: self}, callbacks=[], usage_tracker=None, send_stream=None, disable_history=True):
+            _stand_in(dspy.LM("openai/unused"))
             outputs = lm("sync", n=2) + asyncio.run(lm.acall("async"))
         if outputs != ["replayed"] * 3 or self.steps != ["handler", "engine"] * 3:
             raise RuntimeError(f"three test requests took the steps {self.steps} and gave {outputs}")

@@ -152,7 +152,10 @@ def _attempt(function: Callable[[], Any], stop: threading.Event) -> _Step:
             fault = classify(ending, watch.lms[0] if watch.lms else None)
             if fault.kind == "fatal":
                 raise ProviderError(f"The provider refused the request. {watch.describe(fault.message)}")
-            if fault.kind != "request":  # one that is too long, or that a filter refuses, would only fail again
+            if fault.kind not in (
+                "request",
+                "refused",
+            ):  # one that is too long, or that a filter refuses, would only fail again
                 step.fault = watch.describe(ending)
     return step
 

@@ -17,6 +17,10 @@ T = TypeVar("T")
 TICK = 0.1  # seconds between looks at the ledger and the progress bar while waiting
 GRACE = 0.7  # seconds that requests in flight get to arrive when the user, an error or the clock says stop
 GRACE_AT_CAP = 60.0  # the same at a cap on spend, where there is no hurry
+_OPAQUE_NOTE = (
+    "The program's output has no JSON form, so a resumed run has to run the program again on the stored replies. "
+    "Tools then run again, and any request that comes out differently is paid for again."
+)
 
 
 class Pending(Generic[T]):
@@ -61,6 +65,8 @@ class Dispatcher:
         def store(rollout: Rollout) -> None:
             if rollout.prediction is not None and rollout.encoded is None:
                 self._opaque[job.key] = rollout
+                if self._database.durable:
+                    self._ledger.note(_OPAQUE_NOTE)
             self._database.add_result(job.key, "rollout", rollout.dump(), failed=bool(rollout.blame))
 
         self._runner.submit(job, self._finisher(pending, store))

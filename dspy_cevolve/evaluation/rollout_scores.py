@@ -116,7 +116,9 @@ class RolloutScores:
 
     def _count_failure(self, job: RolloutJob, rollout: Rollout) -> None:
         self.failures += 1
-        self.first_error = self.first_error or rollout.error
+        if not self.first_error:
+            inputs = show_fields(self._task.examples[job.split][job.example].inputs(), separator=", ")
+            self.first_error = f"on {{{clip(inputs, 60)}}}: {rollout.error}"
         if job.individual != self._task.template.seed:
             return  # a child that breaks the program only scores badly
         self._seed_failures += 1

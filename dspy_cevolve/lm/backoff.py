@@ -13,6 +13,11 @@ PATIENCE_UNREACHED = 10.0  # the same, for an address that has never answered
 LONGEST_RETRY_AFTER = 900.0
 OUTAGE_FAILURES = 6  # in a row, after which one request at a time tries the model
 LEAST_ATTEMPTS = 3  # before giving up, however long they took
+_jitter = random.Random()
+
+
+def wait_after(attempts: int) -> float:
+    return min(LONGEST_WAIT, FIRST_WAIT * 2.0 ** min(attempts - 1, 20)) * _jitter.uniform(0.75, 1.0)
 
 
 @dataclass
@@ -31,7 +36,6 @@ class Backoff:
         self._paused_until = 0.0
         self._shrunk = -math.inf
         self._retries: dict[str, _Retry] = {}
-        self._jitter = random.Random()
         # Since the last answer:
         self._failing_since = math.inf
         self._failures = 0
@@ -61,18 +65,16 @@ class Backoff:
         self._probes += not self.in_flight
         if reason := self._hopeless(retry, fault, now - self._failing_since):
             return reason
-        retry.not_before = now + self._backoff(retry.attempts)
+        retry.not_before = now + wait_after(retry.attempts)
         pause = fault.retry_after or 0.0
         if self._failures >= OUTAGE_FAILURES:
-            pause = max(pause, self._backoff(self._probes))
+            pause = max(pause, wait_after(self._probes))
         elif now - self._shrunk > FIRST_WAIT:
             self._limit, self._shrunk = max(1.0, min(self._limit, self.in_flight + 1) * 0.7), now
         self._paused_until = max(self._paused_until, now + pause)
         return None
 
     def _hopeless(self, retry: _Retry, fault: Fault, lasted: float) -> str | None:
-        if fault.kind == "odd" and retry.attempts >= LEAST_ATTEMPTS:
-            return f"{retry.attempts} attempts at one request failed"
         if fault.unreached and not self._answered and lasted >= PATIENCE_UNREACHED:
             return "nothing answers at its address; check api_base and that the server is running"
         if lasted >= PATIENCE and max(retry.attempts, self._probes) >= LEAST_ATTEMPTS:
@@ -80,6 +82,3 @@ class Backoff:
         if (fault.retry_after or 0) > LONGEST_RETRY_AFTER:
             return f"it asks for a wait of {fault.retry_after:.0f} s"
         return None
-
-    def _backoff(self, attempts: int) -> float:
-        return min(LONGEST_WAIT, FIRST_WAIT * 2.0 ** min(attempts - 1, 20)) * self._jitter.uniform(0.75, 1.0)

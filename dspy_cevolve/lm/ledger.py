@@ -1,11 +1,12 @@
 """The one place that counts spend. Every request asks here before it is sent, and reports here afterwards."""
 
+import logging
 import math
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -15,7 +16,10 @@ from ..store.database import Database
 from .backoff import Backoff
 from .faults import Fault
 
+logger = logging.getLogger(__name__)
+
 _RESERVED_CAPS = ("calls", "tokens", "dollars")
+_OVERRUN_MARGIN = 2  # times the most by which a reply of the model has passed its ceiling
 
 
 class Halt(BaseException):
@@ -31,6 +35,7 @@ class Reservation:
     model: str
     ceiling: Spend
     shared: bool  # other jobs may make the same request
+    is_control: bool = False  # it only shows whether the model answers, so no plan holds it
 
 
 class Gate(Protocol):
@@ -44,6 +49,9 @@ class Gate(Protocol):
     def fail(self, reservation: Reservation, fault: Fault) -> None:
         """The attempt failed. Unless the request itself was at fault, `open` it again."""
 
+    def note(self, text: str) -> None:
+        """Tell the user, once per run."""
+
 
 class Ledger:
     """A reservation is on disk before its request leaves, so not even `kill -9` loses count of one."""
@@ -54,6 +62,8 @@ class Ledger:
         self._lost: dict[str, Spend] = defaultdict(Spend, database.lost())
         self._reserved: dict[str, Reservation] = {}
         self._held: dict[str, Spend] = defaultdict(Spend)  # the reservations, by role
+        self._overruns = {model: Spend(*row) for model, row in database.meta("overruns", {}).items()}
+        self.notes: list[str] = database.meta("provider_notes", [])
         self._backoffs: dict[str, Backoff] = defaultdict(Backoff)
         self._rollouts = database.count_results("rollout")
         self._started = time.monotonic()
@@ -102,6 +112,8 @@ class Ledger:
             if (reply := self._database.reply(reservation.key)) is not None:
                 return reply
             backoff = self._backoffs[reservation.model]
+            if overrun := self._overruns.get(reservation.model):
+                reservation = replace(reservation, ceiling=reservation.ceiling + overrun * _OVERRUN_MARGIN)
             if wait := self._shortage(reservation) or backoff.delay(reservation.key, time.monotonic()):
                 return wait
             self._hold(reservation.role, self._held[reservation.role] + reservation.ceiling)
@@ -113,16 +125,18 @@ class Ledger:
     def settle(self, reservation: Reservation, paid: Spend, reply: str | None) -> None:
         with self._storing:
             self._backoffs[reservation.model].answered(reservation.key)
-            self._release(reservation, paid, reply)
+            self._release(reservation, paid, reply, lost=reservation.is_control)
 
     def fail(self, reservation: Reservation, fault: Fault) -> None:
         with self._storing:
             backoff = self._backoffs[reservation.model]
-            if fault.kind == "request":
+            paid = fault.paid or (self._reserved[reservation.key].ceiling if fault.maybe_billed else ONE_CALL)
+            final = fault.kind in ("request", "refused")
+            self._release(reservation, paid, None, lost=not final)
+            if final:
                 backoff.answered(reservation.key)
-                self._release(reservation, ONE_CALL, None)
+            if final or fault.kind == "abandoned":
                 return
-            self._lose(reservation, reservation.ceiling if fault.maybe_billed else ONE_CALL)
             reason = "refused" if fault.kind == "fatal" else backoff.failed(reservation.key, fault, time.monotonic())
             if reason:
                 heading = "refused a request" if fault.kind == "fatal" else f"is unavailable: {reason}"
@@ -131,8 +145,14 @@ class Ledger:
 
     def abandon(self, reservation: Reservation) -> None:
         """The worker that held this reservation is gone; the request may have been sent and billed."""
-        with self._storing:
-            self._lose(reservation, reservation.ceiling)
+        self.fail(reservation, Fault("abandoned", "", maybe_billed=True))
+
+    def note(self, text: str) -> None:
+        with suppress(Halt), self._storing:  # a store that fails halts the run at its next request
+            if text not in self.notes:
+                logger.warning(text)
+                self.notes.append(text)
+                self._database.set_meta(provider_notes=self.notes)
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -162,7 +182,7 @@ class Ledger:
         return self._paid.get(role, NOTHING) + self._held[role]
 
     def _shortage(self, reservation: Reservation) -> float:
-        """Infinite if the claim fits only once other reservations are settled; halts if it never will."""
+        """Infinite if the reservation fits only once other reservations are settled; halts if it never will."""
         wait = 0.0
         for name in _RESERVED_CAPS:
             if (cap := self._caps.get(name)) is None:
@@ -174,18 +194,25 @@ class Ledger:
                 wait = math.inf
         return wait
 
-    def _lose(self, reservation: Reservation, paid: Spend) -> None:
-        self._lost[reservation.role] += paid
-        self._release(reservation, paid, None)
-
-    def _release(self, reservation: Reservation, paid: Spend, reply: str | None) -> None:
-        del self._reserved[reservation.key]
+    def _release(self, reservation: Reservation, paid: Spend, reply: str | None, *, lost: bool) -> None:
+        reserved = self._reserved.pop(reservation.key).ceiling
+        if lost:
+            self._lost[reservation.role] += paid
         self._backoffs[reservation.model].in_flight -= 1
-        held = self._held[reservation.role] - reservation.ceiling
+        held = self._held[reservation.role] - reserved
         self._held[reservation.role] = held = held if held.calls else NOTHING  # no rounding dust
         self._paid[reservation.role] = self._paid.get(reservation.role, NOTHING) + paid
         self._changed.notify_all()
         self._hold(reservation.role, held, None if reply is None else (reservation.key, reply))
+        if reservation.ceiling.tokens and paid.tokens > reservation.ceiling.tokens and paid != reserved:
+            self._learn_overrun(reservation, paid - reservation.ceiling)
+
+    def _learn_overrun(self, reservation: Reservation, excess: Spend) -> None:
+        """The model reasons outside `max_tokens`, or its server ignores that limit. From now on it reserves more."""
+        if excess.tokens > self._overruns.get(reservation.model, NOTHING).tokens:
+            self._overruns[reservation.model] = Spend(tokens=excess.tokens, dollars=max(excess.dollars, 0))
+            self._database.set_meta(overruns={model: spend.row() for model, spend in self._overruns.items()})
+            self.note(f"{reservation.model} writes more than its max_tokens, so its requests now reserve more.")
 
     def _hold(self, role: str, held: Spend, reply: tuple[str, str] | None = None) -> None:
         """On disk, the requests in flight count as paid and lost, which is what a crash would make them."""

@@ -2,23 +2,33 @@
 
 import itertools
 import threading
+import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+import dspy
+
 from .._util.digest import digest
-from .._util.dspy_internals import Call, Reply, handling, response_text
+from .._util.dspy_internals import Call, Reply, handling
 from ..errors import BudgetError, StoreError
 from ..spend import NOTHING, ONE_CALL, Spend
-from .faults import classify, redact
+from .diagnosis import Diagnosis, ModelRecord
+from .faults import KEY_ADVICE, Fault, classify, for_the_caller
 from .ledger import Gate, Halt, Reservation
 from .pricing import Pricing, most_input_tokens, most_output_tokens
 from .replies import dump_reply, load_reply
+from .usage import usage_of
 
 T = TypeVar("T")
+_FIRST_REQUESTS = 64  # of a stored run, which are searched for the current time
+_TIMESTAMP_NOTE = (
+    "A prompt holds the current date or time, so its stored reply will not be found again. If this run is stopped, "
+    "each rollout in progress is paid for again from its first request."
+)
 
 
 @dataclass
@@ -43,6 +53,25 @@ class Meter:
     def __init__(self, gate: Gate, pricing: Pricing, *, keeps_replies: bool) -> None:
         self.gate, self.pricing, self.keeps_replies = gate, pricing, keeps_replies
         self._name, self._serials = uuid.uuid4().hex[:12], itertools.count()
+        self._records: dict[tuple[str, Any], ModelRecord] = {}
+        self._noted: set[str] = set()
+        self._searched = itertools.count()
+
+    def record(self, lm: dspy.BaseLM) -> ModelRecord:
+        key = lm.model, lm.kwargs.get("api_base")
+        return self._records.get(key) or self._records.setdefault(key, ModelRecord())
+
+    def note(self, text: str) -> None:
+        if text not in self._noted:
+            self._noted.add(text)
+            self.gate.note(text)
+
+    def look_for_timestamp(self, content: dict[str, Any]) -> None:
+        if next(self._searched) < _FIRST_REQUESTS:
+            clocks, text = (time.localtime(), time.gmtime()), str(content)
+            marks = [time.strftime(form, clock) for form in ("%Y-%m-%d", "%H:%M:") for clock in clocks]
+            if any(mark in text for mark in (*marks, str(time.time())[:8])):
+                self.note(_TIMESTAMP_NOTE)
 
     def fresh_key(self) -> str:
         return f"{self._name}.{next(self._serials)}"
@@ -107,24 +136,16 @@ class CallScope:
     shared: bool
 
     def answer(self, call: Call) -> Reply:
-        request = _Request(self, call)
-        while (reply := request.ready()) is None:
-            try:
-                reply = call.send()
-            except BaseException as error:
-                request.failed(error)
-            else:
-                request.answered(reply)
-                break
-        return reply
+        return _Request(self, call).answer()
 
 
 class _Request:
-    """The steps of one request."""
+    """One request, from its reservation to its reply or the decision to give it up."""
 
-    def __init__(self, scope: CallScope, call: Call) -> None:
-        self.account, self.meter, self.call = scope.account, scope.account.meter, call
-        self.kept = self.meter.keeps_replies or scope.shared
+    def __init__(self, scope: CallScope, call: Call, *, is_control: bool = False) -> None:
+        self.scope, self.account, self.meter, self.call = scope, scope.account, scope.account.meter, call
+        self.record = self.meter.record(call.lm)
+        self.kept = (self.meter.keeps_replies or scope.shared) and not is_control
         pricing, ceiling = self.meter.pricing, ONE_CALL
         content = call.content() if self.kept or pricing.reserves else {}
         if pricing.reserves:
@@ -132,7 +153,9 @@ class _Request:
                 pricing.ceiling, call.lm, most_input_tokens(content), most_output_tokens(call.request)
             )
         key = self.account.key(digest(scope.scope, content, call.rollout_id)) if self.kept else self.meter.fresh_key()
-        self.reservation = Reservation(key, scope.role, call.lm.model, ceiling, scope.shared)
+        self.reservation = Reservation(key, scope.role, call.lm.model, ceiling, scope.shared, is_control)
+        if self.meter.keeps_replies:
+            self.meter.look_for_timestamp(content)
 
     def abort_on_stop(self, step: Callable[..., T], *arguments: Any) -> T:
         """If the step may not go on, nor may the job."""
@@ -142,7 +165,21 @@ class _Request:
             self.account.void = stop
             raise Halt from stop
 
-    def ready(self) -> Reply | None:
+    def answer(self) -> Reply:
+        diagnosis, failures = None, 0
+        while (reply := self._free_reply()) is None:
+            sent = time.monotonic()
+            result = self._attempt()
+            if isinstance(result, Reply):
+                self.record.recovered += failures
+                self.account.add(self.reservation, self._settle(result))
+                self.call.cache(result)
+                return result
+            diagnosis = diagnosis or Diagnosis(self.record, self.call, self._inputs(), sent, self._send_control)
+            failures += self._handle_failure(result, diagnosis).kind == "passing"
+        return reply
+
+    def _free_reply(self) -> Reply | None:
         """A reply that costs nothing, or None once an attempt is reserved."""
         if self.account.void is not None:
             raise Halt
@@ -156,26 +193,61 @@ class _Request:
         self.account.add(self.reservation, cost)
         return self.call.replay(response)
 
-    def answered(self, reply: Reply) -> None:
+    def _attempt(self) -> Reply | BaseException:
+        try:
+            return self.record.send(self.call)
+        except BaseException as error:
+            return error
+
+    def _settle(self, reply: Reply) -> Spend:
         cost = self._cost(reply)
         stored = dump_reply(reply.response, cost) if self.kept else None
         self.abort_on_stop(self.meter.gate.settle, self.reservation, cost, stored)
-        self.account.add(self.reservation, cost)
-        self.call.cache(reply)
+        return cost
 
-    def failed(self, error: BaseException) -> None:
+    def _handle_failure(self, error: BaseException, diagnosis: Diagnosis) -> Fault:
         """Returns if the request is to be sent again."""
-        fault = classify(error, self.call.lm)
-        self.abort_on_stop(self.meter.gate.fail, self.reservation, fault)
-        if fault.kind == "request":
-            self.account.add(self.reservation, ONE_CALL)
-            error.args = (redact(str(error), self.call.lm),)
+        fault = self._classify(error)
+        certain = fault.kind == "request" or diagnosis.is_known_bad(fault)
+        self.abort_on_stop(self.meter.gate.fail, self.reservation, replace(fault, kind="request") if certain else fault)
+        if fault.kind == "abandoned":
             raise error
+        if fault.kind == "fatal" or not (certain or diagnosis.fails_alone(fault)):
+            return fault  # after a fatal one, the ledger lets no attempt follow
+        self.account.add(self.reservation, fault.paid or ONE_CALL)
+        if fault.kind not in ("request", "refused"):
+            self.account.provider_error = fault.message
+        raise for_the_caller(error, fault)
+
+    def _send_control(self, call: Call) -> None:
+        """Returns once the model has answered. If it refuses this request too, it refuses all."""
+        control = _Request(self.scope, call, is_control=True)
+        while True:
+            self.abort_on_stop(self.meter.gate.open, control.reservation)
+            result = control._attempt()
+            if isinstance(result, Reply):
+                control._settle(result)
+                return
+            self.record.outages += 1
+            fault = control._classify(result)
+            if fault.kind in ("refused", "request", "odd"):
+                advice = KEY_ADVICE if fault.status == 403 else "Check the model's name and arguments, and the account."
+                fault = replace(fault, kind="fatal", message=f"{fault.message} Other requests fail too. {advice}")
+            self.abort_on_stop(self.meter.gate.fail, control.reservation, fault)
+            if fault.kind == "abandoned":
+                raise result
+
+    def _classify(self, error: BaseException) -> Fault:
+        fault = classify(error, self.call.lm)
+        return replace(fault, paid=self.meter.pricing.cost(self.call.lm, *fault.tokens)) if fault.tokens else fault
+
+    def _inputs(self) -> str:
+        """The same for one example under any prompt: a rollout's scope is "<individual>/<split>/<example>"."""
+        return digest(self.scope.scope.partition("/")[2], self.call.content()["messages"][-1])
 
     def _cost(self, reply: Reply) -> Spend:
-        usage, pricing, lm = reply.response.usage, self.meter.pricing, self.call.lm
-        if usage is not None and usage.input_tokens is not None and usage.output_tokens is not None:
-            return pricing.cost(lm, usage.input_tokens, usage.output_tokens, reply.dollars)
-        if pricing.reserves:  # a server that reports no usage may have used all that was reserved
-            return self.reservation.ceiling
-        return pricing.cost(lm, len(str(self.call.content())) // 4, len(response_text(reply.response) or "") // 4)
+        usage = usage_of(self.call, reply.response)
+        if usage.warning:
+            self.meter.note(usage.warning)
+        dollars = reply.dollars if usage.as_reported else None
+        return self.meter.pricing.cost(self.call.lm, usage.inputs, usage.outputs, dollars)

@@ -8,18 +8,20 @@ from typing import Any
 
 import dspy
 
-from .._util.dspy_internals import EFFORT_THINKING_BUDGETS, model_info, select_backend
+from .._util.dspy_internals import EFFORT_THINKING_BUDGETS, load_litellm
 from ..errors import BudgetError
 from ..spend import ONE_CALL, Spend
+from .usage import MEDIA
 
-MEDIA_TOKENS = 50_000  # reserved for an image or a file; the dearest known image costs 48,000
+MEDIA_TOKENS = 50_000  # reserved for an image or a file; the largest known image takes 48,000
 MESSAGE_TOKENS = 64  # reserved for a chat template's own text
 TOOL_TOKENS = 1_000  # reserved for the text that a provider adds when there are tools
+REASONING_TOKENS = 4_096  # reserved for xAI's models, which reason outside `max_tokens`
 
 
 @dataclass(frozen=True)
 class Price:
-    """Dollars a token. The `top` rates are the dearest that can apply: long context, cache writes, priority."""
+    """Dollars per token. The `top` rates are the highest that can apply: long context, cache writes, priority."""
 
     input: float
     output: float
@@ -29,7 +31,13 @@ class Price:
 
 
 class Pricing:
-    def __init__(self, caps: Mapping[str, float], prices: Mapping[str, tuple[float, float]]) -> None:
+    """Prices are the user's or litellm's. litellm is slow to import, so it is asked only for a dollar cap or a
+    `forecast`; otherwise a call costs what DSPy says that it did."""
+
+    def __init__(
+        self, caps: Mapping[str, float], prices: Mapping[str, tuple[float, float]], *, forecast: bool = False
+    ) -> None:
+        self._forecast = forecast
         self.dollar_cap = "dollars" in caps
         self.reserves = self.dollar_cap or "tokens" in caps
         self._given = dict(prices)
@@ -65,6 +73,8 @@ class Pricing:
                 f"A cap on tokens or dollars reserves the longest reply before each request, but {lm.model} has no "
                 f"max_tokens. Set it: dspy.LM({lm.model!r}, max_tokens=...)."
             )
+        if re.search("grok(?!.*non-reasoning)", lm.model):
+            max_tokens += REASONING_TOKENS
         dollars = inputs * price.top_input + max_tokens * price.top_output if price else 0.0
         return Spend(calls=1, tokens=inputs + max_tokens, dollars=dollars)
 
@@ -75,16 +85,16 @@ class Pricing:
                 return Price(rates[0], rates[1], rates[0], rates[1], given=True)
         if lm.model.startswith("local/"):
             return Price(0, 0, 0, 0, given=True)
-        if not isinstance(lm.engine, str) and not self.dollar_cap:
-            return None  # not worth fetching the table for
-        entry = model_info(*_route(lm))
+        if not self.dollar_cap and not (self._forecast and isinstance(lm.engine, str)):
+            return None
+        entry = _table_entry(lm)
         if entry.get("input_cost_per_token") is None or entry.get("output_cost_per_token") is None:
             return None
         return Price(
             entry["input_cost_per_token"],
             entry["output_cost_per_token"],
-            _dearest(entry, "input_cost_per_token", "cache_creation_input_token_cost"),
-            _dearest(entry, "output_cost_per_token", "output_cost_per_reasoning_token"),
+            _highest(entry, "input_cost_per_token", "cache_creation_input_token_cost"),
+            _highest(entry, "output_cost_per_token", "output_cost_per_reasoning_token"),
         )
 
 
@@ -111,20 +121,22 @@ def _most_tokens(value: Any) -> int:
     if isinstance(value, Mapping):
         if value.get("type") == "image":
             return MEDIA_TOKENS
-        media = MEDIA_TOKENS if value.get("type") in ("audio", "video", "document", "binary") else 0
+        media = MEDIA_TOKENS if value.get("type") in MEDIA else 0
         return media + sum(len(key) + _most_tokens(item) for key, item in value.items())
     if isinstance(value, list | tuple):
         return sum(map(_most_tokens, value))
     return len(str(value).encode("utf-8", "replace"))
 
 
-def _route(lm: dspy.BaseLM) -> tuple[str, str]:
-    with suppress(Exception):  # a custom engine has no route, nor has a provider that only litellm knows
-        if route := select_backend(lm).resolution:
-            return route.provider, route.model
-    provider, _, model = lm.model.partition("/")
-    return (provider, model) if model else ("openai", provider)
+def _table_entry(lm: dspy.BaseLM) -> Mapping[str, Any]:
+    litellm = load_litellm()
+    name = lm.model if "/" in lm.model else lm.model.replace(":", "/", 1)  # DSPy also takes "provider:model"
+    for spelling in dict.fromkeys((lm.model, name)):
+        with suppress(Exception):  # litellm raises a bare Exception for a model that it does not know
+            # Its own summary would give a missing price as 0.
+            return litellm.model_cost[litellm.get_model_info(spelling, api_base=lm.kwargs.get("api_base"))["key"]]
+    return {}
 
 
-def _dearest(entry: Mapping[str, Any], *prefixes: str) -> float:
+def _highest(entry: Mapping[str, Any], *prefixes: str) -> float:
     return max(rate for key, rate in entry.items() if key.startswith(prefixes) and isinstance(rate, int | float))

@@ -7,6 +7,7 @@ from ..errors import BudgetError
 from ..evaluation.evaluator import ProgramEvaluator
 from ..evaluation.worker import Rollout
 from ..evolver.feedback import FEEDBACK_CHARS
+from ..lm.pricing import Pricing
 from ..spend import Spend, money
 from ..store.folder import working_in
 from .compile import plan_for, start_search
@@ -39,6 +40,7 @@ class Estimate:
 
 
 def estimate_run(setup: Setup) -> Estimate:
+    setup = replace(setup, pricing=Pricing(setup.caps, setup.options.budget.prices, forecast=True))
     with working_in(setup.options.log_dir) as database:
         check_resumable(database, setup)
         with running(setup, database) as runtime:

@@ -128,7 +128,7 @@ class Recorder:
             spend=replace(self._ledger.total(), rollouts=self._database.count_results("rollout")),
             spend_by_role=self._ledger.by_role(),
             failures=self._evaluator.rollout_scores.failures,
-            notes=tuple(self.notes),
+            notes=(*self.notes, *self._ledger.notes),
             aggregator=self._evaluator.votes.rule.dump(),
             **self._group_fields,
         )
@@ -164,7 +164,7 @@ class Recorder:
     def _problems(self, stop_reason: StopReason) -> list[str]:
         evaluator, notes = self._evaluator, []
         if evaluator.rollout_scores.failures:
-            notes.append(f"The first error was {clip(' '.join(evaluator.rollout_scores.first_error.split()), 300)}")
+            notes.append(f"The first error was {clip(' '.join(evaluator.rollout_scores.first_error.split()), 400)}")
         if evaluator.problems:
             commonest = evaluator.problems.most_common(1)[0][0]
             notes.append(f"Evolver requests that gave no child: {evaluator.problems.total()}. Most often: {commonest}")

@@ -10,19 +10,17 @@ from typing import Any
 import dspy
 from dspy.utils import BaseCallback
 
+from .._util.cancellation import Cancellation, Cancelled
+from .._util.dspy_internals import cancellable, current_cancellation, intercepting
 from ..ballot import Vote
 from ..program.invoke import acall_program, call_program, in_thread
 
 logger = logging.getLogger(__name__)
 
 
-class _Abandoned(BaseException):
-    """Ends a member that nobody waits for. DSPy swallows an ordinary exception from a callback."""
-
-
 class _Veto(BaseCallback):
     def on_lm_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
-        raise _Abandoned
+        raise Cancelled
 
     on_tool_start = on_lm_start
 
@@ -30,7 +28,8 @@ class _Veto(BaseCallback):
 class _Turn:
     """One member's run on one input."""
 
-    def __init__(self, member: dspy.Module, args: tuple[Any, ...], inputs: Mapping[str, Any]) -> None:
+    def __init__(self, member: dspy.Module, args: tuple[Any, ...], inputs: Mapping[str, Any], timed: bool) -> None:
+        self.cancellation = Cancellation(current_cancellation(), timed=timed)
         self.member, self.args, self.inputs = member, args, inputs
         self.trace: list[Any] | None = None if dspy.settings.trace is None else []
         self.callbacks = list(dspy.settings.callbacks or ())
@@ -38,7 +37,7 @@ class _Turn:
 
     def _context(self) -> AbstractContextManager[None]:
         # Tokens cannot be streamed before the winner is known, and DSPy's stream fails outside its own threads.
-        return dspy.context(trace=self.trace, callbacks=self.callbacks, send_stream=None)
+        return cancellable(self.cancellation, trace=self.trace, callbacks=self.callbacks, send_stream=None)
 
     def run(self) -> None:
         try:
@@ -59,15 +58,17 @@ class _Turn:
             self.outcome = error
 
     def abandon_if_running(self) -> None:
-        """A thread cannot be stopped, but its next request or tool call can be refused."""
+        """A thread cannot be stopped, but its request can be ended, and its next request or tool call refused."""
         if self.outcome is None:
             self.callbacks.append(_Veto())
+            self.cancellation.cancel()
 
 
+@intercepting()
 def poll(
     members: Sequence[dspy.Module], args: tuple[Any, ...], inputs: Mapping[str, Any], timeout: float | None
 ) -> list[Vote]:
-    turns = [_Turn(member, args, inputs) for member in members]
+    turns = [_Turn(member, args, inputs, timeout is not None) for member in members]
     here = turns[:1] if timeout is None else []  # with no deadline to watch, this thread can run a member itself
     futures: list[Future[None]] = []
     try:
@@ -85,7 +86,7 @@ def poll(
 async def apoll(
     members: Sequence[dspy.Module], args: tuple[Any, ...], inputs: Mapping[str, Any], timeout: float | None
 ) -> list[Vote]:
-    turns = [_Turn(member, args, inputs) for member in members]
+    turns = [_Turn(member, args, inputs, timeout is not None) for member in members]
     tasks = [asyncio.ensure_future(turn.arun()) for turn in turns]
     try:
         await asyncio.wait(tasks, timeout=timeout)
@@ -100,8 +101,7 @@ async def apoll(
 def _vote(turn: _Turn, outcome: dspy.Prediction | BaseException | None, timeout: float | None) -> Vote:
     if outcome is None:
         logger.warning(
-            "A member gave no answer within %s s and abstains. Its request in flight may still be billed; "
-            "it will send no other.",
+            "A member gave no answer within %s s and abstains. Its request was ended, and may still be billed.",
             timeout,
         )
         return Vote("failed", error=TimeoutError(f"No answer within {timeout} s."))

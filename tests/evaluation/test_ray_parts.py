@@ -27,7 +27,7 @@ NODE = {"CPU": 32, "GPU": 4, "memory": 64e9}
     ],
 )
 def test_workers_on_a_node(needs, per_node, heavy, alone, workers):
-    assert Layout(needs, per_node, 16, 120, heavy).remaining_rollouts(NODE, alone=alone) == workers
+    assert Layout(needs, per_node, 16, 120, heavy).workers_for(NODE, alone=alone) == workers
 
 
 def test_a_nested_ensemble_keeps_its_lms_but_not_their_past_prompts():

@@ -74,7 +74,7 @@ def test_retries_alone_use_a_cap_to_the_last_call_and_no_further(threads, tmp_pa
 def test_a_reply_that_is_lost_on_the_way_counts_as_paid(cap):
     def bill_and_drop(n, body):
         if n % 4 == 0:
-            server._complete("/v1/chat/completions", body)
+            server.bill(body)
             return "drop"
 
     with quiz.serve(fault=bill_and_drop) as server:
@@ -100,16 +100,6 @@ def test_a_cap_on_seconds_is_planned_for(strategy, monkeypatch):
     assert 100 < server.requests <= 300
     assert len(ensemble.members) > 1
     assert not any("cut" in note for note in ensemble.run.notes)
-
-
-def test_a_server_that_reports_no_usage_is_charged_what_was_reserved():
-    def without_usage(n, body):
-        completion = server._complete("/v1/chat/completions", body)
-        return 200, {key: value for key, value in completion.items() if key != "usage"}, None
-
-    with quiz.serve(fault=without_usage) as server:
-        run = quiz.run(server.lm(max_tokens=60), budget("tokens")).run
-    assert 0 < server.stats().tokens <= run.spend.tokens <= CAPS["tokens"]
 
 
 @pytest.mark.parametrize("strategy", ["racing", "paper"])

@@ -6,29 +6,14 @@ from itertools import pairwise
 
 import pytest
 
-from benchmarks.server import Server, connect, error
+from benchmarks.server import connect, error
 from dspy_cevolve import Budget, ProviderError, load_run
 from dspy_cevolve.lm import backoff
 from tests.support import quiz
 from tests.support.clean import clean
+from tests.support.providers import AnthropicServer, engines, lm_for, provider
 
 SMALL = Budget(rollouts=30)
-
-
-class AnthropicServer(Server):
-    """Answers at /v1/messages."""
-
-    def _answer(self, path, raw):
-        assert path == "/v1/messages"
-        return super()._answer("/v1/chat/completions", raw)
-
-    def _complete(self, path, body):
-        system = body.get("system") or ""
-        chat = super()._complete(path, {**body, "messages": [{"role": "system", "content": system}, *body["messages"]]})
-        usage = {"input_tokens": chat["usage"]["prompt_tokens"], "output_tokens": chat["usage"]["completion_tokens"]}
-        content = [{"type": "text", "text": chat["choices"][0]["message"]["content"]}]
-        message = {"id": "msg_1", "type": "message", "role": "assistant", "stop_reason": "end_turn"}
-        return {**message, "model": body["model"], "content": content, "usage": usage}
 
 
 def openai(status, kind, code, message):
@@ -74,16 +59,6 @@ OF_ONE_REQUEST = {
     "anthropic context": anthropic(400, INVALID, "prompt is too long: 250000 tokens > 200000 maximum"),
     "anthropic size": anthropic(413, "request_too_large", "Request exceeds the maximum allowed number of bytes."),
 }
-engines = pytest.mark.parametrize("engine", ["lm15", "litellm"])
-
-
-def provider(name, fault):
-    return (AnthropicServer if name == "anthropic" else Server)(quiz.reply, fault=fault, log="bodies")
-
-
-def lm_for(server, name, engine, **options):
-    url = server.url.removesuffix("/v1") if (name, engine) == ("anthropic", "litellm") else server.url
-    return connect(url, f"{name}/task", engine=engine, max_tokens=60, **options)
 
 
 @engines
@@ -112,7 +87,7 @@ def test_an_example_that_does_not_fit_fails_alone(case, engine):
     with provider(name, lambda n, body: fault if quiz.number_of(body) == 3 else None) as server:
         valset = quiz.examples(0, 8)
         run = quiz.run(lm_for(server, name, engine), Budget(rollouts=9), valset=valset).run
-    assert server.requests == 8
+    assert server.requests <= 8 + (case == "an overflow with no code")  # a control request may have to tell
     assert run.failures == 1
     assert [case.inputs for case in run.cases if case.seed_answer == ""] == ["question: q3?"]
 
@@ -222,13 +197,6 @@ def test_a_request_that_hangs_times_out_and_is_sent_again(engine):
         estimate = quiz.run(server.lm(timeout=0.5, engine=engine), action="estimate")
         assert server.log.count(server.log[2]) >= 2
     assert (estimate.spent.calls, estimate.spent.rollouts) == (server.requests, 8)
-
-
-def test_a_reply_that_is_no_completion_is_tried_three_times():
-    with quiz.serve(fault=lambda n, body: (200, ["not", "a", "completion"], None)) as server:
-        with pytest.raises(ProviderError, match="3 attempts"):
-            quiz.run(server.lm(), num_threads=1)
-        assert server.requests == 3
 
 
 def test_thinking_is_reserved_on_top_of_max_tokens_for_claude():

@@ -12,6 +12,7 @@ import dspy
 
 from benchmarks.server import Server, messages_of, text_of
 from dspy_cevolve import Budget, CEvolve
+from dspy_cevolve.lm.diagnosis import CONTROL_PROMPT
 
 OPTIONS = "ABCDEFGH"
 PRICES = {"openai/task": (2.0, 8.0), "openai/evolver": (2.0, 8.0), "openai/judge": (2.0, 8.0)}
@@ -57,6 +58,8 @@ def reply(body):
         return f"<<<<<<< SEARCH\n=======\nHint {zlib.crc32(text.encode()):08x}.\n>>>>>>> REPLACE"
     if "<steps>" in text:
         return "It read the question and answered."
+    if text == CONTROL_PROMPT:
+        return "OK"
     if "<candidate" in text:
         return "1"
     if text.startswith("Same?"):

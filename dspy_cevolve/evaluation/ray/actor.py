@@ -2,8 +2,9 @@
 
 To the worker:  ("individual", id, individual), ("forget",), ("job", number, id, split, example),
                 ("answer", ticket, stored reply or None), ("halt", ticket).
-To the driver:  ("open", ticket, key, role, model, ceiling, shared), ("settle", key, paid, reply), ("fail", key, fault),
-                ("usage", model, entries), ("done", number, rollout, pickled prediction), ("raised", number, error).
+To the driver:  ("open", ticket, *the reservation's fields), ("settle", key, paid, reply), ("fail", key, fault),
+                ("note", text), ("usage", model, entries),
+                ("done", number, rollout, pickled prediction), ("raised", number, error).
 
 Each direction keeps its order, so a reply is stored before its rollout is done, without a wait for the receipt.
 """
@@ -37,7 +38,7 @@ LONGEST_POLL = 10.0
 
 
 class Mailbox:
-    """The ledger's `Gate`, from afar."""
+    """The ledger's `Gate`, from another process."""
 
     def __init__(self) -> None:
         self._outbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
@@ -48,17 +49,8 @@ class Mailbox:
     def open(self, reservation: Reservation) -> str | None:
         ticket = next(self._tickets)
         answers = self._waiting[ticket] = queue.SimpleQueue()
-        self.post(
-            (
-                "open",
-                ticket,
-                reservation.key,
-                reservation.role,
-                reservation.model,
-                reservation.ceiling.row(),
-                reservation.shared,
-            )
-        )
+        fields = {**vars(reservation), "ceiling": reservation.ceiling.row()}  # plain values pickle faster
+        self.post(("open", ticket, *fields.values()))
         answer = answers.get()
         if answer[0] == "halt":
             raise Halt
@@ -69,6 +61,9 @@ class Mailbox:
 
     def fail(self, reservation: Reservation, fault: Fault) -> None:
         self.post(("fail", reservation.key, fault))  # if that ends the run, the next `open` says so
+
+    def note(self, text: str) -> None:
+        self.post(("note", text))
 
     def deliver(self, answer: Message) -> None:
         self._waiting.pop(answer[1]).put(answer)

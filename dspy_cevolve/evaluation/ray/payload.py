@@ -45,7 +45,7 @@ class WorkerPayload:
 
 @dataclass(frozen=True)
 class Recipe:
-    """In place of the blueprint: the factory, and the state that the caller's program has in its predictors."""
+    """In place of the template: the factory, and the state that the caller's program has in its predictors."""
 
     factory: Callable[[], dspy.Module]
     states: dict[str, dict[str, Any]]

@@ -35,7 +35,7 @@ class Layout:
     timeout: float
     heavy: bool  # each worker loads the program's data anew
 
-    def remaining_rollouts(self, resources: Mapping[str, float], *, alone: bool) -> int:
+    def workers_for(self, resources: Mapping[str, float], *, alone: bool) -> int:
         """How many workers a node gets. It is `alone` if the cluster has no other."""
         shares = [resources.get(name, 0) / amount for name, amount in self.needs.items()]
         fit = math.floor(min(shares, default=resources.get("CPU", 1)) + 1e-9)
@@ -59,9 +59,9 @@ class Link:
     def __init__(self, actor: Any, node: str) -> None:
         self.actor, self.node = actor, node
         self.placed = self.ready = self.listening = self.gone = False
-        self.uploaded = 0  # bytes of the parcel
+        self.uploaded = 0  # bytes of the payload
         self.orders: dict[int, Order] = {}
-        self.claims: dict[str, Reservation] = {}  # reserved
+        self.reservations: dict[str, Reservation] = {}
         self.outbox: list[Message] = []
         self._individuals: set[str] = set()
         self._jobs = self._batches = 0
@@ -99,7 +99,7 @@ class WorkerPool:
         self._staffed = time.monotonic()  # when a worker last had a process
         nodes = self._nodes()
         self._alone = len(nodes) == 1
-        if not any(layout.remaining_rollouts(resources, alone=self._alone) for resources in nodes.values()):
+        if not any(layout.workers_for(resources, alone=self._alone) for resources in nodes.values()):
             most = {name: max((node.get(name, 0) for node in nodes.values()), default=0) for name in layout.needs}
             raise ConfigError(
                 f"No node of the Ray cluster fits a worker that needs {_amounts(layout.needs)}; the most on any node "
@@ -118,7 +118,7 @@ class WorkerPool:
         present = Counter(link.node for link in self.links)
         for node, resources in self._nodes().items():
             if self._failed_starts[node] < FAILED_STARTS:
-                for _ in range(self.layout.remaining_rollouts(resources, alone=self._alone) - present[node]):
+                for _ in range(self.layout.workers_for(resources, alone=self._alone) - present[node]):
                     self._start_worker(node)
         self.planned = len(self.links)
         if now - self._staffed > max(self.layout.timeout, SURVEY_SECONDS / 2):

@@ -26,7 +26,7 @@ from .pool import Link, Order, WorkerPool
 logger = logging.getLogger(__name__)
 
 ROUND = 0.002  # the least seconds from one round of messages to the next: a Ray call costs more than a message
-RECHECK = 0.02  # the same, for claims that have to wait
+RECHECK = 0.02  # the same, for reservations that have to wait
 IDLE = 0.2
 HURRIED_EXIT, PATIENT_EXIT = 0.3, 30.0  # seconds to wait for the workers and Ray to go; the rest is done unwatched
 SUSPECT_DEATHS = 2  # after these a rollout runs alone, so that one more death is known to be its doing
@@ -140,7 +140,7 @@ class RayRunner:
             link.listening = False
             with self._ledger.together():
                 for message in pickle.loads(result):
-                    with suppress(Halt):  # the ledger keeps the reason, and each worker learns at its next claim
+                    with suppress(Halt):  # the ledger keeps the reason, and each worker learns at its next request
                         self._handle(link, message)
             if isinstance(self._ledger.error, StoreError):  # SQLite may have undone the whole batch's reservations
                 raise self._ledger.error
@@ -151,15 +151,17 @@ class RayRunner:
 
     def _handle(self, link: Link, message: Message) -> None:
         match message:
-            case ("open", ticket, key, role, model, ceiling, shared):
-                self._open(link, ticket, Reservation(key, role, model, Spend(*ceiling), shared))
+            case ("open", ticket, key, role, model, ceiling, *flags):
+                self._open(link, ticket, Reservation(key, role, model, Spend(*ceiling), *flags))
             case ("settle", key, paid, reply):
-                self._ledger.settle(link.claims.pop(key), Spend(*paid), reply)
+                self._ledger.settle(link.reservations.pop(key), Spend(*paid), reply)
             case ("done", number, data, pickled):
                 rollout = self._rebuild(data, pickled)
                 link.orders.pop(number).done(rollout)
             case ("fail", key, fault):
-                self._ledger.fail(link.claims.pop(key), fault)
+                self._ledger.fail(link.reservations.pop(key), fault)
+            case ("note", text):
+                self._ledger.note(text)
             case ("raised", number, pickled):
                 error = load_back(pickled, self._pool.payload.classes)
                 link.orders.pop(number).done(error)
@@ -177,11 +179,11 @@ class RayRunner:
             self._waiting.append((link, ticket, reservation))
             return
         if answer is None:
-            link.claims[reservation.key] = reservation
+            link.reservations[reservation.key] = reservation
         link.outbox.append(("answer", ticket, answer))
 
     def _recheck(self) -> None:
-        """Thousands of claims may wait out a rate limit; asking again gets a fifth of the time at most."""
+        """Thousands of reservations may wait out a rate limit; asking again gets a fifth of the time at most."""
         if not self._waiting or (started := time.monotonic()) < self._next_recheck:
             return
         waiting, self._waiting = self._waiting, []
@@ -215,8 +217,8 @@ class RayRunner:
         self._pool.drop(link, error)
 
     def _release(self, link: Link) -> list[Order]:
-        orders, claims, link.orders, link.claims = link.orders, link.claims, {}, {}
-        for reservation in claims.values():
+        orders, reservations, link.orders, link.reservations = link.orders, link.reservations, {}, {}
+        for reservation in reservations.values():
             with suppress(Halt):
                 self._ledger.abandon(reservation)
         return list(orders.values())
