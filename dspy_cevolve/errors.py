@@ -14,6 +14,8 @@ class CEvolveError(Exception):
     put its own option there.
     """
 
+    ensemble: Any = None  # if it stopped `compile`: the best `Consensus` so far
+
     def __init__(self, problem: str = "", fix: str = "") -> None:
         super().__init__(problem)
         self.fix = fix
@@ -47,8 +49,6 @@ class ProgramError(CEvolveError):
 class ProviderError(CEvolveError):
     """The model's provider refused the run or stayed down. A stored run resumes afterwards."""
 
-    ensemble: Any = None  # from `compile`: the best `Consensus` so far
-
 
 class StoreError(CEvolveError):
     """A run folder or a saved ensemble cannot be read, written or resumed."""
@@ -59,7 +59,7 @@ class VoteError(CEvolveError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C during `compile`. `ensemble` is the best `Consensus` so far."""
+    """Ctrl-C or SIGTERM during `compile`. `ensemble` is the best `Consensus` so far."""
 
     def __init__(self, message: str, ensemble: Any = None) -> None:
         super().__init__(message)

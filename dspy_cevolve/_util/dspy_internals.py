@@ -102,6 +102,12 @@ class AdapterWithOptions(dspy.Adapter):
         return signature
 
 
+def routed(lm: dspy.LM, route: str) -> dspy.LM:
+    """In a run, `lm` keeps its name for prices and stored replies, but is sent as the model `route` would be."""
+    lm.cevolve_route = route
+    return lm
+
+
 @dataclass(frozen=True)
 class Reply:
     """The answer to a `Call`."""
@@ -151,6 +157,8 @@ class Call:
     def send(self) -> Reply:
         """Make one attempt, past DSPy's cache and retries."""
         lm, prepared = _stand_in(self.lm, num_retries=0), replace(self._prepared, cache=False)
+        if route := getattr(lm, "cevolve_route", None):
+            lm.model, prepared.request = route, replace(prepared.request, model=route)
         token, unrelated = _SENDING.set(True), sys.exc_info()[1]
         try:
             if prepared.asynchronous and not isinstance(lm.engine, str) and lm.async_engine is not None:

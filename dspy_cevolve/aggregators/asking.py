@@ -1,6 +1,7 @@
 """The request that `Select` and `Summary` send to a model."""
 
 import html
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,6 +11,10 @@ import dspy
 from .._util import text
 from .._util.text import without_thinking
 from ..errors import ConfigError
+from ..lm.faults import classify
+from ..lm.retrying import retrying
+
+logger = logging.getLogger(__name__)
 
 MAX_CHARS = 6000  # of each input and each answer
 _OUR_TAG = re.compile(r"</?(?:input|candidate)\b", re.IGNORECASE)
@@ -35,7 +40,7 @@ def show(value: Any) -> str:
 
 
 def ask(lm: Any, prompt: str) -> str:
-    """The reply without its thinking; empty if the request is too long for the model. Other faults propagate."""
+    """The reply without its thinking; empty if the model refuses this one request. Other faults propagate."""
     lm = lm or dspy.settings.lm
     if lm is None:
         raise ConfigError(
@@ -43,8 +48,12 @@ def ask(lm: Any, prompt: str) -> str:
             'or use aggregator="medoid".'
         )
     try:
-        outputs = lm(prompt)
-    except dspy.ContextWindowExceededError:
+        with retrying():
+            outputs = lm(prompt)
+    except dspy.LMInvalidRequestError as error:
+        if classify(error, lm).kind == "fatal":
+            raise
+        logger.warning("The aggregator's model refused a request, so word overlap decides: %s", error)
         return ""
     reply = outputs[0] if outputs else None
     answer = (reply.get("text") if isinstance(reply, dict) else reply) or ""

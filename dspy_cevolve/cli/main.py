@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
 
+from .._util.signals import sigterm_as_ctrl_c
 from ..errors import BudgetError, CEvolveError, ProviderError
 from .arguments import build_parser
 from .console import Console, Result
@@ -39,7 +40,7 @@ def _run(words: list[str], console: Console) -> Result:
     if args.command is None:
         return Result([parser.format_help().rstrip()], {}, exit_code=2)
     # Commands are imported on demand, because most need DSPy. A user's program may print; the result stays clean.
-    with redirect_stdout(sys.stderr), logs_as_remarks(console, args.debug):
+    with sigterm_as_ctrl_c(), redirect_stdout(sys.stderr), logs_as_remarks(console, args.debug):
         return import_module(f".commands.{args.command}", __package__).run(args, console)
 
 

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from .._util.dspy_internals import set_compiled
+from .._util.signals import sigterm_as_ctrl_c
 from ..aggregators import dump_rule, load_rule, resolve_rule
 from ..consensus import Consensus
 from ..errors import CEvolveError, Interrupted, ProviderError, StoreError
@@ -36,7 +37,7 @@ logger = logging.getLogger(__name__)
 def compile_ensemble(setup: Setup) -> Consensus:
     for warning in setup.warnings:
         logger.warning(warning)
-    with working_in(setup.options.log_dir) as database:
+    with sigterm_as_ctrl_c(), working_in(setup.options.log_dir) as database:
         check_resumable(database, setup)
         caps = to_enforce(database, setup.planned, setup.caps)
         return Session(replace(setup, caps=caps), database).compile()
@@ -122,7 +123,7 @@ class Session:
         with suppress(StoreError):
             run = self._record(runtime, None)
             notify(self._options.callbacks, "on_end", run)
-            if isinstance(cause, ProviderError):
+            if isinstance(cause, CEvolveError):
                 cause.ensemble = self._ensemble(run)
         runtime.dispatcher.forget_failures(cause)
         if isinstance(cause, ProviderError | StoreError):

@@ -59,13 +59,15 @@ def test_requests_in_flight_at_a_kill_still_count_against_the_cap(tmp_path):
     assert server.requests <= run.spend.calls <= 100
 
 
-@pytest.mark.parametrize("strategy", ["racing", "paper"])
-def test_ctrl_c_gives_the_best_so_far_without_waiting_for_hung_requests(strategy, tmp_path):
+@pytest.mark.parametrize(
+    ("strategy", "stop"), [("racing", signal.SIGINT), ("paper", signal.SIGINT), ("racing", signal.SIGTERM)]
+)
+def test_ctrl_c_gives_the_best_so_far_without_waiting_for_hung_requests(strategy, stop, tmp_path):
     trap = Trap(clean(strategy).requests.total() - 10)
     with quiz.serve(fault=trap) as server:
         with compiling(server.url, strategy=strategy, log_dir=tmp_path) as (child, report):
             assert trap.sprung.wait(120)
-            os.kill(child.pid, signal.SIGINT)
+            os.kill(child.pid, stop)
             result = report()
             child.join(60)
             assert child.exitcode == 0

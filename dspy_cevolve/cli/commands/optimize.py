@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...consensus import Consensus
-from ...errors import BudgetError, Interrupted
+from ...errors import BudgetError, CEvolveError, Interrupted
 from ...rollouts.batch import BatchRunner, spent_in
 from ...run import Run
 from ...spend import Spend
@@ -78,11 +78,19 @@ def _search(setup: Setup, caps: dict[str, float], console: Console) -> Consensus
     except Interrupted as stop:
         if stop.ensemble is None:
             raise KeyboardInterrupt(f"Interrupted. {_RESUME}") from None
-        path = setup.folder / ENSEMBLE_FILE
-        if path.exists() and (earlier := read_config(path)) and earlier.finished:
-            path = path.with_stem("ensemble-interrupted")  # the best so far may be worse than a finished run's
-        save_ensemble(stop.ensemble, replace(setup.config, finished=False), path)
-        raise KeyboardInterrupt(f"Interrupted. The best ensemble so far is in {path}. {_RESUME}") from None
+        raise KeyboardInterrupt(f"Interrupted. {_save_unfinished(setup, stop.ensemble)} {_RESUME}") from None
+    except CEvolveError as error:
+        if error.ensemble is not None and error.ensemble.run.scores is not None:
+            error.args = (f"{error.args[0]}\n{_save_unfinished(setup, error.ensemble)}",)
+        raise
+
+
+def _save_unfinished(setup: Setup, ensemble: Consensus) -> str:
+    path = setup.folder / ENSEMBLE_FILE
+    if path.exists() and (earlier := read_config(path)) and earlier.finished:
+        path = path.with_stem("ensemble-interrupted")  # the best so far may be worse than a finished run's
+    save_ensemble(ensemble, replace(setup.config, finished=False), path)
+    return f"The best ensemble so far is in {path}."
 
 
 def _result(setup: Setup, search: Run, holdout: dict[str, Any] | None, extra: Spend, no_report: str | None) -> Result:
