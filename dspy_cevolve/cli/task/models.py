@@ -4,18 +4,20 @@ import os
 from argparse import Namespace
 from dataclasses import dataclass, replace
 from typing import Any
-from urllib.parse import urlsplit
 
 import dspy
 
+from ..._util.dspy_internals import routed
 from ..._util.extras import MissingExtra, require
 from ...errors import ConfigError
+from .endpoints import chat_route, check_endpoint
 
 # Providers that speak another protocol at an endpoint. Any other name is a model on an OpenAI-style server.
 _KEYED_PROTOCOLS = ("anthropic/", "azure/")
 _PROTOCOLS = ("openai/", "ollama/", "ollama_chat/", "hosted_vllm/", *_KEYED_PROTOCOLS)
 _NO_KEY = "none"  # Given no key at all, the client would send the provider's key from the environment.
 _REPLY_TOKENS, _EVOLVER_TOKENS = 2048, 8192  # only under caps that reserve the longest reply
+_REASONING_TOKENS = 16_000
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Model:
             raise ConfigError("--context and --thinking are for local models. Set them on the model's server instead.")
         model = replace(model, **{name: value for name, value in given.items() if value is not None})
         if model.reply_tokens is None and _reserves(args) and not model.is_local:
-            return replace(model, reply_tokens=_REPLY_TOKENS)
+            return replace(model, reply_tokens=_reply_limit(model.name, _REPLY_TOKENS))
         return model
 
     def lm(self, key_variable: str | None = None) -> dspy.LM:
@@ -61,15 +63,18 @@ class Model:
             return self._local_lm(options)
         name = self.name
         if self.endpoint:
-            _check_endpoint(self.endpoint)
+            check_endpoint(self.endpoint)
             name = name if name.startswith(_PROTOCOLS) else f"openai/{name}"
             options.update(api_base=self.endpoint, api_key=_NO_KEY, model_type="chat")
         if key_variable:
             options["api_key"] = _key(key_variable)
         try:
-            return dspy.LM(name, **options)
+            lm = dspy.LM(name, **options)
         except (ValueError, dspy.LMError) as error:
             raise ConfigError(f"The model {name} cannot be used with these options: {error}") from error
+        if self.endpoint and name.startswith("openai/"):
+            return routed(lm, chat_route(self.name, self.endpoint, options["api_key"]))
+        return lm
 
     def make_adapter(self) -> dspy.Adapter:
         name = self.adapter or ("plain" if self.is_local else "xml")
@@ -97,7 +102,8 @@ def evolver_lm(task: Model, args: Namespace) -> dspy.LM:
     model = Model(args.evolver or task.name)
     if not model.is_local:
         endpoint = None if args.evolver_endpoint == "none" else args.evolver_endpoint or task.endpoint
-        model = replace(model, endpoint=endpoint, reply_tokens=_EVOLVER_TOKENS if _reserves(args) else None)
+        reply_tokens = _reply_limit(model.name, _EVOLVER_TOKENS) if _reserves(args) else None
+        model = replace(model, endpoint=endpoint, reply_tokens=reply_tokens)
     elif args.evolver_endpoint not in (None, "none"):
         raise ConfigError("--evolver-endpoint needs --evolver, with the name that the server knows the model by.")
     else:
@@ -128,18 +134,13 @@ def _reserves(args: Namespace) -> bool:
     return bool(args.tokens or args.dollars)
 
 
-def _check_endpoint(endpoint: str) -> None:
+def _reply_limit(name: str, usual: int) -> int:
+    """DSPy refuses a low limit for OpenAI's reasoning models."""
     try:
-        parts = urlsplit(endpoint)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable:
-        raise ConfigError("An endpoint is a URL such as http://localhost:11434/v1.")
-    if "@" in parts.netloc or parts.query:
-        raise ConfigError(
-            "An endpoint is saved with the ensemble, so it takes no password or query. Use --api-key-env."
-        )
+        dspy.LM(name, max_tokens=usual)
+    except (ValueError, dspy.LMError):  # if the name is at fault, `Model.lm` says so
+        return _REASONING_TOKENS
+    return usual
 
 
 def _key(variable: str) -> str:
