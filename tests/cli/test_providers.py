@@ -75,7 +75,7 @@ def test_a_dollar_cap_works_with_openais_reasoning_models(optimize, server, monk
 )
 def test_whatever_stops_the_search_leaves_an_ensemble_and_the_command_resumes(stop, code, words, optimize, server):
     options = ("--model", "task", "--endpoint", server.url, "--calls", 100, "--threads", 1)
-    server.fault = lambda n, body: stop() if n == 50 else None
+    server.fault = lambda n, body: stop() if n == 40 else None
     stopped = optimize(*options)
     assert stopped.code == code
     assert words in stopped.err and f"The best ensemble so far is in {ENSEMBLE}." in stopped.err

@@ -80,7 +80,7 @@ def _search(setup: Setup, caps: dict[str, float], console: Console) -> Consensus
             raise KeyboardInterrupt(f"Interrupted. {_RESUME}") from None
         raise KeyboardInterrupt(f"Interrupted. {_save_unfinished(setup, stop.ensemble)} {_RESUME}") from None
     except CEvolveError as error:
-        if error.ensemble is not None and len(error.ensemble.run.lineage) > 1:  # more than the seed was tried
+        if error.ensemble is not None and error.ensemble.run.spend.tokens:  # the model answered at least once
             error.args = (f"{error.args[0]}\n{_save_unfinished(setup, error.ensemble)}",)
         raise
 
