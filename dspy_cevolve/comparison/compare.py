@@ -1,31 +1,21 @@
 """Scores of several programs on one test set."""
 
-import contextvars
 import random
-import threading
-import time
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass, field
-from statistics import fmean, median
 from typing import Any
 
 import dspy
-from dspy.utils import BaseCallback
 
 from .._util.checks import check_count
 from .._util.dspy_internals import input_keys
-from .._util.extras import MissingExtra
-from .._util.text import clip
+from .._util.failures import FirstFailures
 from ..errors import ConfigError, MetricError, ProgramError, ProviderError
-from ..lm.faults import classify, redact
-from ..program.invoke import call_program
 from ..program.metric import Metric
-from .intervals import mean_interval, paired_interval
-from .result import Comparison, Row
+from ..rollouts.batch import Answer, BatchRunner
+from ..store.folder import working_in
+from .result import Comparison, comparison_of
 
-_WAITS = (0.0, 0.5, 2.0)  # seconds before each try of an example, on top of the LM's own retries
-_PATIENCE = 10  # runs in a row that show a dead provider or a broken metric
+_HOPELESS = 10  # if the metric raises on as many answers from the start, it is broken
 
 
 def compare(
@@ -46,176 +36,53 @@ def compare(
     """
     examples, threads = list(testset), dspy.settings.num_threads if num_threads is None else num_threads
     _check(programs, examples, threads)
-    trials = {name: [_Trial(program, example) for example in examples] for name, program in programs.items()}
-    queue = [trial for row in trials.values() for trial in row]
-    random.Random(seed).shuffle(queue)
-    _run_all(queue, Metric(metric, score_range), threads)
-
-    left_out = {index for row in trials.values() for index, trial in enumerate(row) if trial.fault}
-    indices = [index for index in range(len(examples)) if index not in left_out]
+    answers = _run_all(programs, examples, Metric(metric, score_range), threads, seed)
+    faults = {
+        index: answer.provider_error
+        for row in answers.values()
+        for index, answer in row.items()
+        if answer.provider_error
+    }
+    indices = [index for index in range(len(examples)) if index not in faults]
     if not indices:
-        fault = next(trial.fault for trial in queue if trial.fault)
-        raise ProviderError(f"The provider failed on every example. Try again later. {fault}")
-    rows: list[Row] = []
-    for name, row in trials.items():
-        rows.append(_row(str(name), [row[index] for index in indices], rows[0] if rows else None))
-    return Comparison(tuple(rows), tuple(indices), tuple(sorted(left_out)))
+        raise ProviderError(f"The provider failed on every example. Try again later. {faults[0]}")
+    kept = {str(name): [row[index] for index in indices] for name, row in answers.items()}
+    for name, row in kept.items():
+        _check_that_it_ran(name, row)
+    return comparison_of(kept, examples, indices, left_out=sorted(faults))
 
 
-class _Stopped(BaseException):
-    """Ends a run after the comparison has ended. DSPy swallows an ordinary exception from a callback."""
+def _run_all(
+    programs: Mapping[str, Any], examples: list[dspy.Example], metric: Metric, threads: int, seed: int
+) -> dict[str, dict[int, Answer]]:
+    queue = [(name, index) for name in programs for index in range(len(examples))]
+    random.Random(seed).shuffle(queue)
+    answers: dict[str, dict[int, Answer]] = {name: {} for name in programs}
+    metric_failures, metric_error = FirstFailures(_HOPELESS), ""
+    with working_in(None) as database, BatchRunner(database, {}, {}, threads).running() as runner:
+
+        def run(item: tuple[str, int]) -> Answer:
+            name, index = item
+            example = examples[index]
+            return runner.answer(programs[name], example.inputs(), str(index), graded_by=(metric, example))
+
+        for (name, index), answer in runner.map(run, queue):
+            assert answer is not None  # there is no cap
+            answers[name][index] = answer
+            if answer.prediction is not None and not answer.provider_error:
+                metric_error = metric_error or answer.error
+                if metric_failures.hopeless_after(failed=bool(answer.error)):
+                    break
+    if metric_failures.count:
+        raise MetricError(f"The metric {metric.name} raised on every example. {metric_error}")
+    return answers
 
 
-class _Watch(BaseCallback):
-    """Sees each request's end, so that a provider's fault shows even if the program catches it."""
-
-    def __init__(self, stop: threading.Event) -> None:
-        self.stop = stop
-        self.endings: list[BaseException | None] = []
-        self.lms: list[dspy.BaseLM] = []
-
-    def on_lm_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
-        if self.stop.is_set():
-            raise _Stopped
-        if instance not in self.lms:
-            self.lms.append(instance)
-
-    def on_lm_end(self, call_id: str, outputs: Any, exception: BaseException | None = None) -> None:
-        self.endings.append(exception)
-
-    def describe(self, error: BaseException | str) -> str:
-        """Without the key of any model that was asked, which some servers repeat in their error."""
-        text = error if isinstance(error, str) else f"{type(error).__name__}: {error}"
-        for lm in self.lms or [None]:
-            text = redact(text, lm)
-        return clip(" ".join(text.split()), 400)
-
-
-@dataclass
-class _Step:
-    """One call of a program or of the metric."""
-
-    value: Any = None
-    error: Exception | None = None
-    error_text: str | None = None
-    fault: str | None = None  # the provider's
-    endings: list[BaseException | None] = field(default_factory=list)
-    usage: list[dict[str, Any]] = field(default_factory=list)
-    seconds: float = 0.0
-
-
-@dataclass
-class _Trial:
-    program: Any
-    example: dspy.Example
-    answer: _Step = field(default_factory=_Step)
-    grade: _Step = field(default_factory=_Step)
-
-    @property
-    def fault(self) -> str | None:
-        return self.answer.fault or self.grade.fault
-
-    def run(self, metric: Metric, stop: threading.Event) -> "_Trial":
-        inputs = dict(self.example.inputs().items())
-        self.answer = _persist(lambda: call_program(self.program, inputs), stop)
-        if not (self.answer.error or self.answer.fault):
-            self.grade = _persist(lambda: metric.grade(self.example, self.answer.value).score, stop)
-        if isinstance(self.grade.error, MetricError) and not self.fault:
-            raise self.grade.error
-        return self
-
-
-def _persist(function: Callable[[], Any], stop: threading.Event) -> _Step:
-    for wait in _WAITS:
-        if stop.wait(wait):
-            raise _Stopped
-        step = _attempt(function, stop)
-        if step.fault is None:
-            break
-    return step
-
-
-def _attempt(function: Callable[[], Any], stop: threading.Event) -> _Step:
-    watch = _Watch(stop)
-    step, started = _Step(endings=watch.endings), time.perf_counter()
-    with dspy.context(callbacks=[*(dspy.settings.callbacks or ()), watch], trace=[]), dspy.track_usage() as tracker:
-        try:
-            step.value = function()
-        except Exception as error:
-            step.error, step.error_text = error, watch.describe(error)
-    step.seconds = time.perf_counter() - started
-    step.usage = [entry for entries in tracker.usage_data.values() for entry in entries]
-    if isinstance(step.error, MissingExtra):
-        raise step.error
-    for ending in (*step.endings, step.error):
-        if isinstance(ending, dspy.LMError):
-            fault = classify(ending, watch.lms[0] if watch.lms else None)
-            if fault.kind == "fatal":
-                raise ProviderError(f"The provider refused the request. {watch.describe(fault.message)}")
-            if fault.kind not in (
-                "request",
-                "refused",
-            ):  # one that is too long, or that a filter refuses, would only fail again
-                step.fault = watch.describe(ending)
-    return step
-
-
-def _run_all(queue: list[_Trial], metric: Metric, threads: int) -> None:
-    stop, pool = threading.Event(), ThreadPoolExecutor(threads, thread_name_prefix="cevolve-compare")
-    faults, graded, raised = 0, 0, []
-    try:
-        futures = [pool.submit(contextvars.copy_context().run, trial.run, metric, stop) for trial in queue]
-        for future in as_completed(futures):
-            trial = future.result()
-            faults = faults + 1 if trial.fault else 0
-            if faults >= _PATIENCE:
-                raise ProviderError(f"The provider is down. Try again later. {trial.fault}")
-            if not (trial.fault or trial.answer.error):
-                graded += 1
-                raised += [trial.grade] if trial.grade.error else []
-            if len(raised) == graded >= _PATIENCE:
-                break
-    finally:
-        stop.set()
-        pool.shutdown(wait=False, cancel_futures=True)
-    if raised and len(raised) == graded:
-        step = raised[0]
-        raise MetricError(f"The metric {metric.name} raised on every example. {step.error_text}") from step.error
-
-
-def _row(name: str, trials: list[_Trial], first: Row | None) -> Row:
-    answers = [trial.answer for trial in trials]
-    _check_that_it_ran(name, answers)
-    scores = [trial.grade.value or 0.0 for trial in trials]
-    errors = [trial.answer.error_text or trial.grade.error_text for trial in trials]
-    score, low, high = mean_interval(scores)
-    paired = paired_interval(scores, first.scores) if first else None
-    return Row(
-        name=name,
-        score=score,
-        interval=(low, high),
-        difference=paired[0] if paired else None,
-        difference_interval=paired[1:] if paired else None,
-        calls=fmean(len(step.endings) for step in answers),
-        cached_calls=fmean(max(0, step.endings.count(None) - len(step.usage)) for step in answers),
-        tokens=fmean(sum(map(_tokens, step.usage)) for step in answers),
-        latency=median(step.seconds for step in answers),  # the first calls also pay for imports and connections
-        failures=sum(error is not None for error in errors),
-        scores=tuple(scores),
-        predictions=tuple(step.value for step in answers),
-        errors=tuple(errors),
-    )
-
-
-def _check_that_it_ran(name: str, answers: list[_Step]) -> None:
+def _check_that_it_ran(name: str, answers: list[Answer]) -> None:
     """A program that never got a reply and never answered has no score, not a score of 0."""
-    if all(step.error and None not in step.endings for step in answers):
-        kind = ProviderError if any(step.endings for step in answers) else ProgramError
-        raise kind(f"{name!r} failed on every example. {answers[0].error_text}") from answers[0].error
-
-
-def _tokens(usage: dict[str, Any]) -> int:
-    return usage.get("total_tokens") or sum(usage.get(key) or 0 for key in ("prompt_tokens", "completion_tokens"))
+    if all(answer.prediction is None and not answer.spend.tokens for answer in answers):
+        kind = ProviderError if any(answer.spend.calls for answer in answers) else ProgramError
+        raise kind(f"{name!r} failed on every example. {answers[0].error}")
 
 
 def _check(programs: Any, examples: list[Any], threads: Any) -> None:

@@ -21,7 +21,8 @@ def serve(fault):
 
 @pytest.fixture(autouse=True)
 def no_waits(monkeypatch):
-    monkeypatch.setattr("dspy_cevolve.comparison.compare._WAITS", (0, 0, 0))
+    for name, seconds in {"FIRST_WAIT": 0.02, "LONGEST_WAIT": 0.1, "PATIENCE": 2.0}.items():
+        monkeypatch.setattr(f"dspy_cevolve.lm.backoff.{name}", seconds)
 
 
 def test_scores_differences_and_costs():
