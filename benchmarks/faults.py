@@ -1,4 +1,5 @@
-"""What caps, kills and a provider's faults do to CEvolve and to dspy.GEPA, on one loopback server.
+"""What caps, kills and a provider's faults do to CEvolve and to dspy.GEPA, on one loopback server,
+and how an ensemble serves under load.
 
     python -m benchmarks.faults
 
@@ -8,139 +9,23 @@ child process with a `log_dir`. It needs a Unix system.
 
 import argparse
 import json
-import logging
-import multiprocessing
 import os
 import random
 import signal
-import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import dspy
+from .bad_replies import LASTING, OF_ONE_EXAMPLE, PASSING, with_reasoning, with_usage
+from .load import busy_slots, hung_member
+from .server import Body, Fault, Server, error, messages_of
+from .trials import GEPA, OURS, THREADS, Figures, Trial, bench_for, clean, same_as_clean, world_of
 
-from dspy_cevolve import Budget, CEvolve
-
-from .baselines import quiet
-from .search.problem import examples_of, program_for, with_feedback
-from .search.simulated import Simulated
-from .search.text import Models
-from .server import Body, Fault, Server, connect, error
-
-Figures = dict[str, Any]
-
-THREADS = 16
-METRIC_EXAMPLES = 50  # GEPA does better on a small valset, and has less to lose at a kill
 LATENCY = 0.05
-OURS, GEPA = "CEvolve", "GEPA"
-
-_CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["dspy_cevolve.optimizer", "dspy.teleprompt.gepa.gepa", "gepa"])
-
-
-@dataclass(frozen=True)
-class Trial:
-    method: str
-    size: int
-    cap: str = "rollouts"  # GEPA has one cap, max_metric_calls
-    seed: int = 0
-    retries: int = 3  # DSPy's default; CEvolve does its own retrying
-    cache: bool = False  # DSPy's, on disk
-
-
-def world_of(trial: Trial) -> Simulated:
-    return Simulated("gentle", trial.seed, metric=METRIC_EXAMPLES, test=0)
-
-
-def optimize(trial: Trial, url: str, folder: str) -> Figures:
-    world = world_of(trial)
-    dspy.configure_cache(enable_disk_cache=trial.cache, disk_cache_dir=f"{folder}/cache")
-    task, evolver = (connect(url, name, num_retries=trial.retries, cache=trial.cache) for name in ("task", "evolver"))
-    dspy.configure(lm=task)
-    data = {"trainset": examples_of(world.feedback), "valset": examples_of(world.metric)}
-    shared: dict[str, Any] = {"num_threads": THREADS, "seed": trial.seed, "log_dir": f"{folder}/run"}
-    if trial.method == GEPA:
-        gepa = dspy.GEPA(with_feedback, max_metric_calls=trial.size, reflection_lm=evolver, track_stats=True, **shared)
-        best = gepa.compile(program_for(world), **data)
-        members, rollouts = [best], best.detailed_results.total_metric_calls
-    else:
-        caps: dict[str, Any] = {trial.cap: trial.size}
-        optimizer = CEvolve(with_feedback, evolver_lm=evolver, budget=Budget(**caps), progress=False, **shared)
-        ensemble: Any = optimizer.compile(program_for(world), **data)
-        members, rollouts = ensemble.members, ensemble.run.spend.rollouts
-    prompts = [(member.signature.instructions, [dict(demo) for demo in member.demos]) for member in members]
-    return {"prompts": prompts, "rollouts": rollouts, "is_seed": prompts == [(world.seed_instruction, [])]}
-
-
-def _child(pipe: Any, trial: Trial, url: str, folder: str) -> None:
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
-    started = time.monotonic()
-    try:
-        with quiet():
-            logging.disable(logging.CRITICAL)
-            result = optimize(trial, url, folder)
-    except BaseException as failure:
-        result = {"error": f"{type(failure).__name__}: {failure}".splitlines()[0]}
-    pipe.send({**result, "seconds": time.monotonic() - started})
-
-
-class Bench:
-    """A server and a folder, for one run and its resumptions."""
-
-    def __init__(self, trial: Trial, server: Server, folder: str) -> None:
-        self.trial, self.server, self._folder = trial, server, folder
-        self.child: Any = None
-
-    def sit(self) -> Figures | None:
-        """Run until the child reports; None if it dies first."""
-        ours, theirs = _CONTEXT.Pipe()
-        self.child = _CONTEXT.Process(target=_child, args=(theirs, self.trial, self.server.url, self._folder))
-        self.child.start()
-        theirs.close()
-        try:
-            return ours.recv()
-        except EOFError:
-            return None
-        finally:
-            self.child.kill()
-            self.child.join()
-
-    def finish(self) -> Figures:
-        result = self.sit()
-        assert result is not None, "the child died"
-        stats = self.server.stats()
-        return {**result, "requests": stats.requests, "task_requests": stats.by_model.get("task", 0)}
-
-
-@contextmanager
-def bench_for(trial: Trial, fault: Callable[[int, Body], Fault] | None = None, latency: float = 0.0) -> Iterator[Bench]:
-    world = world_of(trial)
-    # New `Models` each time, since they give a request that they have seen before another draw.
-    server = Server(lambda body: Models(world).reply(body), lambda body: latency, fault, log="hashes")
-    with server, tempfile.TemporaryDirectory() as folder:
-        yield Bench(trial, server, folder)
-
-
-@cache
-def clean(trial: Trial) -> Figures:
-    with bench_for(trial) as bench:
-        result = bench.finish()
-    if "error" in result:
-        raise RuntimeError(f"{trial} failed with no fault: {result['error']}")
-    return result
-
-
-def same_as_clean(trial: Trial, result: Figures) -> bool | None:
-    """None where the clean run returns the seed, which a run that did nothing would match."""
-    expected = clean(Trial(trial.method, trial.size))
-    return None if expected["is_seed"] else result.get("prompts") == expected["prompts"]
+Script = Callable[[Server, int, Body], Fault]
 
 
 def caps(args: argparse.Namespace) -> Figures:
@@ -177,7 +62,7 @@ def _killed(trial: Trial, count: int) -> Figures:
             threading.Timer(rng.uniform(0, 2 * LATENCY), kill).start()
 
     with bench_for(trial, arm, LATENCY) as bench:
-        while (result := bench.sit()) is None:
+        while (result := bench.run()) is None:
             time.sleep(2 * LATENCY)  # for the dead child's last requests
             armed.release()
         log, task_requests = bench.server.log, bench.server.stats().by_model["task"]
@@ -251,7 +136,58 @@ def _interrupted(trial: Trial) -> Figures:
         return {"seconds": time.monotonic() - sent[0], "ending": result.get("error", "no error").partition(":")[0]}
 
 
-SECTIONS = {section.__name__: section for section in (caps, kills, outage, wrong_key, ctrl_c)}
+def bad_replies(args: argparse.Namespace) -> Figures:
+    """Each kind twice: under a cap on rollouts, for the ensemble, and under one on tokens, which retries can use up."""
+    trial = Trial(OURS, args.size, reply_tokens=300)
+    capped = replace(trial, cap="tokens", size=clean(trial)["tokens"])
+    question = world_of(trial).metric[3].text
+    zeros = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+
+    def one_in_twenty(fault: Fault) -> Script:
+        return lambda server, number, body: fault if random.Random(number).random() < 0.05 else None
+
+    def one_example(fault: Fault) -> Script:
+        return lambda server, number, body: (
+            fault if body["model"] == "task" and question in messages_of(body)[-1][1] else None
+        )
+
+    def from_a_third_on(fault: Fault) -> Script:
+        return lambda server, number, body: fault if number >= args.size // 3 else None
+
+    scripts = {f"passing: {name}": one_in_twenty(fault) for name, fault in PASSING.items()}
+    scripts |= {f"one example: {name}": one_example(fault) for name, fault in OF_ONE_EXAMPLE.items()}
+    scripts |= {f"lasting: {name}": from_a_third_on(fault) for name, fault in LASTING.items()}
+    scripts["usage: zeros"] = lambda server, number, body: with_usage(server, body, zeros)
+    scripts["usage: missing"] = lambda server, number, body: with_usage(server, body, None)
+    scripts["usage: reasoning outside max_tokens"] = lambda server, number, body: with_reasoning(server, body, 2_000)
+    # An example that can never be answered changes the scores, so its clean run is one in which it is too long.
+    without_one = _under(trial, one_example(error(400, "context_length_exceeded")))
+    figures: Figures = {"token_cap": capped.size}
+    for name, script in scripts.items():
+        result, expected = _under(trial, script), without_one if name.startswith("one example") else clean(trial)
+        figures[name] = {
+            "same_result": None if expected["is_seed"] else result.get("prompts") == expected["prompts"],
+            "extra_requests": result["requests"] - expected["requests"],
+            "share_of_token_cap": _under(capped, script)["tokens"] / capped.size,
+            "stopped": result["stopped"],
+        }
+    return figures
+
+
+def _under(trial: Trial, script: Script) -> Figures:
+    """If the fault stops the run, it is mended and the run is resumed."""
+    with bench_for(trial, lambda number, body: script(bench.server, number, body)) as bench:
+        result = bench.finish()
+        if "error" not in result:
+            return {**result, "stopped": None}
+        bench.server.fault = None
+        return {**bench.finish(), "stopped": result["error"]}
+
+
+SECTIONS = {
+    section.__name__: section
+    for section in (caps, kills, outage, wrong_key, ctrl_c, bad_replies, busy_slots, hung_member)
+}
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -261,6 +197,8 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--seeds", type=int, default=3, help="of the caps section")
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--outage", type=float, default=60, help="seconds")
+    parser.add_argument("--slot-calls", type=int, default=15_000, help="of each run of the busy_slots section")
+    parser.add_argument("--served-calls", type=int, default=10_000, help="of the hung_member section")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results" / "faults.json")
     args = parser.parse_args(argv)
     for name in args.sections:
