@@ -9,9 +9,9 @@ from typing import Any
 
 import dspy
 
-from dspy_cevolve import Majority
 from dspy_cevolve._util.digest import digest
 from dspy_cevolve._util.extras import require
+from dspy_cevolve.aggregators import resolve_rule
 from programs.splits import Examples, Splits, outside
 
 logger = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ class Task:
     def rule(self, *, lots: int | None = None) -> Any:
         """The task's aggregator. With a seed for `lots`, a vote with no majority is drawn, as in the paper."""
         rule = self.module.aggregator()
-        return Majority(rule.fields, rule.key, "lot", lots) if isinstance(rule, Majority) and lots is not None else rule
+        return rule if lots is None else resolve_rule(rule, ties="lot", plurality=False, seed=lots)
 
     def identity(self) -> dict[str, Any]:
         """What stored results depend on, apart from the model."""

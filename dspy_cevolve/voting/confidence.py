@@ -15,9 +15,10 @@ _INTERCEPT = (1.0, 9.0)
 _AGREEMENT = (1.5, 1.0)
 _OVERLAP = (1.0, 4.0)
 _INVALID = (-4.0, 4.0)
-_MEMBER = (0.0, 0.25)
-_CLASS_VARIANCES = (0.5, 2.0)
-CLASS_EVIDENCE = 1.5  # the gain in log-likelihood that an effect for each class must bring to be used
+_MEMBER = (0.0, 0.05)
+# Even the least of these orders the classes, which is all that stopping after one member has to go on.
+_CLASS_VARIANCES = (0.03, 0.4, 2.0)
+CLASS_EVIDENCE = 1.0  # the gain in log-evidence that each step up must bring
 CLASS_EXAMPLES, MAX_CLASSES = 3, 100
 DECIMALS = 3  # so that a confidence that was printed can be typed back as a threshold
 
@@ -72,19 +73,18 @@ def fit_confidence(features: Features, scores: np.ndarray, used: np.ndarray) -> 
 
     priors = [_INTERCEPT, _AGREEMENT, _OVERLAP, _INVALID]
     priors += [_MEMBER] * (features.numbers.shape[1] - len(priors))
-    plain = _Regression(features.numbers, scores, priors)
-    coefficients, evidence = plain.solve(weights)
-    best, evidence = plain, evidence + CLASS_EVIDENCE
-    for variance in _CLASS_VARIANCES if len(classes) > 1 else ():
-        by_class = _Regression(features.matrix(classes), scores, [*priors, *[(0.0, variance)] * len(classes)])
-        solution = by_class.solve(weights)
-        if solution[1] > evidence:
-            best, (coefficients, evidence) = by_class, solution
+    matrix = features.matrix(classes)
+    regressions = [
+        _Regression(matrix, scores, priors + [(0.0, variance)] * len(classes)) for variance in _CLASS_VARIANCES
+    ]
+    solutions = [regression.solve(weights) for regression in regressions]
+    evidence = [evidence - CLASS_EVIDENCE * place for place, (_, evidence) in enumerate(solutions)]
+    chosen = int(np.argmax(evidence))
 
     held_out_logits = np.zeros(len(scores))
     for held_out in folds(len(scores)):
-        held_out_logits[held_out] = best.matrix[held_out] @ best.solve(weights * ~held_out)[0]
-    return ConfidenceModel(coefficients.round(6).tolist(), [] if best is plain else classes), held_out_logits
+        held_out_logits[held_out] = matrix[held_out] @ regressions[chosen].solve(weights * ~held_out)[0]
+    return ConfidenceModel(solutions[chosen][0].round(6).tolist(), classes), held_out_logits
 
 
 class _Regression:
