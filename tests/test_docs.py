@@ -37,6 +37,8 @@ def test_the_examples_run_and_the_links_hold(page, tmp_path, monkeypatch):
     text = page.read_text()
     for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
         assert (page.parent / target).exists(), f"{page.name} links to {target}"
+    if page.name == "serving.md":
+        return  # test_serving_page.py runs its examples on real LMs
     lm = scripted_lm(reply, model="openai/gpt-4.1-mini", max_tokens=200)
 
     class Scripted(dspy.LM):
