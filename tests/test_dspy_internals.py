@@ -79,10 +79,19 @@ CHANGES = {
 }
 
 
+@pytest.fixture
+def untouched_dspy(monkeypatch):
+    """As in a new process. Here a thread of an earlier test may still be winding down."""
+    with dspy_internals.intercepting(), monkeypatch.context() as patches:
+        for name in ("execute", "aexecute"):
+            patches.setattr(execution, name, getattr(dspy_internals._patch, name))
+        patches.setattr(dspy_internals, "_patch", dspy_internals._Patch())
+        yield patches
+
+
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_dspy_that_has_changed_is_refused_before_any_call(change, monkeypatch):
-    monkeypatch.setattr(dspy_internals, "_patch", dspy_internals._Patch())
-    CHANGES[change](monkeypatch)
+def test_a_dspy_that_has_changed_is_refused_before_any_call(change, untouched_dspy):
+    CHANGES[change](untouched_dspy)
     before = execution.aexecute
     with quiz.serve() as server, pytest.raises(BudgetError, match=r"DSPy 3\S+ works in a way .* Upgrade dspy-cevolve"):
         quiz.run(server.lm())
@@ -96,7 +105,7 @@ def test_a_helper_that_dspy_has_moved_is_named_at_import():
     assert "user_message" in (last := done.stderr.splitlines()[-1]) and "Upgrade dspy-cevolve" in last
 
 
-def test_dspy_is_put_back_when_the_last_run_ends():
+def test_dspy_is_put_back_when_the_last_run_ends(untouched_dspy):
     originals, wrapped = (execution.execute, execution.aexecute), []
 
     def metric(gold, prediction):

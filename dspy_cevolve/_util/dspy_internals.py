@@ -295,11 +295,8 @@ def current_cancellation() -> Cancellation | None:
 @contextmanager
 def intercepting() -> Iterator[None]:
     """Keep DSPy wrapped. Raises a `BudgetError` if this version of DSPy would let requests pass uncounted."""
-    _patch.acquire()
-    try:
+    with _patch:
         yield
-    finally:
-        _patch.release()
 
 
 class _Patch:
@@ -310,7 +307,7 @@ class _Patch:
         self._holders = 0
         self._tested = False
 
-    def acquire(self) -> None:
+    def __enter__(self) -> None:
         with self._lock:
             if not self._holders:
                 try:
@@ -319,7 +316,7 @@ class _Patch:
                     raise BudgetError(_UNSUPPORTED.format(f"{type(error).__name__}: {error}")) from error
             self._holders += 1
 
-    def release(self) -> None:
+    def __exit__(self, *exception: object) -> None:
         with self._lock:
             self._holders -= 1
             if not self._holders:

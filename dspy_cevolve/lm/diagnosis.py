@@ -74,8 +74,9 @@ class ModelRecord:
 class Diagnosis:
     """Follows the failures of one request.
 
-    A refusal needs one confirmation that the model answers. An error that might pass needs two, each after a streak of
-    failures, with no outage seen between: the first streak may have been an outage that has just ended.
+    A refusal must come again after the model was confirmed to answer. An error that might pass needs two
+    confirmations, each after a streak of failures, and no outage between: the first streak may have been an outage
+    that has just ended.
     """
 
     def __init__(
@@ -94,24 +95,29 @@ class Diagnosis:
 
     def fails_alone(self, fault: Fault) -> bool:
         """Whether to give the request up after this attempt."""
-        record = self._record
         self._failures += 1
         self._streak += 1
-        silent = time.monotonic() - max(record.answered_at, self._first_sent) >= backoff.PATIENCE / 2
-        if self._streak < self._streak_needed(fault) and not silent:
-            return False
-        record.confirm_answering(self._call, self._send_control)
+        if fault.kind == "refused":
+            hopeless = self._confirmations > 0
+            if not hopeless:
+                self._confirm()
+        else:
+            silent = time.monotonic() - max(self._record.answered_at, self._first_sent) >= backoff.PATIENCE / 2
+            if self._streak < self._streak_needed(fault) and not silent:
+                return False
+            self._confirm()
+            hopeless = self._confirmations >= 2 and self._failures >= backoff.LEAST_ATTEMPTS
+        if hopeless:
+            self._record.bad_inputs.add((self._inputs, fault.kind, fault.status))
+        return hopeless
+
+    def _confirm(self) -> None:
+        self._record.confirm_answering(self._call, self._send_control)
         self._streak = 0
-        self._confirmations = self._confirmations + 1 if record.outages == self._outages else 0
-        self._outages = record.outages
-        if fault.kind != "refused" and (self._confirmations < 2 or self._failures < backoff.LEAST_ATTEMPTS):
-            return False
-        record.bad_inputs.add((self._inputs, fault.kind, fault.status))
-        return True
+        self._confirmations = self._confirmations + 1 if self._record.outages == self._outages else 0
+        self._outages = self._record.outages
 
     def _streak_needed(self, fault: Fault) -> float:
-        if fault.kind == "refused":
-            return 1
         if fault.kind == "busy":
             return math.inf
         return 2 if self._confirmations or fault.kind == "odd" else self._record.unlikely_streak()

@@ -26,7 +26,8 @@ _UNREACHED = re.compile(
 )
 _WAIT_IN_BODY = re.compile(r'"retry_?(?:delay|after)"\s*:\s*"?(\d+(?:\.\d+)?)', re.IGNORECASE)
 _SECRET_VARIABLE = re.compile(r"(_KEY|_TOKEN|_SECRET)$")
-_BUSY = (409, 429, 503, 529)
+_BUSY = (409, 429, 498, 503, 529)
+_REFUSED = (400, 403, 422, 451)
 KEY_ADVICE = "Check the API key and its permissions."
 _OPTION_ADVICE = "Check the model's arguments."
 
@@ -37,7 +38,7 @@ class Fault:
 
     - `busy`: the server asks for patience. Retried.
     - `passing`: a server's error, a timeout, or a reply that is no completion. Retried while it may be chance.
-    - `odd`: an error of the engine itself. Retried a few times.
+    - `odd`: an error of the engine itself, or an unusual status. Retried a few times.
     - `refused`: a 4xx that may concern this request or all of them.
     - `request`: this request is too large, or its reply was blocked.
     - `fatal`: the key, the account or the model's name is wrong.
@@ -100,9 +101,9 @@ def classify(error: BaseException, lm: dspy.BaseLM) -> Fault:
     if status == 200 or (status or 0) >= 500 or status == 408 or (dspy.is_retryable_lm_error(error) and not status):
         lost = status == 200 or isinstance(error, dspy.LMTransportError | dspy.LMTimeoutError) or _is_dropped(error)
         return replace(fault, kind="passing", retry_after=_wait(error, http), maybe_billed=lost)
-    if status or isinstance(error, dspy.LMInvalidRequestError):
+    if status in _REFUSED or (not status and isinstance(error, dspy.LMInvalidRequestError)):
         return replace(fault, kind="refused")
-    return replace(fault, maybe_billed=True)
+    return replace(fault, maybe_billed=not status)
 
 
 def for_the_caller(error: BaseException, fault: Fault) -> BaseException:

@@ -47,7 +47,7 @@ class Gate(Protocol):
     def settle(self, reservation: Reservation, paid: Spend, reply: str | None) -> None: ...
 
     def fail(self, reservation: Reservation, fault: Fault) -> None:
-        """The attempt failed. Unless the request itself was at fault, `open` it again."""
+        """The attempt failed. To try again, `open` it again."""
 
     def note(self, text: str) -> None:
         """Tell the user, once per run."""
@@ -131,11 +131,11 @@ class Ledger:
         with self._storing:
             backoff = self._backoffs[reservation.model]
             paid = fault.paid or (self._reserved[reservation.key].ceiling if fault.maybe_billed else ONE_CALL)
-            final = fault.kind in ("request", "refused")
-            self._release(reservation, paid, None, lost=not final)
-            if final:
+            self._release(reservation, paid, None, lost=fault.kind != "request")
+            if fault.kind == "abandoned":
+                return
+            if fault.kind in ("request", "refused"):  # the server is up, so there is nothing to wait for
                 backoff.answered(reservation.key)
-            if final or fault.kind == "abandoned":
                 return
             reason = "refused" if fault.kind == "fatal" else backoff.failed(reservation.key, fault, time.monotonic())
             if reason:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import dspy
@@ -26,8 +27,8 @@ from .usage import usage_of
 T = TypeVar("T")
 _FIRST_REQUESTS = 64  # of a stored run, which are searched for the current time
 _TIMESTAMP_NOTE = (
-    "A prompt holds the current date or time, so its stored reply will not be found again. If this run is stopped, "
-    "each rollout in progress is paid for again from its first request."
+    "A prompt holds the current date or time. If the program adds it, a resumed run cannot use the stored replies "
+    "of the examples that were in progress, and pays for those again."
 )
 
 
@@ -48,7 +49,7 @@ class JobCost:
 
 
 class Meter:
-    """One for each process that works for a run."""
+    """What all jobs of a run share in one process: the way to the ledger, the prices, and each model's record."""
 
     def __init__(self, gate: Gate, pricing: Pricing, *, keeps_replies: bool) -> None:
         self.gate, self.pricing, self.keeps_replies = gate, pricing, keeps_replies
@@ -83,7 +84,7 @@ class JobAccount:
     def __init__(self, meter: Meter) -> None:
         self.meter = meter
         self.bill = JobCost()
-        self.void: BaseException | None = None
+        self.void: BaseException | None = None  # why the job may not go on
         self.cache_hits = 0  # requests that DSPy's cache answered
         self.provider_error = ""  # set if the provider kept failing on a request that nothing shows to be at fault
         self._made: Counter[str] = Counter()
@@ -114,11 +115,7 @@ class JobAccount:
                 self.bill.shared[reservation.key] = cost
             else:
                 self.bill.own += cost
-            if (reservation.ceiling.dollars, reservation.ceiling.tokens) > (
-                self.bill.ceiling.dollars,
-                self.bill.ceiling.tokens,
-            ):
-                self.bill.ceiling = reservation.ceiling
+            self.bill.ceiling = max(self.bill.ceiling, reservation.ceiling, key=attrgetter("dollars", "tokens"))
 
     def take(self) -> JobCost:
         with self._lock:

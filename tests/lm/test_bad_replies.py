@@ -55,6 +55,21 @@ def test_such_replies_leave_the_ensemble_as_it_would_be(engine):
     assert ensemble.run.spend.calls == server.requests > server.stats().served + len(faults)
 
 
+@engines
+@pytest.mark.parametrize("case", ["empty object", "502 inside a 200"])
+def test_so_it_is_on_openais_responses_route(case, engine):
+    with quiz.serve(fault=lambda n, body: PASSING[case] if n == 2 else None) as server:
+        run = quiz.run(server.lm(engine=engine, model_type="responses"), **SEED_ONLY).run
+    assert (server.requests, run.failures, server.log.count(server.log[2])) == (9, 0, 2)
+
+
+@pytest.mark.parametrize("status", [400, 403, 424, 498])
+def test_a_refusal_that_does_not_come_again_is_no_wrong_answer(status):
+    with quiz.serve(fault=lambda n, body: error(status, "upstream_error") if n == 2 else None) as server:
+        run = quiz.run(server.lm(), **SEED_ONLY).run
+    assert run.failures == 0 and 9 <= server.requests <= 10
+
+
 def test_an_answer_that_is_empty_is_the_models_own():
     with quiz.serve(reply=lambda body: "" if quiz.number_of(body) == 3 else quiz.reply(body)) as server:
         run = quiz.run(server.lm(), **SEED_ONLY).run
@@ -174,15 +189,18 @@ TOO_LARGE = {
 @engines
 @pytest.mark.parametrize("case", TOO_LARGE)
 def test_an_evolver_request_that_is_too_large_is_shortened_or_else_quoted(case, engine):
-    limit = 200
+    def run_with(limit):
+        def fault(n, body):
+            return TOO_LARGE[case] if body["model"] == "evolver" and len(text_of(body)) > limit else None
 
-    def fault(n, body):
-        return TOO_LARGE[case] if body["model"] == "evolver" and len(text_of(body)) > limit else None
+        with quiz.serve(fault=fault) as server:
+            run = quiz.run(server.lm(engine=engine), Budget(rollouts=80), strategy="paper", num_islands=1).run
+        return run, [len(text_of(body)) for body in server.log if body["model"] == "evolver"]
 
-    with quiz.serve(fault=fault) as server:
-        run = quiz.run(server.lm(engine=engine), Budget(rollouts=80), strategy="paper", num_islands=1).run
-        words = TOO_LARGE[case][1].get("message") or words_of(TOO_LARGE[case])
-        assert words[:30] in run.summary() and len(run.lineage) == 1
+    run, sizes = run_with(200)
+    words = TOO_LARGE[case][1].get("message") or words_of(TOO_LARGE[case])
+    assert words[:30] in run.summary() and len(run.lineage) == 1
+    assert len(run_with(sizes[0] - 1)[0].lineage) > 1
 
 
 def choose(server, route, engine):

@@ -87,7 +87,7 @@ def test_an_example_that_does_not_fit_fails_alone(case, engine):
     with provider(name, lambda n, body: fault if quiz.number_of(body) == 3 else None) as server:
         valset = quiz.examples(0, 8)
         run = quiz.run(lm_for(server, name, engine), Budget(rollouts=9), valset=valset).run
-    assert server.requests <= 8 + (case == "an overflow with no code")  # a control request may have to tell
+    assert server.requests <= 8 + 2 * (case == "an overflow with no code")  # a second try, and a control request
     assert run.failures == 1
     assert [case.inputs for case in run.cases if case.seed_answer == ""] == ["question: q3?"]
 
