@@ -82,6 +82,7 @@ def _number(kind: type, least: float, words: str, most: float = sys.float_info.m
 _COUNT = _number(int, 1, "a whole number above 0")
 _AMOUNT = _number(float, 1e-9, "a number above 0")
 _SHARE = _number(float, 0, "a number from 0 to 1", most=1)
+_ONE_UP = _number(float, 1, "a number of 1 or more")
 _ZERO_UP = _number(float, 0, "a number of 0 or more")
 
 
@@ -121,7 +122,7 @@ def _task(parser: Parser) -> None:
         help="majority, weighted, fieldwise, set, median, medoid, select or summary (default: chosen from the outputs)",
     )
     add("--start-from", metavar="ENSEMBLE", help="a run folder or saved ensemble, whose members are the seeds")
-    add("--max-answer-cost", type=_AMOUNT, metavar="X", help="an answer's mean tokens, as a multiple of the seed's")
+    add("--max-answer-cost", type=_ONE_UP, metavar="X", help="an answer's mean tokens, as a multiple of the seed's")
 
 
 def _model(parser: Parser) -> None:
@@ -153,6 +154,7 @@ def _evolver(parser: Parser) -> None:
     )
     add("--evolver-api-key-env", metavar="VARIABLE", help="the variable with its key")
     add("--protect", action="append", default=[], metavar="TEXT", help="text of the seed that every prompt must keep")
+    add("--max-instruction-chars", type=_COUNT, metavar="N", help="the longest prompt (default: 8,000)")
     add("--guidance", metavar="TEXT", help='told to the evolver in every request, such as "Write in German."')
 
 

@@ -14,7 +14,7 @@ import dspy
 
 from .._util.dspy_internals import intercepting
 from ..errors import ProgramError
-from ..lm.ledger import Halt, Ledger
+from ..lm.ledger import Halt, Ledger, Reservation
 from ..lm.meter import JobAccount, Meter
 from ..lm.pricing import Pricing
 from ..program.invoke import in_thread
@@ -48,6 +48,13 @@ def spent_in(database: Database) -> Spend:
     return sum(roles.values(), Spend(rollouts=database.count_results("rollout"), seconds=seconds))
 
 
+class _ReplayingLedger(Ledger):
+    """Gives stored replies even after a cap is reached, so that every answer that was paid for is finished."""
+
+    def open(self, reservation: Reservation) -> str | None:
+        return self._database.reply(reservation.key) or super().open(reservation)
+
+
 class BatchRunner:
     """Runs programs under hard caps, which count what `database` has recorded before, too.
 
@@ -58,7 +65,7 @@ class BatchRunner:
         self, database: Database, caps: Mapping[str, float], prices: Mapping[str, tuple[float, float]], threads: int
     ) -> None:
         self.database = database
-        self.ledger = Ledger(database, caps)
+        self.ledger = _ReplayingLedger(database, caps)
         self.meter = Meter(self.ledger, Pricing(caps, prices), keeps_replies=database.durable)
         self._threads = max(1, threads)
 

@@ -1,4 +1,4 @@
-"""A routing task for the loopback server. The model knows a topic once a prompt or a worked example names it."""
+"""A routing task for the loopback server. The model knows a topic once a prompt or a demo names it."""
 
 import re
 

@@ -224,6 +224,7 @@ def test_ray_reaches_the_optimizer(optimize, monkeypatch, words, address):
         (("--api-key-env", "NO_SUCH_VARIABLE"), "is not set"),
         (("--endpoint", "localhost:11434"), "a URL such as"),
         (("--endpoint", "http://me:secret@127.0.0.1/v1"), "takes no password"),
+        (("--max-instruction-chars", 5), "from 5,"),
         (("--context", 8192), "are for local models"),
         (("--model", "local"), "--endpoint needs --model"),
         (("--run-dir", "tickets.csv"), "--run-dir that is a writable folder"),

@@ -1,1 +1,1 @@
-"""One module a command, each with `run(args, console) -> Result`."""
+"""One module per command, each with `run(args, console) -> Result`."""

@@ -41,10 +41,9 @@ def optimize(setup: Setup, console: Console) -> Result:
         save_ensemble(ensemble, setup.config, setup.folder / ENSEMBLE_FILE)
         budget_split.remember(setup, caps, database)
         left = budget_split.held_out_caps(setup, search)
+        runner = BatchRunner(database, left, setup.budget.prices, setup.threads // len(ensemble.members))
         try:
-            with BatchRunner(
-                database, left, setup.budget.prices, setup.threads // len(ensemble.members)
-            ).running() as runner:
+            with runner.running():
                 holdout = score_held_out(setup, ensemble, search, runner, console.quiet)
         except KeyboardInterrupt:
             raise KeyboardInterrupt(

@@ -47,6 +47,7 @@ def interpret_output(field: Field, rows: Rows, unit: str, notes: list[str]) -> F
         for row in rows.values():
             answers = list(row[field.name]) if isinstance(row[field.name], AnyOf) else [row[field.name]]
             row[field.name], row[accepted_name(field.name)] = answers[0], answers
+        notes.append(f"Any one listed {field.name} is right. If all are expected, write {field.name}: list[str].")
         return replace(field, form="any of")
     if field.labels or field.annotation not in ("", "str", "dict"):
         return field

@@ -32,7 +32,7 @@ def check_writable(path: Path, rows: int, longest_cell: int) -> None:
         require(_LIBRARIES[suffix], "files")
     if suffix == ".xlsx" and (rows > _EXCEL_ROWS or longest_cell > _EXCEL_CHARS):
         raise ConfigError(
-            f"A workbook holds {_EXCEL_ROWS:,} rows and {_EXCEL_CHARS:,} characters a cell, which is too little "
+            f"A workbook holds {_EXCEL_ROWS:,} rows and {_EXCEL_CHARS:,} characters per cell, which is too little "
             "for this data. Give --output a name that ends in .csv."
         )
 

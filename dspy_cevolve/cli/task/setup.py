@@ -75,22 +75,7 @@ def prepare(args: Namespace, console: Console) -> Setup:
     if args.instructions and (args.program or args.start_from):
         raise ConfigError("--instructions is for --signature alone. --program and --start-from bring their own.")
     start = ensemble_path(args.start_from) if args.start_from else None
-    if start:
-        saved = read_config(start)
-        model = saved_model(start, saved, args)
-        if (
-            model.endpoint
-            and not (args.endpoint or args.evolver_endpoint)
-            and (args.evolver or args.evolver_api_key_env)
-        ):
-            raise ConfigError(
-                f"Only {start} names {model.endpoint}. Say where the evolver is, with --evolver-endpoint."
-            )
-        program, fields = saved_task(start, saved, args)
-    else:
-        model = Model().with_options(args)
-        program = load_program(args.program) if args.program else None
-        fields = choose_fields(args.signature, program)
+    model, program, fields = _continued_task(start, args) if start else _new_task(args)
     budget, source, fields = _budget(args, model), Source.from_options(args), fields.with_columns(args.column)
     data = read_labelled(source, fields, args.limit, interpret=not args.metric)
     if args.metric:
@@ -124,6 +109,22 @@ def prepare(args: Namespace, console: Console) -> Setup:
     return setup
 
 
+def _new_task(args: Namespace) -> tuple[Model, dspy.Module | None, Fields]:
+    model = Model().with_options(args)
+    program = load_program(args.program) if args.program else None
+    return model, program, choose_fields(args.signature, program)
+
+
+def _continued_task(path: Path, args: Namespace) -> tuple[Model, dspy.Module | None, Fields]:
+    config = read_config(path)
+    model = saved_model(path, config, args)
+    # The evolver shares the model's endpoint, and a file must not decide where its key is sent.
+    only_the_file_says = model.endpoint and not (args.endpoint or args.evolver_endpoint)
+    if only_the_file_says and (args.evolver or args.evolver_api_key_env):
+        raise ConfigError(f"Only {path} names {model.endpoint}. Say where the evolver is, with --evolver-endpoint.")
+    return model, *saved_task(path, config, args)
+
+
 def _budget(args: Namespace, model: Model) -> Budget:
     budget = budget_of(args)
     if not args.metric and tuple(args.score_range) != (0, 1):
@@ -144,6 +145,8 @@ def _search_options(args: Namespace, model: Model, fields: Fields) -> dict[str, 
         "guidance": args.guidance,
         "max_answer_cost": args.max_answer_cost,
     }
+    if args.max_instruction_chars:
+        options["max_instruction_chars"] = args.max_instruction_chars
     if [field.form for field in fields.outputs] == ["worked solution"]:
         rules = {"auto": Majority if args.strategy == "paper" else Weighted, "majority": Majority, "weighted": Weighted}
         if args.aggregator in rules:
