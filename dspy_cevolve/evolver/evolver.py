@@ -111,7 +111,9 @@ class _Exchange:
             self.adjustments.setdefault("missed_blocks", not uses_blocks(reply.text, instructions, focus))
         scaffolding = self._request.scaffolding()
         edited = apply_reply(reply.text, instructions, focus, scaffolding=scaffolding, cut_off=reply.cut_off)
-        self._evolver.guards.check(instructions, edited, self._mutation.examples)
+        guards, shown = self._evolver.guards, self._mutation.examples
+        edited = guards.without_pasted_lines(instructions, edited, shown)
+        guards.check(instructions, edited, shown)
         return Individual(tuple(edited.values()), self._mutation.parent.demos)
 
     def _prepare_retry(self, reply: _Reply, unusable: Unusable) -> str:

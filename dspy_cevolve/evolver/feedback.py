@@ -104,9 +104,11 @@ class _Writer:
         lines = [*self._fields(inputs), *self.steps(view)]
         if view.steps_summary:
             lines += ["The steps, summarised:", self._value(view.steps_summary)]
-        lines.append("Output: " + ("\n".join(self._fields(view.output)) or "none, as the program raised an error"))
+        # Unless it is told which is which, a mid-size model takes a wrong output for the right one.
         if view.expected and view.expected != view.output:
             lines.append("Expected: " + "\n".join(self._fields(view.expected)))
+        output = "\n".join(self._fields(view.output)) or "none, as the program raised an error"
+        lines.append(f"Output: {output}" if view.score > 0 else f"Wrong output: {output}")
         lines.append(f"Score: {view.score:.2f}")
         if view.feedback:
             lines.append(f"Feedback: {self._value(view.feedback)}")

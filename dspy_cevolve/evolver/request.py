@@ -26,7 +26,8 @@ _IMPROVE = "Work out why the program lost points, and improve the instruction of
 _CONTENT = """\
 The model that follows it will not see these examples, so write down what they teach: the task's conventions, such as \
 what each allowed value covers and how to tell confused ones apart; facts about the domain that the model lacked; and \
-a method. Keep what works. Describe kinds of input in your own words, and never quote the examples."""
+a method. Keep what works, and say each thing once. Describe kinds of input in your own words, and never quote the \
+examples."""
 _KEEP = "These parts of the instruction must stay in it, word for word:"
 _LIMIT = "An instruction may have at most {limit:,} characters."
 _REWRITE = "Reply with the whole new instruction between <new_instruction> and </new_instruction>, and nothing else."

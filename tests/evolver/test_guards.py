@@ -8,7 +8,7 @@ import pytest
 from dspy_cevolve import ConfigError, Paper, Racing, StoreError
 from dspy_cevolve.evolver.guards import placeholders
 from tests.evolver.asking import ask, rewrite
-from tests.support.topics import Bench, examples, failed_topics
+from tests.support.topics import TOPICS, Bench, examples, failed_topics
 
 PROMISE = "Never promise a refund."
 
@@ -95,6 +95,24 @@ def test_pasted_inputs_are_refused_in_scripts_without_spaces(inputs, is_refused)
     bench = Bench(lambda system, messages: "<answer>b</answer>", lambda s, m: rewrite(f"「{inputs[0]}」はa。"))
     draft = ask(bench, program("分類してください。"), data)
     assert (draft.child is None, "copies inputs" in draft.problem) == (is_refused, is_refused)
+
+
+RULES = "\n".join(
+    f"Know {topic}, and think of where they live and of what they eat before you answer." for topic in TOPICS
+)
+
+
+@pytest.mark.parametrize(
+    ("written", "kept"),
+    [
+        (f"{RULES}\n\nFor example:\n- 'a question about BEES, number 0'\n  is bees-0.\n\nGo.", f"{RULES}\n\nGo."),
+        (f"{RULES}\nFor example:\n- A question about bees number 0\n- Wasps", f"{RULES}\nFor example:\n- Wasps"),
+        ("Know bees.\nA question about bees number 0 is bees-0.", None),
+    ],
+)
+def test_quoted_inputs_are_taken_out_of_an_instruction_that_stands_without_them(written, kept):
+    draft = ask(Bench(evolver=lambda system, messages: rewrite(written)), program("Know ants."), examples(4))
+    assert (draft.child and draft.child.instructions[0]) == kept
 
 
 def test_the_requests_own_words_do_not_get_into_an_instruction():

@@ -143,7 +143,7 @@ def test_an_agent_is_shown_with_its_real_outputs_its_tools_and_each_step_as_it_w
     first, second = re.findall(r"react received:\n(.*?)react wrote:", request, re.DOTALL)
     assert "I should search." not in first and "honey" not in first
     assert "They make honey." in second and "Now I know." not in second
-    assert "Output: answer: wax\ntermination_reason: submit\n" in request
+    assert "Wrong output: answer: wax\ntermination_reason: submit\n" in request
 
 
 def test_an_output_that_holds_our_tags_or_markers_stays_data():
