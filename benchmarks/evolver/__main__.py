@@ -72,7 +72,7 @@ def measure(args: argparse.Namespace, model: dspy.LM) -> dict[str, Any]:
         batches = [gepa_records(problem, evaluator, examples) for examples in draws] if test else []
         gepa = background.submit(gepa_instructions, seed, batches, gepa_lm)
         drafts = our_drafts(evaluator, draws, rewrite=not args.blocks)
-        ours = [
+        ours: list[dict[str, Any]] = [
             {
                 "instructions": draft.child and draft.child.instructions,
                 "first_reply_usable": draft.child is not None and not recorder.was_retried(draft),

@@ -71,7 +71,9 @@ class Models:
         instruction = _between(request, r'<instruction predictor="', "\n</instruction>").partition("\n")[2]
         examples = re.findall(r"<example\b.*?</example>", request, re.DOTALL)
         shown = self._shown([(text, float(re.findall(r"(?m)^Score: (\d\.\d+)", text)[0]) == 1) for text in examples])
-        return edit_block(instruction, self.world.propose(instruction, shown, nonce))
+        proposed = self.world.propose(instruction, shown, nonce)
+        asks_for_blocks = "<<<<<<< SEARCH" in request
+        return edit_block(instruction, proposed) if asks_for_blocks else _tagged("new_instruction", proposed)
 
     def _shown(self, examples: list[tuple[str, bool]]) -> Shown:
         return [(self.world.questions[int(QUESTION.findall(text)[0])], right) for text, right in examples]
