@@ -165,7 +165,7 @@ def _rival(trial: Trial) -> Found:
         account = JobAccount(runner.meter)
 
         def spent() -> int:
-            return int(account.bill.own.calls) // trial.calls_per_rollout if "calls" in trial.cap else 0
+            return int(account.cost.own.calls) // trial.calls_per_rollout if "calls" in trial.cap else 0
 
         try:
             with account.charging("search", trial.method, callbacks=[rollouts]), baselines.quiet():

@@ -26,16 +26,16 @@ _OPAQUE_NOTE = (
 class Pending(Generic[T]):
     """A result to wait for. It is much lighter than a `Future`, and there is one per rollout."""
 
-    __slots__ = ("gate", "value")
+    __slots__ = ("done", "value")
     value: T | BaseException
 
     def __init__(self) -> None:
-        self.gate = threading.Lock()
-        self.gate.acquire()
+        self.done = threading.Lock()
+        self.done.acquire()
 
     def set(self, value: T | BaseException) -> "Pending[T]":
         self.value = value
-        self.gate.release()
+        self.done.release()
         return self
 
 
@@ -87,7 +87,7 @@ class Dispatcher:
 
         def with_cost() -> dict[str, Any]:
             account = JobAccount(self._meter)
-            return {**work(account), "bill": account.bill.dump()}
+            return {**work(account), "bill": account.cost.dump()}
 
         def store(result: dict[str, Any]) -> None:
             self._database.add_result(key, kind, result, failed=bool(result.get("error")))
@@ -105,10 +105,10 @@ class Dispatcher:
             if (now := time.monotonic()) - self._ticked > TICK:
                 self._ticked = now
                 self.on_tick()
-            if pending.gate.acquire(timeout=TICK):
+            if pending.done.acquire(timeout=TICK):
                 break
             self._ledger.check()
-        pending.gate.release()
+        pending.done.release()
         if isinstance(pending.value, BaseException):
             raise pending.value
         return pending.value

@@ -158,7 +158,7 @@ class GroupScorer:
             try:
                 with account.charging("aggregator", f"vote/{split}/{example}", shared=True, trace=None, lm=self._lm):
                     result = _decide(rule, inputs, predictions)
-                rule_spend = sum(account.bill.shared.values(), Spend())
+                rule_spend = sum(account.cost.shared.values(), Spend())
                 known = [rollout.score for rollout in rollouts if rollout.prediction is result]
                 score = known[0] if known else self._grade(account, split, example, result).score
             except Exception as error:

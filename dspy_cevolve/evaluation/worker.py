@@ -84,8 +84,8 @@ class Worker:
         rollout, trace = Rollout(), Trace() if job.split == "feedback" else []
         with account.charging("task", job.key, trace=trace):
             rollout.run(self._program(job.individual), example.inputs())
-        if self._strays.account.void is not None:
-            raise self._strays.account.void
+        if self._strays.account.stop is not None:
+            raise self._strays.account.stop
         rollout.grade(self.task.metric, example, account, f"judge/{job.split}/{job.example}")
         rollout.feedback = clip(show(rollout.feedback), FEEDBACK_CHARS_KEPT) if job.split == "feedback" else ""
         if job.split == "feedback" or job.individual == self.task.template.seed:

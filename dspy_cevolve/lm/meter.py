@@ -83,8 +83,8 @@ class JobAccount:
 
     def __init__(self, meter: Meter) -> None:
         self.meter = meter
-        self.bill = JobCost()
-        self.void: BaseException | None = None  # why the job may not go on
+        self.cost = JobCost()
+        self.stop: BaseException | None = None  # why the job may not go on
         self.cache_hits = 0  # requests that DSPy's cache answered
         self.provider_error = ""  # set if the provider kept failing on a request that nothing shows to be at fault
         self._made: Counter[str] = Counter()
@@ -99,8 +99,8 @@ class JobAccount:
             with handling(CallScope(self, role, scope, shared), disable_history=True, **settings):
                 yield
         finally:
-            if self.void is not None:  # even if the user's code caught it and carried on
-                raise self.void
+            if self.stop is not None:  # even if the user's code caught it and carried on
+                raise self.stop
 
     def key(self, content: str) -> str:
         """A job that sends one request twice wants two samples."""
@@ -112,15 +112,15 @@ class JobAccount:
         with self._lock:
             self.cache_hits += cached
             if reservation.shared:
-                self.bill.shared[reservation.key] = cost
+                self.cost.shared[reservation.key] = cost
             else:
-                self.bill.own += cost
-            self.bill.ceiling = max(self.bill.ceiling, reservation.ceiling, key=attrgetter("dollars", "tokens"))
+                self.cost.own += cost
+            self.cost.ceiling = max(self.cost.ceiling, reservation.ceiling, key=attrgetter("dollars", "tokens"))
 
     def take(self) -> JobCost:
         with self._lock:
-            bill, self.bill = self.bill, JobCost()
-            return bill
+            cost, self.cost = self.cost, JobCost()
+            return cost
 
 
 @dataclass(frozen=True)
@@ -159,7 +159,7 @@ class _Request:
         try:
             return step(*arguments)
         except (Halt, BudgetError, StoreError) as stop:
-            self.account.void = stop
+            self.account.stop = stop
             raise Halt from stop
 
     def answer(self) -> Reply:
@@ -178,7 +178,7 @@ class _Request:
 
     def _free_reply(self) -> Reply | None:
         """A reply that costs nothing, or None once an attempt is reserved."""
-        if self.account.void is not None:
+        if self.account.stop is not None:
             raise Halt
         if cached := self.call.cached():
             self.account.add(self.reservation, self._cost(cached), cached=True)
