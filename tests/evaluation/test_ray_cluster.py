@@ -4,6 +4,7 @@ import _thread
 import dataclasses
 import json
 import os
+import re
 import sys
 import tempfile
 import threading
@@ -18,7 +19,7 @@ import numpy as np
 import pytest
 
 from benchmarks.paper import command as paper
-from benchmarks.server import Server, error
+from benchmarks.server import Server, error, messages_of, text_of
 from dspy_cevolve import (
     Budget,
     CEvolveError,
@@ -26,6 +27,7 @@ from dspy_cevolve import (
     Interrupted,
     MetricError,
     ProgramError,
+    ProviderError,
     RayExecutor,
     load_run,
 )
@@ -199,6 +201,28 @@ def test_a_scripts_own_classes_come_back_and_so_do_errors(cluster):
             Annotator(), executor, metric=breaks_late, aggregator=first, strategy="paper", budget=Budget(calls=900)
         )
     assert seen == {Note, Handle} and Handle.owner is method
+
+
+def test_a_worker_tells_a_refused_example_from_a_refused_run_and_its_warnings_arrive(cluster, tmp_path):
+    class Dated(Sorter):
+        def forward(self, text):
+            return self.sort(text=f"{text}, on {time.strftime('%Y-%m-%d')}")
+
+    def fault(number, body):
+        nonlocal refused
+        if number == 2:
+            refused = re.search(r"item \d+,", text_of(body))[0]
+        return error(403, "flagged") if refused in messages_of(body)[-1][1] else None
+
+    options = {"executor": RayExecutor(cluster.address, resources=FIRST, threads=1), "budget": Budget(rollouts=60)}
+    with Server(reply, fault=fault) as server, dspy.context(lm=server.lm()):
+        refused = "nothing yet"
+        run = optimize(Dated(), log_dir=tmp_path, **options).run
+        assert run.spend.calls == server.requests
+        assert refused in run.summary() and "current date or time" in run.summary()
+        refused = ""
+        with pytest.raises(ProviderError, match=r"flagged.*Other requests fail too"):
+            optimize(Dated(), **options)
 
 
 def test_a_rollout_that_kills_its_workers_is_named(cluster):
