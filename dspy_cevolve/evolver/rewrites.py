@@ -15,7 +15,7 @@ _NEW = r"(?:new|improved|revised|updated|rewritten|final|better|refined|correcte
 _TITLE = rf"(?:{_NEW}[ _,]+)+(?:version of the )?(?:instruction|prompt)s?\b[^:\n]{{0,80}}?"
 _HEADING = re.compile(
     rf"^(?:[#* ]*(?:the )?{_TITLE}|[^\n]{{0,200}}\b(?:here|below)(?: is|'s| are) (?:the|an?|my) {_TITLE}"
-    r"|[#* ]*instruction)[* ]*(?::[* ]*|$)",
+    r"|[#* ]*instruction(?: (?:predictor|for)\b[^:\n]{0,80}?)?)[* ]*(?::[* ]*|$)",
     re.IGNORECASE | re.MULTILINE,
 )
 # Where a model stops writing the instruction and starts to comment on it.

@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -134,3 +137,13 @@ def test_a_block_replaces_its_text_and_nothing_else(before, old, new, after, spa
     reply = block(f"X {old} Y".replace(" ", space), f"Z {new}")
     edited = apply_reply(reply, {"a": f"{before} X {old} Y {after}", "b": before}, "b")
     assert edited == {"a": f"{before} Z {new} {after}", "b": before}
+
+
+REAL = json.loads((Path(__file__).parent / "real_replies.json").read_text(encoding="utf-8"))["replies"]
+
+
+@pytest.mark.parametrize("case", REAL, ids=range(len(REAL)))
+def test_a_real_models_reply(case):
+    text = apply_reply(case["reply"], PARENT, "plan")[case.get("predictor", "plan")]
+    assert text.startswith(case["starts"]) and text.endswith(case["ends"])
+    assert text in case["reply"]
