@@ -219,7 +219,7 @@ def test_a_worker_tells_a_refused_example_from_a_refused_run_and_its_warnings_ar
         refused = "nothing yet"
         run = optimize(Dated(), log_dir=tmp_path, **options).run
         assert run.spend.calls == server.requests
-        assert refused in run.summary() and "current date or time" in run.summary()
+        assert refused.rstrip(",") in run.summary() and "current date or time" in run.summary()
         refused = ""
         with pytest.raises(ProviderError, match=r"flagged.*Other requests fail too"):
             optimize(Dated(), **options)
