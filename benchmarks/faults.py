@@ -162,7 +162,7 @@ def bad_replies(args: argparse.Namespace) -> Figures:
     scripts["usage: reasoning outside max_tokens"] = lambda server, number, body: with_reasoning(server, body, 2_000)
     # An example that can never be answered changes the scores, so its clean run is one in which it is too long.
     without_one = _under(trial, one_example(error(400, "context_length_exceeded")))
-    figures: Figures = {"token_cap": capped.size}
+    figures: Figures = {"token_cap": capped.size, "share_with_no_fault": clean(capped)["tokens"] / capped.size}
     for name, script in scripts.items():
         result, expected = _under(trial, script), without_one if name.startswith("one example") else clean(trial)
         figures[name] = {
@@ -181,7 +181,7 @@ def _under(trial: Trial, script: Script) -> Figures:
         if "error" not in result:
             return {**result, "stopped": None}
         bench.server.fault = None
-        return {**bench.finish(), "stopped": result["error"]}
+        return {**bench.finish(), "stopped": result["error"].partition(" The same call")[0]}
 
 
 SECTIONS = {
