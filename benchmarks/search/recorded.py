@@ -8,9 +8,16 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from .world import FEEDBACK_SIZE, METRIC_SIZE, TEST_SIZE, Question, Shown, World, lines_of, stable_hash
+from .world import TEST_SIZE, Question, Shown, World, lines_of, stable_hash
 
 SETS = {
+    "trec-smollm3": "trec_smollm3",
+    "ag-news-smollm3": "ag_news_smollm3",
+    "gsm8k-codex": "faithful_gsm8k_codex",
+    "date-codex": "faithful_date_codex",
+    "clutrr-codex": "faithful_clutrr_codex",
+}
+OTHER_SETS = {  # prompts that judge relevance, and different models under one prompt
     "graded-gpt-4o": "trec_dl21_graded_gpt-4o",
     "graded-llama": "trec_dl21_graded_llama3.2",
     "graded-mistral": "trec_dl21_graded_mistral",
@@ -19,7 +26,9 @@ SETS = {
     "binary-mistral": "trec_dl21_binary_mistral",
     "mmlu-pro": "mmlu_pro_models",
 }
-NO_ANSWER = "none"  # stands for a missing or unparsable answer; it is wrong, and votes like any other
+TRAINSET_SIZE, VALSET_SIZE = 50, 100
+SEED_SOURCE = "p00"  # the prompt that the others of a SmolLM3 set were written from
+NO_ANSWER = ""  # stands for a missing or unparsable answer
 NAMED = re.compile(r"recorded source (\d+)")
 
 
@@ -30,16 +39,18 @@ def read_rows(path: Path) -> list[dict[str, Any]]:
 
 
 class Recorded(World):
-    """`rows` are `{"gold", "predictions": {source: answer}}`. The seed is the source a quarter of the way up."""
+    """`rows` are `{"gold", "predictions": {source: answer}}`. The default seed is a quarter of the way up."""
 
     has_samples = False
 
-    def __init__(self, rows: list[dict[str, Any]], seed: int) -> None:
+    def __init__(self, rows: list[dict[str, Any]], seed: int, seed_source: str | None = None) -> None:
         self._seed = seed
         names = sorted(rows[0]["predictions"])
         right = [sum(row["predictions"][name] == row["gold"] for row in rows) for name in names]
         self._first = sorted(range(len(names)), key=right.__getitem__)[len(names) // 4]
-        rows = random.Random(seed).sample(rows, min(len(rows), FEEDBACK_SIZE + METRIC_SIZE + TEST_SIZE))
+        if seed_source is not None:
+            self._first = names.index(seed_source)
+        rows = random.Random(seed).sample(rows, min(len(rows), TRAINSET_SIZE + VALSET_SIZE + TEST_SIZE))
         self._answers = [[row["predictions"][name] or NO_ANSWER for row in rows] for name in names]
         self.instructions = [f"Answer as recorded source {number} does." for number in range(len(names))]
         self.seed_instruction = self.instructions[self._first]
@@ -47,7 +58,7 @@ class Recorded(World):
         questions = [
             Question(i, f"[q{i}] Give the answer to this recorded question.", r["gold"]) for i, r in enumerate(rows)
         ]
-        super().__init__(questions, FEEDBACK_SIZE, METRIC_SIZE)
+        super().__init__(questions, TRAINSET_SIZE, VALSET_SIZE)
 
     def answers(self, instruction: str, sample: int = 0) -> list[str]:
         return self._answers[self._source(instruction)]

@@ -1,4 +1,4 @@
-"""A simulated four-option task in which an instruction is lines of advice. docs/benchmarks.md describes it.
+"""A simulated four-option task in which an instruction is lines of advice.
 
 An answer is right when `ability on the topic - difficulty + wording + luck` is above 0. The last three have a total
 variance of 1, so 0.1 of ability on all topics is worth about four points of accuracy.
@@ -31,9 +31,9 @@ ADD, REWRITE = 0.6, 0.25  # the other edits delete a line
 class Variant:
     """Effects are (mean, standard deviation) of ability: on the line's own topic, and on all topics."""
 
-    good_share: float
-    good: tuple[tuple[float, float], tuple[float, float]]
-    bad: tuple[tuple[float, float], tuple[float, float]]
+    good_share: float = 0.0
+    good: tuple[tuple[float, float], tuple[float, float]] = ((0, 0), (0, 0))
+    bad: tuple[tuple[float, float], tuple[float, float]] = ((0, 0), (0, 0))
     trade_off: float = 0.4  # the chance that a line also takes half of its own effect from another topic
     wording: float = 0.35  # noise by line and question, which relatives share
     luck: float = 0.3  # noise by instruction, question and sample
@@ -63,9 +63,15 @@ class Simulated(World):
     seed_instruction = "Answer the question with one letter: A, B, C or D."
 
     def __init__(
-        self, variant: str, seed: int, feedback: int = FEEDBACK_SIZE, metric: int = METRIC_SIZE, test: int = TEST_SIZE
+        self,
+        name: str,
+        seed: int,
+        feedback: int = FEEDBACK_SIZE,
+        metric: int = METRIC_SIZE,
+        test: int = TEST_SIZE,
+        variant: Variant | None = None,
     ) -> None:
-        self.variant, self._key = VARIANTS[variant], (variant, seed)
+        self.variant, self._key = variant or VARIANTS[name], (name, seed)
         self.has_samples = self.variant.luck > 0
         rng, size = self._rng("questions"), feedback + metric + test
         self._topics = rng.choice(len(TOPICS), size, p=TOPIC_SHARES)

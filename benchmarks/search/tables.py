@@ -8,7 +8,7 @@ from typing import Any
 
 from scipy import stats
 
-from .tasks import RECORDED, SIMULATED, STRESS
+from .tasks import RECORDED, SIMULATED, OTHER_RECORDED
 
 Row = dict[str, Any]
 Worlds = dict[tuple[str, int], Row]  # one method's rows, by task and seed
@@ -59,7 +59,7 @@ def table(head: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
 
 def markdown(rows: list[Row]) -> str:
     parts = ["# Held-out accuracy on simulated and replayed tasks\n\nWritten by `python -m benchmarks.search`."]
-    for kind, tasks in (("Simulated", SIMULATED), ("Replayed", RECORDED), ("Interacting edits", STRESS)):
+    for kind, tasks in (("Simulated", SIMULATED), ("Replayed", RECORDED), ("Other recorded sets", OTHER_RECORDED)):
         for budget in sorted({row["budget"] for row in rows if row["task"] in tasks}):
             methods: dict[str, Worlds] = defaultdict(dict)
             for row in rows:

@@ -2,22 +2,22 @@
 
 from pathlib import Path
 
-from .recorded import SETS, Recorded, read_rows
+from .recorded import OTHER_SETS, SEED_SOURCE, SETS, Recorded, read_rows
+from .rewritten import Rewritten
 from .simulated import VARIANTS, Simulated
 from .world import World
 
-STRESS = ("tangled",)  # made to break what Racing assumes, and reported apart
-SIMULATED, RECORDED = tuple(name for name in VARIANTS if name not in STRESS), tuple(SETS)
-TASKS = (*VARIANTS, *SETS)
+SIMULATED, RECORDED, OTHER_RECORDED = ("rewrites", *VARIANTS), tuple(SETS), tuple(OTHER_SETS)
+TASKS = (*SIMULATED, *RECORDED, *OTHER_RECORDED)
 
 
 def make_world(task: str, seed: int, data_dir: str | Path | None = None) -> World:
     """A recorded task reads `data_dir/responses/`."""
-    if task in VARIANTS:
-        return Simulated(task, seed)
-    if task not in SETS:
+    if task not in TASKS:
         raise ValueError(f"No task is called {task!r}. Choose from: {', '.join(TASKS)}.")
-    file = Path("responses", f"{SETS[task]}.jsonl.gz")
+    if task in SIMULATED:
+        return Simulated(task, seed) if task in VARIANTS else Rewritten(seed)
+    file = Path("responses", f"{(SETS | OTHER_SETS)[task]}.jsonl.gz")
     if data_dir is None or not (Path(data_dir) / file).is_file():
         raise ValueError(f"The task {task} replays {file}: pass --data-dir with the folder that holds it.")
-    return Recorded(read_rows(Path(data_dir) / file), seed)
+    return Recorded(read_rows(Path(data_dir) / file), seed, SEED_SOURCE if task.endswith("smollm3") else None)
