@@ -1,6 +1,6 @@
-"""What each part of `Racing` is worth on the simulated tasks: held-out accuracy with that part changed.
+"""What each part of `Racing` is worth on recorded and simulated tasks: held-out accuracy with that part changed.
 
-python -m benchmarks.ablation --seeds 16 --calls 6000
+python -m benchmarks.ablation --data-dir DATA
 """
 
 import argparse
@@ -10,50 +10,44 @@ from statistics import fmean
 from dspy_cevolve import Racing
 from dspy_cevolve.search.racing.tuning import Tuning
 
-from .direct import search
+from .direct import ISLANDS, search
 from .search.tables import points, table
-from .search.tasks import SIMULATED, make_world
+from .search.tasks import RECORDED, make_world
 
-CHANGES = {
-    "One change in each runner": Tuning(mixed=1),
-    "An adopted change is never undone": Tuning(undo=False),
-    "The distribution of gains is not learnt": Tuning(learn=False),
-    "All changes get equal testing": Tuning(focus=0),
-    "No voting stage": Tuning(warmup=1),
+SUITES = {"Recorded, 1,200 calls": (RECORDED, 1200), "`rewrites`, 1,600 calls": (("rewrites",), 1600)}
+VARIANTS = {  # the constants, and the number of islands
+    "`Racing(max_demos=0)`": (Tuning(), ISLANDS),
+    "No voting stage": (Tuning(voting_share=0), ISLANDS),
+    "Islands not kept apart: the best migrates whenever it leads": (Tuning(migration_lead=0), ISLANDS),
+    "No migration": (Tuning(migration_lead=float("inf")), ISLANDS),
+    "One island, and so no vote": (Tuning(), 1),
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=16)
-    parser.add_argument("--calls", type=int, default=6000)
+    parser.add_argument("--data-dir", type=Path, required=True, help="the folder that holds responses/")
+    parser.add_argument("--runs", type=int, default=50, help="of each variant on each suite")
     parser.add_argument("--out", type=Path, help="also write the table to this file")
-    arguments = parser.parse_args()
-    tunings = {"`Racing(max_demos=0)`": Tuning(), **CHANGES}
-    scores: dict[str, dict[str, list[float]]] = {name: {task: [] for task in SIMULATED} for name in tunings}
-    children: dict[str, list[int]] = {name: [] for name in tunings}
-    for task in SIMULATED:
-        for seed in range(arguments.seeds):
-            world = make_world(task, seed)
-            for name, tuning in tunings.items():
-                result = search(world, Racing(max_demos=0), calls=arguments.calls, seed=seed, tuning=tuning)
-                scores[name][task].append(world.accuracy(result.instructions, world.test))
-                children[name].append(result.children)
-    (first, whole), *others = scores.items()
-    rows = [[first, *map(points, whole.values()), points(_pooled(whole)), round(fmean(children[first]))]]
-    for name, changed in others:
-        losses = {task: [a - b for a, b in zip(changed[task], whole[task], strict=True)] for task in SIMULATED}
-        cells = [points(values, "+") for values in (*losses.values(), _pooled(losses))]
-        rows.append([name, *cells, round(fmean(children[name]))])
-    text = table(["Search", *SIMULATED, "All", "Individuals"], rows)
+    args = parser.parse_args()
+    rows = {name: [name] for name in VARIANTS}
+    for tasks, calls in SUITES.values():
+        scores: dict[str, list[float]] = {name: [] for name in VARIANTS}
+        for seed in range(args.runs // len(tasks)):
+            worlds = [make_world(task, seed, args.data_dir) for task in tasks]
+            for name, (tuning, islands) in VARIANTS.items():
+                results = [
+                    search(one, Racing(0), calls=calls, seed=seed, tuning=tuning, islands=islands) for one in worlds
+                ]
+                scores[name].append(fmean(r.accuracy(one, one.test) for r, one in zip(results, worlds, strict=True)))
+        (first, whole), *others = scores.items()
+        rows[first].append(points(whole))
+        for name, changed in others:
+            rows[name].append(points([a - b for a, b in zip(changed, whole, strict=True)], "+"))
+    text = table(["Search", *SUITES], list(rows.values()))
     print(text)
-    if arguments.out:
-        arguments.out.write_text(text + "\n")
-
-
-def _pooled(by_task: dict[str, list[float]]) -> list[float]:
-    """For each seed, the mean over the tasks."""
-    return [fmean(values) for values in zip(*by_task.values(), strict=True)]
+    if args.out:
+        args.out.write_text(text + "\n")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dspy_cevolve.aggregators.trust import Trust
 from dspy_cevolve.budget import PLANNED_SHARE
 from dspy_cevolve.search.individual import Demo, Group, Individual
 from dspy_cevolve.search.paper.search import Paper, PaperSearch
@@ -17,8 +18,11 @@ from dspy_cevolve.search.protocols import EVOLVER_LAG, Draft, MutationRequest, S
 from dspy_cevolve.search.racing.search import Racing, RacingSearch
 from dspy_cevolve.search.racing.tuning import Tuning
 from dspy_cevolve.search.scheduler import Turn, drive
+from dspy_cevolve.voting.sample import Sample
 
-from .search.world import World
+from .search.recorded import NO_ANSWER
+from .search.weighting import sample_of, weighted_accuracy
+from .search.world import Question, World
 
 PROBE, ISLANDS = 8, 3
 
@@ -29,6 +33,13 @@ class Result:
     calls: int
     rollouts: int
     children: int
+    validation: list[Question]  # the examples that the result was chosen on
+    trust: Trust | None  # what `Weighted` learnt, under `Racing`
+
+    def accuracy(self, world: World, questions: Sequence[Question]) -> float:
+        if self.trust is None:
+            return world.accuracy(self.instructions, questions)
+        return weighted_accuracy(world, self.instructions, self.trust, questions)
 
 
 @dataclass(frozen=True)
@@ -40,16 +51,19 @@ class Table:
     known: np.ndarray  # the scores that the search has seen
 
 
-class WorldLab:
-    """A lab and its journal."""
+class WorldEvaluator:
+    """A search's evaluator and its observer."""
 
     def __init__(self, world: World, calls: float, rollouts: float, seed: int, lots: bool) -> None:
         self.seed = Individual((world.seed_instruction,))
         self.feedback_size, self.metric_size = len(world.feedback), len(world.metric)
-        self.max_chars = 8000
+        self.initial_group: Group = (self.seed,)
+        self.max_answer_cost = math.inf
         self.classes: Sequence[str] = [question.gold for question in world.feedback]
         self.group: Group = (self.seed,)
-        self.rollouts = self.edits = self.children = 0
+        self.examples: Sequence[int] = ()
+        self.rollouts = self.edits = 0
+        self.children: set[Individual] = set()
         self._world, self._caps, self._seed, self._draws_lots = world, (calls, rollouts), seed, lots
         self._sets = {
             "feedback": world.feedback,
@@ -78,9 +92,28 @@ class WorldLab:
         if len(group) == 1:
             return tables[0].known[chosen]
         answers = np.array([table.answers[chosen] for table in tables])
-        backers = (answers[:, None] == answers[None]).sum(axis=0)
+        backers = (answers[:, None] == answers[None]).sum(axis=0) * (answers != hash(NO_ANSWER))
         lots = self._lots[: len(group), chosen] if self._draws_lots else 0
         return (answers[(backers + lots).argmax(axis=0), range(len(chosen))] == self._gold[split][chosen]).astype(float)
+
+    async def expected_scores(self, group: Group, examples: Sequence[int], *, exact: bool = False) -> np.ndarray:
+        scores = await self.vote(group, "metric", examples)
+        if self._draws_lots or len(group) == 1:
+            return scores
+        sample = self.sample(group, examples)
+        return sample.scores_of(sample.held_out_leaders(len(group)))
+
+    def sample(self, group: Group, examples: Sequence[int]) -> Sample:
+        return sample_of(self._world, [member.instructions[0] for member in group], self.questions(examples))
+
+    def questions(self, examples: Sequence[int]) -> list[Question]:
+        return [self._sets["metric"][example] for example in examples]
+
+    def answer_cost(self, individual: Individual) -> float:
+        return 1.0
+
+    def fits_cost(self, group: Group, examples: Sequence[int]) -> bool:
+        return True
 
     async def evolve(self, mutation: MutationRequest) -> Draft:
         self.edits += 1
@@ -106,8 +139,8 @@ class WorldLab:
     def vote_cost(self, *, exact: bool = True) -> float:
         return 0.0
 
-    def on_child(self, *arguments: Any, **options: Any) -> None:
-        self.children += 1
+    def on_child(self, child: Individual, *arguments: Any, **options: Any) -> None:
+        self.children.add(child)
 
     def on_migration(self, *arguments: Any) -> None:
         """Not kept."""
@@ -116,7 +149,7 @@ class WorldLab:
         """Not kept."""
 
     def on_best_group(self, group: Group, examples: Sequence[int]) -> None:
-        self.group = group
+        self.group, self.examples = group, examples
 
     def _table(self, individual: Individual, split: Split) -> "Table":
         if (individual, split) not in self._tables:
@@ -137,16 +170,19 @@ def search(
     rollouts: float | None = None,
     seed: int = 0,
     tuning: Tuning | None = None,
+    islands: int = ISLANDS,
 ) -> Result:
-    evaluator = WorldLab(world, calls or math.inf, rollouts or math.inf, seed, lots=isinstance(strategy, Paper))
+    evaluator = WorldEvaluator(world, calls or math.inf, rollouts or math.inf, seed, lots=isinstance(strategy, Paper))
     drive(evaluator.run(evaluator.seed, "metric", range(PROBE)))
     if isinstance(strategy, Paper):
-        drive(PaperSearch(strategy, evaluator, evaluator, ISLANDS, seed).run())
+        drive(PaperSearch(strategy, evaluator, evaluator, islands, seed).run())
     else:
-        drive(RacingSearch(strategy, evaluator, evaluator, ISLANDS, seed, tuning).run())
+        drive(RacingSearch(strategy, evaluator, evaluator, islands, seed, tuning).run())
     return Result(
         [member.instructions[0] for member in evaluator.group],
         evaluator.rollouts + evaluator.edits,
         evaluator.rollouts,
-        evaluator.children,
+        len(evaluator.children),
+        evaluator.questions(evaluator.examples),
+        None if isinstance(strategy, Paper) else evaluator.sample(evaluator.group, evaluator.examples).trust,
     )

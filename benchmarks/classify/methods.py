@@ -103,7 +103,9 @@ def cevolve(strategy: str, setup: Setup, **settings: Any) -> Outcome:
     ensemble = optimizer.compile(setup.task.program(), trainset=setup.task.train, valset=setup.task.val)
     ensemble.lazy = True  # The same answers, sooner.
     assert ensemble.run is not None
-    notes = {"members": len(ensemble.members), "stop_reason": ensemble.run.stop_reason}
+    notes: dict[str, Any] = {"members": len(ensemble.members), "stop_reason": ensemble.run.stop_reason}
+    if scores := ensemble.run.scores:
+        notes |= {"validation_examples": scores.examples, "tokens_per_answer": scores.vote_tokens}
     return {"single": ensemble.members[0], "vote": ensemble}, notes
 
 

@@ -34,7 +34,7 @@ class Rewritten(Simulated):
         lines = lines_of(instruction)
         rng = random.Random(stable_hash(self._key, lines, nonce))
         held, failures = _insights(lines), [question.index for question, right in shown if not right]
-        prompted = self._effects()[:, failures].any(axis=1)
+        prompted = self._effects()[:, failures].sum(axis=1) > 0
         chances = [
             1 - LOST if number in held else chance * (1 if prompted[number] else UNPROMPTED)
             for number, chance in enumerate(FOUND)

@@ -8,7 +8,7 @@ from typing import Any
 
 from scipy import stats
 
-from .tasks import RECORDED, SIMULATED, OTHER_RECORDED
+from .tasks import OTHER_RECORDED, RECORDED, SIMULATED
 
 Row = dict[str, Any]
 Worlds = dict[tuple[str, int], Row]  # one method's rows, by task and seed

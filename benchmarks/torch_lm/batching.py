@@ -11,8 +11,8 @@ from tokenizers import Tokenizer
 
 from .model import Model, State
 
-READING_TOKENS, WRITING_TOKENS = 192, 40  # in one pass; fewer while a reply is being written, so that it moves on
-CACHE_BYTES = 3 << 30
+READING_TOKENS, WRITING_TOKENS = 192, 160  # in one pass; fewer while a reply is being written, so that it moves on
+CACHE_BYTES = 2 << 30
 WORTH_SHARING = 16  # tokens of a prefix
 LONG_TURN = 96  # tokens, from which a last turn may hold a prefix of later requests
 TOP_K, TOP_P, MIN_P = 40, 0.95, 0.05  # llama.cpp's defaults
@@ -38,7 +38,7 @@ class Batcher:
 
     def __init__(self, model: Model, tokenizer: Tokenizer) -> None:
         self._model, self._tokenizer = model, tokenizer
-        self._end = tokenizer.token_to_id("<|im_end|>")
+        self._end: int = tokenizer.get_vocab()["<|im_end|>"]
         self._spellings: dict[str, list[int]] = {}
         for token, text in enumerate(tokenizer.decode_batch([[token] for token in range(tokenizer.get_vocab_size())])):
             self._spellings.setdefault(text, []).append(token)

@@ -58,5 +58,5 @@ class ServedEngine:
 
 def _exchange(port: int, body: dict[str, Any] | None) -> dict[str, Any]:
     with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
-        connection.request("POST" if body else "GET", "/", body and json.dumps(body))
+        connection.request("POST" if body else "GET", "/", json.dumps(body) if body else None)
         return json.load(connection.getresponse())

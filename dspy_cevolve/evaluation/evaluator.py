@@ -1,4 +1,4 @@
-"""The lab of a real run: what the search asks for becomes jobs, and their results come back in a fixed order."""
+"""The evaluator of a real run: what the search asks for becomes jobs, and their results come back in a fixed order."""
 
 import math
 from collections import Counter
@@ -26,6 +26,8 @@ NO_ROOM = "The evolver's max_tokens no longer fitted under the cap. Lower it, or
 
 
 class ProgramEvaluator:
+    """Implements `search.protocols.Evaluator` for a DSPy program."""
+
     def __init__(
         self,
         task: RolloutContext,
@@ -40,7 +42,6 @@ class ProgramEvaluator:
         self.seed, self.classes = task.template.seed, classes
         self.initial_group: Group = task.template.initial_group
         self.feedback_size, self.metric_size = len(task.examples["feedback"]), len(task.examples["metric"])
-        self.max_chars = evolver.max_chars
         self.max_answer_cost = max_answer_cost
         self.estimator = ServingEstimator(task, rollout_scores, votes, max_answer_cost)
         self.rollout_scores, self.votes, self.plan = rollout_scores, votes, plan

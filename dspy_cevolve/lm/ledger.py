@@ -157,7 +157,7 @@ class Ledger:
     @contextmanager
     def together(self) -> Iterator[None]:
         """One write for all the block's entries. What it reserves may be sent only once it has ended without error."""
-        with self._changed, self._database.together():
+        with self._changed, self._database.transaction():
             yield
 
     def halt(self, error: BaseException | None = None) -> None:

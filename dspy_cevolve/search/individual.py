@@ -10,7 +10,7 @@ NO_EXAMPLE = -1  # a demo that came with an ensemble was made from no example of
 
 @dataclass(frozen=True)
 class Demo:
-    """A worked example made from one example of the feedback set."""
+    """A demo made from one example of the feedback set."""
 
     example: int
     steps: tuple[tuple[str, str], ...]  # a predictor's name, and its inputs and outputs as JSON
@@ -18,7 +18,7 @@ class Demo:
 
 @dataclass(frozen=True)
 class Individual:
-    """An instruction for each editable predictor, and the worked examples that the search added."""
+    """An instruction for each editable predictor, and the demos that the search added."""
 
     instructions: tuple[str, ...]
     demos: tuple[Demo, ...] = ()

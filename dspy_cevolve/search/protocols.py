@@ -1,4 +1,4 @@
-"""All that a strategy knows of the world: it asks, and the lab runs, pays and remembers."""
+"""All that a strategy knows of the world: it asks, and the evaluator runs, pays and remembers."""
 
 import random
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import numpy as np
 from .individual import Demo, Group, Individual
 
 StopReason = Literal["finished", "perfect", "budget", "stalled", "interrupted"]
-Split = Literal["feedback", "metric"]
+Split = Literal["feedback", "metric"]  # `trainset` and `valset`, by the paper's names
 # The evolver is slower than a rollout. Its reply is read only after this much other work, so that no slot waits for it.
 EVOLVER_LAG = 80
 
@@ -20,10 +20,10 @@ class MutationRequest:
     """What the evolver is to be shown."""
 
     parent: Individual
-    examples: tuple[int, ...]  # of the feedback set; the parent and the groups have been run on them
+    examples: tuple[int, ...]  # of the training set; the parent and the groups have been run on them
     serial: int  # differs for each request of a run, so that no cache repeats a reply
     focus: int = 0  # the instruction that the request asks about
-    groups: tuple[tuple[Group, float | None], ...] = ()  # groups with the parent, each with its metric-set score
+    groups: tuple[tuple[Group, float | None], ...] = ()  # groups with the parent, each with its validation score
     angle: str = ""  # free text on how to go about this edit
     tried: tuple[tuple[Individual, float], ...] = ()  # earlier children of the parent, each with its change in score
     rewrite: bool = False  # ask for a whole instruction at once, not for edit blocks
@@ -41,6 +41,8 @@ class Draft:
 
 @dataclass(frozen=True)
 class Origin:
+    """Where and how a child was made."""
+
     parents: tuple[Individual, ...]
     island: int
     stage: str
@@ -58,15 +60,14 @@ class Forecast:
 
 
 class Evaluator(Protocol):
-    """Examples are numbered from 0 in each set. Any first part of the metric set is a fair sample of it."""
+    """Examples are numbered from 0 in each set. Any first part of the validation set is a fair sample of it."""
 
     seed: Individual
     initial_group: Group  # the members of the ensemble that is being compiled, the seed first; else the seed alone
     feedback_size: int
     metric_size: int
-    max_chars: int  # of one instruction
     max_answer_cost: float  # the limit on an answer's mean tokens, as a multiple of the seed's; may be infinite
-    classes: Sequence[str]  # each feedback example's class; all "" where the task has none
+    classes: Sequence[str]  # each training example's class; all "" where the task has none
 
     async def run(self, individual: Individual, split: Split, examples: Sequence[int]) -> np.ndarray:
         """The individual's scores. Each rollout is paid for once."""
@@ -96,19 +97,19 @@ class Evaluator(Protocol):
     async def evolve(self, mutation: MutationRequest) -> Draft: ...
 
     async def demo(self, individual: Individual, example: int) -> Demo | None:
-        """A worked example, from the labels or from a successful rollout, if one can be had."""
+        """A demo, from the labels or from a successful rollout, if one can be had."""
 
     def reaches(self, individual: Individual, example: int, focus: int) -> bool:
-        """Whether a finished rollout on the feedback set called the predictor."""
+        """Whether a finished rollout on the training set called the predictor."""
 
     def remaining_rollouts(self) -> float:
         """How many more rollouts the plan can pay for."""
 
     def edit_cost(self) -> float:
-        """What one `evolve` takes from `room`; infinite once it no longer fits under a cap."""
+        """What one `evolve` takes from `remaining_rollouts`; infinite once it no longer fits under a cap."""
 
     def vote_cost(self, *, exact: bool = True) -> float:
-        """What one `vote` on one example takes from `room`."""
+        """What one `vote` on one example takes from `remaining_rollouts`."""
 
 
 class SearchObserver(Protocol):
@@ -122,27 +123,25 @@ class SearchObserver(Protocol):
         kept: bool,
         draft: Draft | None = None,
         estimate: float | None = None,
+        reason: str = "",
     ) -> None:
-        """`estimate` is of its score, where the strategy has more to go on than the child's own rollouts."""
+        """`estimate` is of its score, if there is more to go on than its own rollouts. `reason` is for dropping it."""
 
     def on_migration(self, individual: Individual, source: int, target: int, iteration: int) -> None: ...
 
     def on_iteration(self, stage: str, iteration: int, fittest: Sequence[tuple[Individual, float]]) -> None: ...
 
     def on_best_group(self, group: Group, examples: Sequence[int]) -> None:
-        """The best group so far, which has been run on these examples of the metric set, as has the seed."""
+        """The best group so far, which has been run on these examples of the validation set, as has the seed."""
 
 
 class Search(Protocol):
+    """One run of a strategy."""
+
     async def run(self) -> StopReason:
-        """Search until the lab's room is used. Called again after the budget is raised."""
+        """Search until the budget is used. Called again after the budget is raised."""
 
     def forecast(self) -> Forecast: ...
-
-
-def missing(evaluator: Evaluator, individuals: Sequence[Individual], examples: Sequence[int]) -> int:
-    """The rollouts that it takes to score the individuals on these examples of the metric set."""
-    return sum(int(np.isnan(evaluator.cached_scores(one, "metric")[list(examples)]).sum()) for one in individuals)
 
 
 def seeded_rng(seed: int, *purpose: object) -> random.Random:

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 
 from .individual import Group
 from .protocols import Evaluator, SearchObserver
+from .scheduler import gather
 
 EPSILON = 1e-9
 
 
 @dataclass(frozen=True)
 class Choice:
+    """A group, and its score as served on these validation examples."""
+
     group: Group
     examples: Sequence[int]
     score: float
@@ -25,21 +28,36 @@ async def choose_result(
     *,
     exact: bool = True,
 ) -> Choice:
-    """Choose the group if its vote beats the seed; else its strongest member if that does; else the seed.
+    """The group, unless its best member scores more alone; and what the search began with, unless that is beaten."""
+    choice = await _vote_or_best_member(evaluator, group, seats, examples, exact)
+    starts: list[Group] = [(evaluator.seed,)]
+    if len(evaluator.initial_group) > 1:
+        starts.append(evaluator.initial_group)
+    for start in starts:
+        fallback = await _vote_or_best_member(evaluator, start, len(start), examples, exact)
+        if choice.score <= fallback.score + EPSILON:
+            choice = fallback
+    observer.on_best_group(choice.group, examples)
+    return choice
 
-    A pair that was meant to be more has no one to break its ties, so it must also beat its stronger member.
-    """
-    seed = float((await evaluator.run(evaluator.seed, "metric", examples)).mean())
-    vote = float((await evaluator.vote(group, "metric", examples, exact=exact)).mean())
-    alone = float((await evaluator.run(group[0], "metric", examples)).mean())
-    if vote > (max(seed, alone) if len(group) == 2 < seats else seed) + EPSILON:
-        choice, score = group, vote
-    elif alone > seed + EPSILON:
-        choice, score = group[:1], float((await evaluator.vote(group[:1], "metric", examples, exact=exact)).mean())
-    else:
-        choice, score = (evaluator.seed,), seed
-    observer.on_best_group(choice, examples)
-    return Choice(choice, examples, score)
+
+async def _vote_or_best_member(
+    evaluator: Evaluator, group: Group, seats: int, examples: Sequence[int], exact: bool
+) -> Choice:
+    scores = await gather(evaluator.run(member, "metric", examples) for member in group)
+    means = {member: round(float(own.mean()), 9) for member, own in zip(group, scores, strict=True)}
+    group = tuple(sorted(group, key=lambda member: -means[member]))
+    affordable = [member for member in group if evaluator.answer_cost(member) <= evaluator.max_answer_cost]
+    alone = affordable[0] if affordable else evaluator.seed
+    if len(group) > 1 and evaluator.fits_cost(group, examples):
+        vote = float((await evaluator.expected_scores(group, examples, exact=exact)).mean())
+        # A pair that was meant to be more has no one to break its ties, so it must do better than equal.
+        margin = EPSILON if len(group) == 2 < seats else -EPSILON
+        if vote > means[group[0]] + margin:
+            return Choice(group, examples, vote)
+    if alone == evaluator.seed:
+        return Choice((alone,), examples, float((await evaluator.run(alone, "metric", examples)).mean()))
+    return Choice((alone,), examples, float((await evaluator.vote((alone,), "metric", examples, exact=exact)).mean()))
 
 
 def is_perfect(score: float) -> bool:

@@ -1,7 +1,7 @@
 """Concurrency whose outcome does not depend on timing.
 
-A lane is a coroutine. It hands work to the lab and then awaits a `Turn`, which is due at a point on a clock that
-counts work handed out, not seconds. Lanes always resume in order of that clock, whichever work finished first, so
+A task is a coroutine. It hands work to the evaluator and then awaits a `Turn`, which is due at a point on a clock that
+counts work handed out, not seconds. Tasks always resume in order of that clock, whichever work finished first, so
 the search sees the same sequence of results on one thread or on a cluster, live or replayed from disk.
 """
 
@@ -18,6 +18,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Turn:
+    """Awaited by a task, which resumes when the clock reaches `due`."""
+
     due: float
 
     def __await__(self) -> Generator["Turn", None, None]:
@@ -25,45 +27,45 @@ class Turn:
 
 
 async def gather(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-    """Run lanes side by side, and return their results in order."""
-    lanes = list(coroutines)
-    results: list[Any] = [None] * len(lanes)
+    """Run tasks side by side, and return their results in order."""
+    tasks = list(coroutines)
+    results: list[Any] = [None] * len(tasks)
 
     async def keep(index: int) -> None:
-        results[index] = await lanes[index]
+        results[index] = await tasks[index]
 
-    starts = map(keep, range(len(lanes)))
+    starts = map(keep, range(len(tasks)))
     try:
         await run_tasks(lambda: next(starts, None))
     finally:
-        for lane in lanes:  # an error may have come before some were started
-            lane.close()
+        for task in tasks:  # an error may have come before some were started
+            task.close()
     return results
 
 
 @types.coroutine
-def run_tasks(next_lane: Callable[[], Coroutine[Any, Any, None] | None]) -> Generator[Turn, None, None]:
-    """Start lanes for as long as `next_lane` has any, and ask it again whenever one has moved on."""
+def run_tasks(next_task: Callable[[], Coroutine[Any, Any, None] | None]) -> Generator[Turn, None, None]:
+    """Start tasks for as long as `next_task` has any, and ask it again whenever one has moved on."""
     waiting: list[tuple[float, int, Coroutine[Any, Any, None]]] = []
     arrivals = itertools.count()
     try:
-        while (lane := next_lane()) or waiting:
-            if lane is None:
+        while (task := next_task()) or waiting:
+            if task is None:
                 yield Turn(waiting[0][0])
-                lane = heapq.heappop(waiting)[2]
+                task = heapq.heappop(waiting)[2]
             with suppress(StopIteration):
-                heapq.heappush(waiting, (lane.send(None).due, next(arrivals), lane))
+                heapq.heappush(waiting, (task.send(None).due, next(arrivals), task))
     finally:
-        for _, _, lane in waiting:
-            lane.close()
+        for _, _, task in waiting:
+            task.close()
 
 
-def drive(lane: Coroutine[Any, Any, T]) -> T:
-    """Run a lane to its end."""
+def drive(task: Coroutine[Any, Any, T]) -> T:
+    """Run a task to its end."""
     try:
         while True:
-            lane.send(None)
+            task.send(None)
     except StopIteration as finished:
         return finished.value
     finally:
-        lane.close()
+        task.close()

@@ -16,15 +16,14 @@ from ..evaluation.plan import Losses
 from ..program.copying import copy_program
 from ..program.template import field_names
 from ..run import Run
-from ..search.paper.search import Paper, PaperSearch
 from ..search.protocols import Search, StopReason
-from ..search.racing.search import RacingSearch
 from ..search.scheduler import drive
 from ..store.budgets import is_over, mark_live, to_enforce
 from ..store.database import Database
 from ..store.folder import working_in
 from ..store.record import Birth
 from ..store.snapshot import read_run
+from .carry_over import carry_over
 from .preflight import Setup, auto_rollouts
 from .progress import Bar
 from .recorder import Recorder, notify
@@ -45,8 +44,7 @@ def compile_ensemble(setup: Setup) -> Consensus:
 
 def start_search(setup: Setup, evaluator: ProgramEvaluator, observer: Any) -> Search:
     options = setup.options
-    kind: Any = PaperSearch if isinstance(options.strategy, Paper) else RacingSearch
-    return kind(options.strategy, evaluator, observer, options.num_islands, options.seed)
+    return options.strategy.start(evaluator, observer, options.num_islands, options.seed)
 
 
 def plan_for(setup: Setup, evaluator: ProgramEvaluator, caps: dict[str, float]) -> None:
@@ -89,8 +87,10 @@ class Session:
         """A resumed run replays from the start, through each budget that it has had."""
         setup = self._setup
         evaluator, notes = build_evaluator(setup, runtime, probe(runtime))
+        carried = carry_over(self._database, setup)
+        evaluator.initial_group = tuple(dict.fromkeys([*evaluator.initial_group, *carried.members]))
         evaluator.plan.losses = Losses(self._database, runtime.ledger)
-        legs = mark_live(self._database, setup.planned, setup.caps)
+        budgets = mark_live(self._database, setup.planned, setup.caps)
         self._settings["aggregator"] = evaluator.votes.rule.name
         recorder = self._recorder = Recorder(
             runtime.worker.task, self._database, runtime.ledger, evaluator, self._settings, self._options.callbacks
@@ -103,12 +103,11 @@ class Session:
 
         runtime.dispatcher.on_tick = tick
         search = start_search(setup, evaluator, recorder)
-        for leg, caps in enumerate(legs):
-            plan_for(setup, evaluator, caps)
-            if leg == 0 or evaluator.remaining_rollouts() >= 1:
+        for number, caps in enumerate(budgets):
+            plan_for(setup, evaluator, carried.left_of(caps))
+            if number == 0 or evaluator.remaining_rollouts() >= 1:
                 reason = drive(search.run())
-        # Paper has a schedule, and says itself whether that was cut.
-        if evaluator.plan.shortened and reason == "finished" and not isinstance(self._options.strategy, Paper):
+        if evaluator.plan.shortened and reason == "finished" and not self._options.strategy.has_schedule:
             return self._record(runtime, "budget", "Failed attempts took part of the budget, so the plan was cut.")
         return self._record(runtime, reason)
 
@@ -149,12 +148,9 @@ class Session:
 
     def _seed_alone(self) -> Run:
         template = self._setup.template
-        return Run(
-            settings=self._settings,
-            members=(template.seed.id,),
-            lineage=(Birth(template.seed.id, (), None, "seed", 0, "seed", template.instructions(template.seed)),),
-            aggregator={"name": "majority"},
-        )
+        seed = template.seed
+        birth = Birth(seed.id, (), None, "seed", 0, "seed", template.instructions(seed), template.demos(seed))
+        return Run(settings=self._settings, members=(seed.id,), lineage=(birth,), aggregator={"name": "majority"})
 
     def _ensemble(self, run: Run) -> Consensus:
         setup, spec = self._setup, self._options.aggregator

@@ -58,7 +58,8 @@ class Recorder:
         self._due = 0.0
         # While a resumed run replays, the stored record is further on than this one.
         self._replayed_steps = len(self._database.events("step"))
-        self._add_birth(evaluator.seed, Birth(evaluator.seed.id, (), None, "seed", 0, "seed", {}))
+        for member in evaluator.initial_group:
+            self._add_birth(member, Birth(member.id, (), None, "seed", 0, "seed", {}))
 
     def on_child(
         self,
@@ -68,6 +69,7 @@ class Recorder:
         kept: bool,
         draft: Draft | None = None,
         estimate: float | None = None,
+        reason: str = "",
     ) -> None:
         if child in self._places:
             if kept:
@@ -75,7 +77,7 @@ class Recorder:
             return
         parents = tuple(parent.id for parent in origin.parents)
         birth = Birth(child.id, parents, origin.island, origin.stage, origin.iteration, origin.operator, {})
-        birth = replace(birth, kept=kept, estimate=estimate)
+        birth = replace(birth, kept=kept, estimate=estimate, reason=reason)
         if draft:
             birth = replace(birth, reply=draft.reply, feedback=draft.feedback)
         notify(self._callbacks, "on_child", self._add_birth(child, birth))
@@ -153,7 +155,7 @@ class Recorder:
     def _keep(self, place: int) -> None:
         """A child that was dropped can win later, as when the budget is raised."""
         births = self._events[Birth]
-        births[place] = replace(births[place], kept=True)
+        births[place] = replace(births[place], kept=True, reason="")
         if self._database.durable:
             write_event(self._database, place, births[place])
 

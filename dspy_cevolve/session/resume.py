@@ -119,7 +119,7 @@ def _predictor_options(predictor: dspy.Predict) -> tuple[str | None, str]:
 
 
 def _options(options: dict[str, Any]) -> str:
-    """Keys, addresses and timeouts may change between two sittings."""
+    """Keys, addresses and timeouts may change when a run is resumed."""
     kept = {name: value for name, value in options.items() if name not in CLIENT_KEYS and not is_secret(name)}
     return fingerprint({name: value for name, value in kept.items() if value is not None})
 

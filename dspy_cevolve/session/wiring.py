@@ -21,7 +21,6 @@ from ..evolver.evolver import Evolver
 from ..evolver.guards import Guards
 from ..lm.ledger import Ledger
 from ..lm.pricing import max_tokens_of
-from ..search.paper.search import Paper
 from ..search.scheduler import drive
 from ..spend import Spend
 from ..store.database import Database
@@ -113,7 +112,7 @@ def _choose_rule(setup: Setup, rollouts: Sequence[Rollout]) -> tuple[Rule, tuple
     if samples and (unknown := [name for name in given or () if name not in outputs and name not in annotations]):
         raise ConfigError(f"The aggregator votes on {unknown}, but the program returns {list(outputs)}.")
     fields = tuple(given or voting_fields(outputs, setup.data.metric[0].labels().keys()))
-    spec, paper = options.aggregator, isinstance(options.strategy, Paper)
+    spec, paper = options.aggregator, options.strategy.votes_as_published
     if spec == "auto":
         spec, reason = choose_rule(fields, annotations, samples, setup.data.metric, paper=paper)
         notes.append(f'Voting by "{spec}", because {reason}.')

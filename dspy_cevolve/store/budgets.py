@@ -1,4 +1,4 @@
-"""The budgets that a stored run has had. The search runs to the end of each in turn: these are its legs."""
+"""The budgets that a stored run has had. The search runs to the end of each in turn."""
 
 import math
 
@@ -9,8 +9,8 @@ Caps = dict[str, float]
 
 def is_over(database: Database, planned: Caps, enforced: Caps) -> bool:
     """Whether the run has ended, and this budget gives it no more to do."""
-    legs, reason = database.meta("legs"), (database.meta("snapshot") or {}).get("stop_reason")
-    if not legs or reason in (None, "interrupted") or _raises(legs[-1], planned):
+    budgets, reason = database.meta("legs"), (database.meta("snapshot") or {}).get("stop_reason")
+    if not budgets or reason in (None, "interrupted") or _raises(budgets[-1], planned):
         return False
     return not (reason == "budget" and _raises(database.meta("caps"), enforced))
 
@@ -18,17 +18,17 @@ def is_over(database: Database, planned: Caps, enforced: Caps) -> bool:
 def to_enforce(database: Database, planned: Caps, caps: Caps) -> Caps:
     """`auto` only sizes a plan, so it becomes a cap where the run has begun a larger one."""
     rollouts = planned.get("rollouts", math.inf)
-    larger = any(leg.get("rollouts", math.inf) > rollouts for leg in database.meta("legs", []))
+    larger = any(budget.get("rollouts", math.inf) > rollouts for budget in database.meta("legs", []))
     return {**caps, "rollouts": rollouts} if larger else caps
 
 
 def mark_live(database: Database, planned: Caps, enforced: Caps) -> list[Caps]:
-    """Mark the run as live, and return its legs."""
-    legs, snapshot = database.meta("legs", []), database.meta("snapshot")
-    if not legs or _raises(legs[-1], planned):
-        legs.append(planned)
-    database.set_meta(legs=legs, caps=enforced, snapshot=snapshot and {**snapshot, "stop_reason": None})
-    return legs
+    """Mark the run as live, and return its budgets."""
+    budgets, snapshot = database.meta("legs", []), database.meta("snapshot")
+    if not budgets or _raises(budgets[-1], planned):
+        budgets.append(planned)
+    database.set_meta(legs=budgets, caps=enforced, snapshot=snapshot and {**snapshot, "stop_reason": None})
+    return budgets
 
 
 def _raises(old: Caps, new: Caps) -> bool:

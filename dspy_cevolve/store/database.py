@@ -11,7 +11,7 @@ from typing import Any
 from ..errors import StoreError
 from ..spend import Spend
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 has the same tables, and fewer keys in their JSON
 APPLICATION_ID = 0x4345564F  # "CEVO"
 SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
@@ -123,6 +123,13 @@ class Database:
     def trim_events(self, kind: str, count: int) -> None:
         self._write(("DELETE FROM events WHERE kind = ? AND number >= ?", (kind, count)))
 
+    def archive_search(self) -> None:
+        """Keep the record of a search under other names, so that a new search can write its own."""
+        self._write(
+            ("UPDATE OR REPLACE events SET kind = 'archived ' || kind WHERE kind NOT LIKE 'archived %'", ()),
+            ("UPDATE OR REPLACE meta SET key = 'archived ' || key WHERE key IN ('snapshot', 'legs')", ()),
+        )
+
     def start_over(self) -> None:
         """Forget the search. What was spent stays, and so do the replies, which are keyed by their requests."""
         self._write(*((f"DELETE FROM {table}", ()) for table in ("meta", "results", "events")))
@@ -141,7 +148,7 @@ class Database:
             raise damaged(self.path, error) from error
 
     @contextmanager
-    def together(self) -> Iterator[None]:
+    def transaction(self) -> Iterator[None]:
         """This thread's writes become one transaction, which costs far less than one each. Other threads wait."""
         with self._lock:
             self._write(("BEGIN", ()))
@@ -177,6 +184,7 @@ class Database:
     def _commit(self, statements: Sequence[Statement]) -> None:
         if self.durable and not self._written:  # not before, so that a run that is refused keeps every byte
             self._connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+            self._connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             self._written = True
         if len(statements) == 1 or self._connection.in_transaction:
             for statement in statements:

@@ -30,22 +30,26 @@ class Scores:
 
 @dataclass(frozen=True)
 class Birth:
-    """One individual of the lineage, and how it came about. The seed is first, with no parents and no island."""
+    """One individual of the lineage, and how it came about. The seed is first.
+
+    It has no parents and no island, nor have the other members of an ensemble that a run starts from.
+    """
 
     id: str
     parents: tuple[str, ...]
     island: int | None
     stage: str  # "seed", "warmup" or "voting"
     iteration: int  # counted through both stages
-    operator: str  # "seed", "edit", "examples", "merge" or "undo"
+    operator: str  # "seed", "edit" or "examples" (new demos); in format 1 also "merge" and "undo"
     instructions: dict[str, str]  # by predictor name
     demos: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # those that the search added
     reply: str = ""  # the evolver's
     feedback: str = ""  # what the evolver was shown
     score: float | None = None  # its own mean, on the validation `examples` that it was run on
     examples: int = 0
-    kept: bool = True  # whether it joined an island
-    estimate: float | None = None  # of its score, by `Racing`, which mostly tests a child's change in mixtures
+    kept: bool = True  # whether it became a parent, a member or its island's best
+    estimate: float | None = None  # of its score, by `Racing`, when it was kept or dropped
+    reason: str = ""  # why it was not kept
 
 
 @dataclass(frozen=True)
@@ -132,7 +136,8 @@ class RunRecord:
 
     def summary(self) -> str:
         """A few lines: why the run stopped, the scores, the spend and any warnings."""
-        lines = [f"C-Evolve: {self.stop_reason or 'running'}; children tried: {len(self.lineage[1:])}."]
+        children = sum(bool(birth.parents) for birth in self.lineage)
+        lines = [f"C-Evolve: {self.stop_reason or 'running'}; children tried: {children}."]
         if scores := self.scores:
             lines.append(
                 f"On {scores.examples} validation examples (optimistic): seed {scores.seed:.1%}, "

@@ -5,9 +5,11 @@ import random
 import re
 
 import dspy
+import numpy as np
 import pytest
 
 from dspy_cevolve import Budget, Majority, Paper, ProgressCallback, Racing, load_run
+from dspy_cevolve.evaluation.evaluator import ProgramEvaluator
 from tests.support.topics import (
     QUESTION,
     Bench,
@@ -126,7 +128,7 @@ def stylist(system, messages):
         right = int(number) % 10 < 3
     else:
         right = int(number) % 10 < 7 if style[1] == "plain" else int(number) % 3 != int(style[2]) % 3
-    return f"<answer>{gold(topic, number) if right else 'no idea'}</answer>"
+    return f"<answer>{gold(topic, int(number) + (not right))}</answer>"
 
 
 def any_style(system, messages):
@@ -148,6 +150,34 @@ def test_the_voting_stage_finds_complementary_members_and_warm_up_alone_does_not
     assert alone.members == pytest.approx([0.7] * 3)
     assert voted.vote == 1
     assert voted.members == pytest.approx([2 / 3] * 3)
+
+
+def complementary_scores(seed):
+    sets = {"trainset": examples(30, topics=["ants"]), "valset": examples(30, start=30, topics=["ants"])}
+    return Bench(stylist, any_style).compile(**sets, budget=Budget(rollouts=2_000), seed=seed).run.scores
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_default_finds_members_that_can_win_only_together(seed):
+    scores = complementary_scores(seed)
+    assert scores.vote == 1
+    assert scores.members == pytest.approx([2 / 3] * 3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_default_does_not_find_them_if_group_scores_are_noise(seed, monkeypatch):
+    rng, vote = np.random.default_rng(seed), ProgramEvaluator.vote
+
+    async def noisy_vote(self, group, split, examples, *, exact=True):
+        scores = await vote(self, group, split, examples, exact=exact)
+        return scores if len(group) == 1 else (rng.random(len(scores)) < 0.7).astype(float)
+
+    async def noisy_expectation(self, group, examples, *, exact=False):
+        return await noisy_vote(self, group, "metric", examples, exact=exact)
+
+    monkeypatch.setattr(ProgramEvaluator, "vote", noisy_vote)
+    monkeypatch.setattr(ProgramEvaluator, "expected_scores", noisy_expectation)
+    assert complementary_scores(seed).vote < 1
 
 
 def test_group_feedback_shows_the_grouping_the_outputs_the_consensus_and_the_scores():
@@ -257,12 +287,13 @@ def test_a_raised_budget_never_gives_a_worse_result(raised, tmp_path):
 def test_a_rule_of_ones_own_that_calls_a_model_is_planned_for():
     def chaired(inputs, predictions):
         dspy.settings.lm(f"{inputs['question']} {[prediction.answer for prediction in predictions]}")
-        return min(predictions, key=lambda prediction: prediction.answer)
+        return max(predictions, key=lambda prediction: prediction.answer != "no idea")
 
     bench = Bench(shaky, any_style)
-    run = bench.compile(trainset=examples(150, topics=["bees"]), aggregator=chaired, budget=Budget(calls=700)).run
-    assert (run.stop_reason, len(run.members), run.scores.examples) == ("finished", 3, 100)
-    assert run.spend_by_role["aggregator"].calls >= 100
+    options = {"aggregator": chaired, "budget": Budget(calls=700), "strategy": Racing(max_demos=0)}
+    run = bench.compile(trainset=examples(150, topics=["bees"]), **options).run
+    assert (run.stop_reason, len(run.members), run.scores.examples) == ("finished", 3, 52)  # 40% of the plan, at 5 each
+    assert run.spend_by_role["aggregator"].calls >= 52
 
 
 def test_an_answer_that_the_key_cannot_read_abstains():

@@ -116,7 +116,7 @@ def test_a_class_that_got_much_worse_is_named_in_the_summary_and_the_report(tmp_
     def by_topic(rows):
         return [row.copy(answer=row.answer.partition("-")[0]).with_inputs("question") for row in rows]
 
-    run = Bench(trading, add_style).compile(trainset=by_topic(examples(16)), valset=by_topic(VALSET)).run
+    run = Bench(trading, add_style).compile(trainset=by_topic(examples(16)), valset=by_topic(VALSET), num_islands=1).run
     assert run.scores.vote > run.scores.seed
     assert [row.label for row in run.by_class() if row.regressed] == ["ants"]
     write_report(run, tmp_path / "report.html")
@@ -150,3 +150,34 @@ def test_a_group_that_only_fits_the_cost_limit_by_stopping_early_stops_early():
     assert len(ensemble.members) == 3 and ensemble.stop_at == ensemble.run.stop_at is not None
     assert scores.vote_tokens <= 2.9 * scores.seed_tokens < ensemble.tradeoffs()[-1].tokens
     assert tokens_per_answer(ensemble, bench) == pytest.approx(scores.vote_tokens, rel=0.1)
+
+
+STRATEGIES = pytest.mark.parametrize("strategy", ["racing", Paper(2, 2, groups=3)], ids=["racing", "paper"])
+
+
+@STRATEGIES
+@pytest.mark.parametrize("limit", [1.3, 2.9])
+def test_an_answer_stays_within_the_cost_limit(strategy, limit):
+    bench, ensemble = search(strategy=strategy, max_answer_cost=limit)
+    scores = ensemble.run.scores
+    assert scores.vote > scores.seed and scores.vote_tokens <= limit * scores.seed_tokens
+    assert tokens_per_answer(ensemble, bench) == pytest.approx(scores.vote_tokens, rel=0.1)
+    if limit > 2:  # three members fit, but only if they stop early
+        assert len(ensemble.members) == 3 and ensemble.stop_at == ensemble.run.stop_at is not None
+
+
+@STRATEGIES
+@pytest.mark.parametrize("seed", range(2))
+def test_the_first_member_is_the_best_and_the_vote_is_no_worse(strategy, seed):
+    """Members err alike here, and differ much in strength, so a vote is often below its best member."""
+
+    def alike(system, messages):
+        topic, number = QUESTION.findall(messages[-1])[-1]
+        skill = random.Random(system).uniform(0.3, 0.9) if "Style" in system else 0.2
+        noise = random.Random(system + messages[-1]).gauss(0, 0.1)
+        right = random.Random(messages[-1]).random() + noise < skill
+        return f"<answer>{gold(topic, number) if right else 'no'}</answer>"
+
+    scores = search(alike, strategy=strategy, seed=seed, aggregator="majority")[1].run.scores
+    assert scores.members[0] == scores.best_member
+    assert scores.vote >= scores.best_member > scores.seed

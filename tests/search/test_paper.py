@@ -80,8 +80,8 @@ def test_a_group_has_one_of_each_island_and_no_one_twice():
     assert final_group(islands) == (C, A)
 
 
-class TableLab:
-    """Children are handed out in order, and every answer is looked up. It is its own journal."""
+class TableEvaluator:
+    """Children are handed out in order, and every answer is looked up. It is its own observer."""
 
     feedback_size = metric_size = 4
     classes = ("",) * 4
@@ -89,7 +89,8 @@ class TableLab:
     def __init__(self, rows):
         self.rows = {Individual((name,)): np.array(row, dtype=float) for name, row in rows.items()}
         self.seed, *self.children = self.rows
-        self.briefs, self.steps = [], []
+        self.initial_group, self.max_answer_cost = (self.seed,), 1
+        self.requests, self.steps = [], []
 
     async def run(self, individual, split, examples):
         return self.rows[individual][list(examples)]
@@ -97,8 +98,17 @@ class TableLab:
     async def vote(self, group, split, examples, exact=True):
         return (np.mean([self.rows[one][list(examples)] for one in group], axis=0) > 0.5).astype(float)
 
+    async def expected_scores(self, group, examples, exact):
+        return await self.vote(group, "metric", examples)
+
+    def answer_cost(self, individual):
+        return 1
+
+    def fits_cost(self, group, examples):
+        return True
+
     async def evolve(self, mutation):
-        self.briefs.append(mutation)
+        self.requests.append(mutation)
         return Draft(self.children.pop(0))
 
     def remaining_rollouts(self):
@@ -122,7 +132,7 @@ class TableLab:
 
 def test_both_stages_step_by_step():
     # At this temperature the fittest is always drawn, or one of those tied with it.
-    evaluator = TableLab(
+    evaluator = TableEvaluator(
         {
             "S": [0, 0, 0, 0],
             **{"A": [1, 1, 1, 0], "B": [1, 1, 0, 0], "C": [1, 0, 0, 0]},  # warm-up
@@ -133,25 +143,27 @@ def test_both_stages_step_by_step():
         Paper(1, 1, island_size=2, groups=2000, migration_rate=0, temperature=1e-6), evaluator, evaluator, 3, 0
     )
     assert drive(search.run()) == "finished"
-    assert [mutation.parent.instructions[0] for mutation in evaluator.briefs] == list("SSSABC")
-    assert all(len(mutation.examples) == 3 for mutation in evaluator.briefs)
+    assert [mutation.parent.instructions[0] for mutation in evaluator.requests] == list("SSSABC")
+    assert all(len(mutation.examples) == 3 for mutation in evaluator.requests)
     assert evaluator.steps[0] == ("warmup", [("A", 0.75), ("B", 0.5), ("C", 0.25)])
     # Each child inherits its parent's score, so the eight groups are equally likely. Of four questions they get:
     # ABC 2, ABF 2, AEC 3, AEF 2, DBC 1, DBF 1, DEC 1, DEF 2. The seed, never drawn, keeps 0 and is eliminated.
     fitness = {one.instructions[0]: it.fitness for island in search.islands for one, it in island.residents.items()}
     expected = {"A": 9, "D": 5, "B": 6, "E": 8, "C": 7, "F": 7}
     assert fitness == pytest.approx({name: right / 16 for name, right in expected.items()}, abs=0.02)
-    assert evaluator.group[:2] == "AE"  # E, though no better than B alone
+    fittest = "".join(one.instructions[0] for one in final_group(search.islands))
+    assert fittest[:2] == "AE"  # E, though no better than B alone
+    assert evaluator.group == {"AEC": "AEC", "AEF": "A"}[fittest]  # C and F are tied, and AEF is worse than A alone
 
 
 def test_a_child_inherits_its_parents_smoothed_score_and_the_parent_gets_group_feedback():
-    evaluator = TableLab({"S": [0, 0, 0, 0], "A": [1, 1, 0, 0], "B": [1, 1, 1, 1], "C": [0, 0, 0, 0]})
+    evaluator = TableEvaluator({"S": [0, 0, 0, 0], "A": [1, 1, 0, 0], "B": [1, 1, 1, 1], "C": [0, 0, 0, 0]})
     search = PaperSearch(Paper(1, 2, groups=200, migration_rate=0, temperature=1e-6), evaluator, evaluator, 1, 0)
     drive(search.run())
     # B starts from A's carried 0.5, which its first vote replaces by 1. C inherits that: 0.8 * 1 + 0.2 * 0.
     fitness = {one.instructions[0]: it.fitness for one, it in search.islands[0].residents.items()}
     assert fitness == pytest.approx({"S": 0, "A": 0.5, "B": 1, "C": 0.8})
-    assert [mutation.groups for mutation in evaluator.briefs] == [(), (), (((B,), 1.0),)]
+    assert [mutation.groups for mutation in evaluator.requests] == [(), (), (((B,), 1.0),)]
 
 
 @pytest.mark.parametrize("settings", [{"alpha": 2}, {"groups": 0}, {"temperature": 0}, {"smoothing": "mean"}])

@@ -1,4 +1,4 @@
-"""Lanes, merging, and the whole of Racing on simulated tasks."""
+"""The whole of Racing on simulated tasks, which show its logic and not its accuracy on a real model."""
 
 import math
 from collections import Counter
@@ -7,98 +7,122 @@ import dspy
 import numpy as np
 import pytest
 
-from benchmarks.direct import WorldLab, search
+from benchmarks.direct import WorldEvaluator, search
 from benchmarks.search.simulated import Simulated
 from benchmarks.search.tasks import make_world
 from dspy_cevolve import Paper, Racing
-from dspy_cevolve.search.individual import Demo, Individual
+from dspy_cevolve.search.individual import Individual
 from dspy_cevolve.search.protocols import Draft
-from dspy_cevolve.search.racing.merge import merged
+from dspy_cevolve.search.racing.estimates import Estimates
 from dspy_cevolve.search.racing.search import RacingSearch
-from dspy_cevolve.search.racing.tuning import Tuning
-from dspy_cevolve.search.scheduler import Turn, drive, gather, run_tasks
+from dspy_cevolve.search.scheduler import drive
 from dspy_cevolve.session.preflight import auto_rollouts
 
 
-def test_lanes_resume_in_the_order_of_their_turns_even_when_nested():
-    log = []
+class Watched(WorldEvaluator):
+    """Keeps what the search asked for and reported, in order."""
 
-    async def lane(name, *turns):
-        for due in turns:
-            await Turn(due)
-            log.append(f"{name}{due}")
-        return name
+    def __init__(self, world, calls, seed=0):
+        super().__init__(world, calls, math.inf, seed, lots=False)
+        self.requests, self.events, self.written = [], [], set()
 
-    async def nested():
-        return await gather([lane("b", 2, 5), lane("c", 3)])
+    async def evolve(self, mutation):
+        self.requests.append(mutation)
+        draft = await super().evolve(mutation)
+        self.written.add(draft.child)
+        return draft
 
-    async def main():
-        return await gather([lane("a", 4, 6), nested(), lane("d", 1)])
+    def on_child(self, child, origin, **options):
+        self.events.append(("child", child, origin))
 
-    assert drive(main()) == ["a", ["b", "c"], "d"]
-    assert log == ["d1", "b2", "c3", "a4", "b5", "a6"]
+    def on_migration(self, individual, source, target, iteration):
+        self.events.append(("migration", individual, (source, target)))
 
-
-def test_a_relay_starts_lanes_as_others_make_room_for_them():
-    log, queue, busy = [], [("a", 5), ("b", 2), ("c", 3), ("d", 4)], set()
-
-    async def lane(name, due):
-        busy.add(name)
-        await Turn(due)
-        busy.remove(name)
-        log.append((name, len(queue)))
-
-    async def main():
-        await run_tasks(lambda: lane(*queue.pop(0)) if queue and len(busy) < 2 else None)
-
-    drive(main())
-    assert log == [("b", 2), ("c", 1), ("d", 0), ("a", 0)]
+    def search(self, max_demos=0):
+        self.racing = RacingSearch(Racing(max_demos), self, self, 3, 0)
+        drive(self.run(self.seed, "metric", range(8)))
+        drive(self.racing.run())
+        return self
 
 
-@pytest.mark.parametrize(
-    ("base", "changed", "target", "result"),
-    [
-        ("Sort it.", "Sort it.\nRule A.", "Sort it.\nRule B.", "Sort it.\nRule B.\nRule A."),
-        ("Sort it. Be brief.", "Sort it. Be kind.", "First read. Sort it. Be brief.", "First read. Sort it. Be kind."),
-        ("One.\nTwo.\nThree.", "One.\nThree.", "One.\nTwo.\nThree.\nFour.", "One.\nThree.\nFour."),
-        ("One.\nThree.", "One.\n  Two.\nThree.", "Zero.\nOne.\nThree.", "Zero.\nOne.\n  Two.\nThree."),
-        ("Sort it.", "Sort it.\nRule A.", "Sort it.\nRule A.\nRule B.", "Sort it.\nRule A.\nRule B."),
-        ("Sort it. Be brief.", "Sort it. Be kind.", "Sort it. Be long.", None),
-        ("Sort it.", "Something new.", "Sort it.\nRule B.", None),
-        ("One.\nTwo.\nThree.", "Three.\nOne.\nTwo.", "One.\nTwo.\nThree.\nFour.", None),
-        ("Sort it.", "Sort it.\nRule A.", "Something new.", None),
-    ],
-)
-def test_an_edit_is_carried_over_unless_the_same_part_has_changed(base, changed, target, result):
-    assert merged(*(Individual((text,)) for text in (base, changed, target))) == (result and Individual((result,)))
+@pytest.fixture(scope="module")
+def watched():
+    return Watched(make_world("rewrites", 1000), 3000).search()
 
 
-def test_changes_to_other_predictors_and_to_worked_examples_combine():
-    first, second = (Demo(0, (("a", "{}"),)),), (Demo(1, (("a", "[]"),)),)
-    base = Individual(("a", "b"))
-    assert merged(base, Individual(("A", "b"), first), Individual(("a", "B"))) == Individual(("A", "B"), first)
-    assert merged(base, Individual(("a", "b"), first), Individual(("a", "b"), second)) is None
+def test_every_individual_was_written_whole_by_the_evolver(watched):
+    assert set(watched.racing.population.children) <= watched.written
+    assert {one for kind, one, _ in watched.events if kind == "child"} == set(watched.racing.population.children)
+    assert all(request.rewrite for request in watched.requests)
+
+
+def test_each_island_breeds_from_its_own_line_or_from_a_recorded_migrant(watched):
+    children = watched.racing.population.children
+    moves = [(one, *route) for kind, one, route in watched.events if kind == "migration"]
+    homes = {(one, child.origin.island) for one, child in children.items()} | {(one, to) for one, _, to in moves}
+    homes |= {(watched.seed, island) for island in range(3)}
+    warm_up = [child.origin for child in children.values() if child.origin.stage == "warmup"]
+    assert {origin.island for origin in warm_up if origin.parents != (watched.seed,)} == {0, 1, 2}
+    assert all((origin.parents[0], origin.island) in homes for origin in warm_up)
+    assert all((one, source) in homes for one, source, _ in moves)
+
+
+def test_most_children_are_dropped_before_they_are_scored_in_full(watched):
+    races = watched.racing.races
+    counts = [races.count(child) for child in watched.racing.population.children]
+    assert np.median(counts) < races.size / 3
+    assert all(map(races.is_complete, watched.group))
+
+
+def test_siblings_are_shown_other_failures_and_later_ones_what_was_tried(watched):
+    scores = watched.cached_scores(watched.seed, "feedback")
+    failures = [frozenset(e for e in request.examples if not scores[e]) for request in watched.requests[:3]]
+    assert {request.parent for request in watched.requests[:3]} == {watched.seed}
+    assert len(set(failures)) == 3 and all(failures)
+    children = watched.racing.population.children
+    tried = [(request.parent, child) for request in watched.requests for child, _ in request.tried]
+    assert tried and all(children[child].origin.parents == (parent,) for parent, child in tried)
+
+
+def test_the_voting_stage_shows_first_the_failures_that_lost_the_vote(watched):
+    requests = [request for request in watched.requests if request.groups]
+    assert requests
+    for request in requests:
+        ((group, _),) = request.groups
+        assert request.parent in group
+        assert not watched.cached_scores(request.parent, "feedback")[list(request.examples)].any()
+        best = np.max([watched.cached_scores(one, "feedback")[list(request.examples)] for one in group], axis=0)
+        votes = drive(watched.vote(group, "feedback", request.examples))
+        order = list(zip(votes, -best, strict=True))
+        assert order == sorted(order)
+
+
+def test_demos_that_change_no_score_are_given_up():
+    evaluator = Watched(make_world("gentle", 1000), 3000).search(max_demos=8)
+    operators = Counter(child.origin.operator for child in evaluator.racing.population.children.values())
+    assert 0 < operators["examples"] < operators["edit"] / 4
+    assert not any(member.demos for member in evaluator.group)
+
+
+def test_hard_examples_count_against_no_one():
+    seed, lucky, unlucky = (Individual((name,)) for name in "ABC")
+    estimates = Estimates([seed], 80)
+    for child in (lucky, unlucky):
+        estimates.add_child(child, seed)
+    estimates.observe(seed, range(80), np.r_[np.ones(40), np.zeros(40)])
+    estimates.observe(lucky, range(40), np.r_[np.ones(32), np.zeros(8)])  # 80% of the easy ones
+    estimates.observe(unlucky, range(40, 80), np.r_[np.ones(8), np.zeros(32)])  # 20% of the hard ones
+    assert -0.2 < estimates.gain(lucky) < 0 < estimates.gain(unlucky) < 0.2
 
 
 def test_racing_beats_the_papers_schedule_at_the_same_budget_and_keeps_to_it():
     leads = []
-    for seed in range(1000, 1003):
-        world = make_world("gentle", seed)
-        racing, paper = (search(world, strategy, calls=3000, seed=seed) for strategy in (Racing(), Paper()))
-        assert 2600 < racing.calls <= 3000
-        assert len(racing.instructions) == 3
-        leads.append(world.accuracy(racing.instructions, world.test) - world.accuracy(paper.instructions, world.test))
-    assert np.mean(leads) > 0.05
-
-
-def test_mixtures_find_the_few_edits_that_help_better_than_single_edits_do():
-    leads = []
-    for seed in range(1000, 1004):
+    for seed in range(1000, 1006):
         world = make_world("harsh", seed)
-        results = [search(world, Racing(0), calls=4000, seed=seed, tuning=Tuning(mixed=mixed)) for mixed in (8, 1)]
-        mixed, single = (world.accuracy(result.instructions, world.test) for result in results)
-        leads.append(mixed - single)
-    assert np.mean(leads) > 0.03
+        racing, paper = (search(world, strategy, calls=3000, seed=seed) for strategy in (Racing(0), Paper()))
+        assert 2600 < racing.calls <= 3000
+        leads.append(racing.accuracy(world, world.test) - paper.accuracy(world, world.test))
+    assert np.mean(leads) > 0.02
 
 
 @pytest.mark.parametrize("calls", [400, 900, 1600])
@@ -107,16 +131,14 @@ def test_the_result_is_never_worse_than_the_seed_where_most_edits_harm(calls):
         world = Simulated("harsh", seed, metric=calls // 6, test=1)
         result = search(world, Racing(), calls=calls, seed=seed)
         assert result.calls <= calls
-        assert world.accuracy(result.instructions, world.metric) >= world.accuracy(
-            [world.seed_instruction], world.metric
-        )
+        assert result.accuracy(world, result.validation) >= world.accuracy([world.seed_instruction], result.validation)
 
 
 @pytest.mark.parametrize("more", [60, 200, 600])
 def test_a_raised_budget_is_kept_to_as_well(more):
     for seed in range(1000, 1004):
         world = Simulated("gentle", seed, test=1)
-        evaluator = WorldLab(world, 1600, math.inf, seed, lots=False)
+        evaluator = WorldEvaluator(world, 1600, math.inf, seed, lots=False)
         racing = RacingSearch(Racing(0), evaluator, evaluator, 3, seed)
         drive(evaluator.run(evaluator.seed, "metric", range(8)))
         drive(racing.run())
@@ -127,7 +149,7 @@ def test_a_raised_budget_is_kept_to_as_well(more):
 
 @pytest.mark.parametrize("predictors", [2, 3, 4])
 def test_every_predictor_gets_its_share_of_the_edits(predictors):
-    class Several(WorldLab):
+    class Several(WorldEvaluator):
         async def evolve(self, mutation):
             asked[mutation.focus] += 1
             child = (await super().evolve(mutation)).child
@@ -135,6 +157,7 @@ def test_every_predictor_gets_its_share_of_the_edits(predictors):
 
     asked, evaluator = Counter(), Several(Simulated("gentle", 1000, test=1), 1600, math.inf, 0, lots=False)
     evaluator.seed = Individual(evaluator.seed.instructions * predictors)
+    evaluator.initial_group = (evaluator.seed,)
     drive(evaluator.run(evaluator.seed, "metric", range(8)))
     drive(RacingSearch(Racing(0), evaluator, evaluator, 3, 0).run())
     assert len(asked) == predictors and max(asked.values()) - min(asked.values()) <= 2

@@ -1,6 +1,7 @@
 """The paper's Algorithms 2 and 3."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from ..individual import Group
 from ..protocols import Evaluator, Forecast, MutationRequest, Origin, Search, SearchObserver, StopReason, seeded_rng
@@ -23,6 +24,10 @@ class Paper(PaperSettings):
     The paper's ablations: `warmup_iterations=0`, `smoothing="average"`, `voting_score="max"`. Its AlphaEvolve
     baseline is `voting_iterations=0`.
     """
+
+    has_schedule: ClassVar[bool] = True  # so it says itself whether a budget cut it short
+    votes_as_published: ClassVar[bool] = True  # the paper's rules, and its lots where there is no majority
+    revision: ClassVar[int] = 1  # raise it when stored runs can no longer be replayed
 
     def start(self, evaluator: Evaluator, observer: SearchObserver, num_islands: int, seed: int) -> Search:
         return PaperSearch(self, evaluator, observer, num_islands, seed)

@@ -1,49 +1,57 @@
-"""The default strategy: the paper's islands and two stages, spending only where a result can change a decision."""
+"""The default strategy: the paper's islands and two stages, with races in place of full evaluations."""
 
-import math
 from collections.abc import Coroutine
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ..._util.checks import check_count
 from ..individual import Group, Individual
-from ..protocols import Evaluator, Forecast, SearchObserver, StopReason, missing, seeded_rng
-from ..result import Choice, is_perfect
-from ..scheduler import run_tasks
-from .breeding import Breeder
-from .effects import Effects
-from .finals import Finals
-from .heats import Heat, Heats
-from .lessons import Lessons
-from .pool import Pool
+from ..protocols import Evaluator, Forecast, Origin, Search, SearchObserver, StopReason, seeded_rng
+from ..result import EPSILON, Choice, choose_result, is_perfect
+from ..scheduler import gather, run_tasks
+from .estimates import Estimates
+from .groups import GroupFitness
+from .plan import BudgetPlan, plan_budget
+from .population import Population
+from .proposer import Operator, Proposer
+from .races import Races
+from .stage import Race, Stage
 from .tuning import Tuning
+from .voting_stage import VotingStage
+from .warm_up import WarmUp
 
-FINALISTS = 8
-SEED_FILLER = 48  # examples on which the seed is run when a heat has no runners
-LARGE = 1000  # rollouts of search, from which batches are twice as long
-BATCH = 6
-DRAFT_DELAY = 2.5  # turns of all lanes that pass while a child is made
-HEAT_ROOM = 150  # rollouts of search for each heat in progress, so that a small run still learns as it goes
+PATIENCE = 60  # children in a row of which none takes a seat, after which a stage ends
+OVERDRAFT = 0.04  # of the rollouts for scoring the members, which may come from the part of a cap that is not planned
+MOST_UNWRITTEN = 18  # children being made at once
 
 
 @dataclass(frozen=True)
 class Racing:
-    """Tests many children in each rollout, and each only for as long as its worth is in doubt.
+    """C-Evolve for small budgets: a child is run only for as long as it may still win its island's seat.
 
         CEvolve(metric, strategy=Racing(max_demos=0))  # edit instructions only
 
-    `max_demos` is the most worked examples that a member may gain, beyond the program's own demos.
+    `max_demos` is the most demos that a member may gain, beyond the program's own.
     """
 
     max_demos: int = 8
 
+    has_schedule: ClassVar[bool] = False
+    votes_as_published: ClassVar[bool] = False
+    revision: ClassVar[int] = 2
+
     def __post_init__(self) -> None:
         check_count("max_demos", self.max_demos, 0)
 
+    def start(self, evaluator: Evaluator, observer: SearchObserver, num_islands: int, seed: int) -> Search:
+        return RacingSearch(self, evaluator, observer, num_islands, seed)
+
 
 class RacingSearch:
+    """One run of `Racing`. In each stage, making children and racing them go on side by side."""
+
     def __init__(
         self,
         settings: Racing,
@@ -53,191 +61,234 @@ class RacingSearch:
         seed: int,
         tuning: Tuning | None = None,
     ) -> None:
-        self.evaluator, self.observer, self.islands = evaluator, observer, num_islands
+        self.evaluator, self.observer, self.num_islands = evaluator, observer, num_islands
         self.tuning = tuning = tuning or Tuning()
-        self.rng = seeded_rng(seed, "racing")
-        self.effects = Effects(
-            evaluator.seed, {"edit": tuning.spread, "examples": 2 * tuning.spread}, learn=tuning.learn
+        self.estimates = estimates = Estimates(evaluator.initial_group, evaluator.metric_size)
+        self.races = races = Races(evaluator, estimates)
+        self.population = population = Population(evaluator, observer, estimates, tuning, num_islands)
+        self.fitness = GroupFitness(evaluator, estimates, races, tuning, self._affords)
+        rng = seeded_rng(seed, "racing")
+        self.proposer = Proposer(
+            evaluator, estimates, population, tuning.failures, settings.max_demos, rng, self._affords
         )
-        self.pool = Pool(evaluator, observer, self.effects, tuning, num_islands)
-        self.heats = Heats(evaluator, self.effects, self.pool, tuning, self._spare)
-        self.lessons = Lessons(evaluator, tuning.failures, num_islands)
-        self.breeder = Breeder(
-            evaluator,
-            self.effects,
-            self.pool,
-            self.heats,
-            self.lessons,
-            settings.max_demos,
-            lambda n: self._spare() >= n,
-        )
-        self.kept = 0.0  # of the lab's room, for the finals
-        self.search = 0.0  # and for the search
-        self.tested_before = 0.0  # the breeder's count when the budget was last raised
-        self.unscored = 0  # the last examples, on which the seed is run late to fill idle slots
-        self.lanes = 0  # that run the metric set
-        self.seed_beaten = False  # by a champion, which then stands as the best so far
+        self.warm_up = WarmUp(evaluator, observer, estimates, races, population, tuning)
+        self.voting_stage = VotingStage(evaluator, observer, estimates, races, population, self.fitness)
+        self.stage: Stage = self.warm_up
         self.result: Choice | None = None
-        self.perfect: Individual | None = None
+        self.attempts = 0  # at making a child
+        self.iteration = 0  # in one, every island makes an attempt
+        self.reported = 0
+        self.parents_in_use: list[Individual] = []  # one for each child that is being made
+        self.running: list[Race] = []
+        self.unrewarded = 0  # children since a seat last changed hands
 
     def forecast(self) -> Forecast:
-        self._plan()
-        edits = max(0.0, self.search) * (1 - self.tuning.closing) / self._room_a_child()
-        votes = self.heats.size * (self.islands > 1)
-        other = (edits * self.evaluator.edit_cost() if edits else 0) + votes * self.evaluator.vote_cost()
-        return Forecast(max(0.0, self.evaluator.remaining_rollouts() - other), edits, votes)
+        plan, evaluator = self._plan(), self.evaluator
+        edits = plan.search / plan.per_child if evaluator.edit_cost() < np.inf else 0.0
+        votes = plan.examples * (self.num_islands > 1)
+        other = (edits * evaluator.edit_cost() if edits else 0) + votes * evaluator.vote_cost()
+        return Forecast(max(0.0, evaluator.remaining_rollouts() - other), edits, votes)
 
     async def run(self) -> StopReason:
-        evaluator = self.evaluator
-        self._plan()
         if self.result and is_perfect(self.result.score):
             return "perfect"
-        if is_perfect(np.nanmin(evaluator.cached_scores(evaluator.seed, "metric"), initial=1)) and is_perfect(
-            await self._score_seed()
-        ):
+        if self.result and self.evaluator.remaining_rollouts() < self.races.size:
+            return "budget"  # raised by too little to score a new member
+        plan = self._plan()
+        self.races.size = plan.examples
+        if await self._seed_is_perfect():
+            self.observer.on_best_group((self.evaluator.seed,), self.races.examples)
             return "perfect"
-        if self.result and self.kept < self.heats.size:
-            return "budget"  # raised by too little to score a new champion
-        await run_tasks(self._next_lane)
-        await self._score_seed()
-        earlier, result = self.result, await self._finals()
-        if earlier and earlier.examples == result.examples and earlier.score >= result.score:
-            result = earlier  # a raised budget must not make things worse
-            self.observer.on_best_group(result.group, result.examples)
-        self.result = result
-        if is_perfect(result.score):
-            return "perfect"
-        if not self.breeder.testing:
-            return "budget"
-        return "stalled" if self.breeder.spent else "finished"
+        if self.stage is self.warm_up:
+            await self._run_stage(plan, until=plan.voting, ahead=self.tuning.first_children * self.num_islands)
+        if self.num_islands > 1:
+            self.stage = self.voting_stage
+        self.proposer.note_new_parent()
+        await self._score_seats()
+        if self.stage is self.voting_stage:
+            await self.voting_stage.reseat()
+            self.iteration += 1
+            self._report_iteration()
+            await self._run_stage(plan, until=0, ahead=self.num_islands)
+        await self._choose_result()
+        return self._stop_reason()
 
-    def _plan(self) -> None:
-        """Set aside what scoring the seed and the final group takes, and leave the rest to the search."""
-        evaluator, heats = self.evaluator, self.heats
-        scored = int((~np.isnan(evaluator.cached_scores(evaluator.seed, "metric"))).sum())
-        room, each = evaluator.remaining_rollouts() + scored, self.islands + 1 + evaluator.vote_cost()
-        size = evaluator.metric_size if each * evaluator.metric_size <= 0.8 * room else int(0.5 * room / each)
-        size = heats.size = max(heats.size, min(evaluator.metric_size, max(size, scored)))
-        # On a tiny budget the finals seat fewer members, rather than leave nothing to make them with.
-        self.kept = min(size * (each - 1), max(room - size - 2 * self.islands * BATCH, 0.6 * (room - size)))
-        self.unscored, self.search = size - scored, room - size - self.kept
-        self.tested_before = self.breeder.testing
-        heats.batch_size = heats.batch_size or BATCH * (1 + (self.search >= LARGE))
+    def _plan(self) -> BudgetPlan:
+        probed = int((~np.isnan(self.evaluator.cached_scores(self.evaluator.seed, "metric"))).sum())
+        scored = sum(map(self.races.count, self._to_score())) if self.result else probed
+        return plan_budget(self.evaluator, self.tuning, self.num_islands, max(self.races.size, probed), scored)
+
+    def _to_score(self) -> Group:
+        return tuple(dict.fromkeys([*self.evaluator.initial_group, *self.population.group]))
+
+    def _available(self) -> float:
+        """The rollouts that are left after the votes of the last check."""
+        evaluator = self.evaluator
+        votes = self.races.size * (1 + (len(evaluator.initial_group) > 1))
+        return evaluator.remaining_rollouts() - votes * evaluator.vote_cost()
 
     def _spare(self) -> float:
-        rest = range(self.heats.size - self.unscored, self.heats.size)
-        return self.evaluator.remaining_rollouts() - self.kept - missing(self.evaluator, [self.evaluator.seed], rest)
+        """The rollouts that are not needed to score the seed and a full group on the examples in use."""
+        needed = self.races.missing(self._to_score())
+        if self.stage is self.warm_up:  # a seat may yet go to a child that has not been made
+            children = sum(member in self.population.children for member in self.population.group)
+            needed += (self.num_islands - children) * self.races.size
+        return self._available() - needed
 
-    def _room_a_child(self) -> float:
-        """A larger budget goes equally into more children and into testing each of them better."""
-        return self.tuning.pace * math.sqrt(max(self.search, 100)) + self.evaluator.edit_cost()
+    def _affords(self, rollouts: float) -> bool:
+        return self._spare() >= rollouts
 
-    def _next_lane(self) -> Coroutine[Any, Any, None] | None:
-        if self.perfect is not None:
+    async def _seed_is_perfect(self) -> bool:
+        """Takes in the seed's first rollouts, and goes on while it makes no mistake."""
+        seed = self.evaluator.seed
+        probed = np.flatnonzero(~np.isnan(self.evaluator.cached_scores(seed, "metric")))
+        await self.races.run(seed, probed.tolist())
+        if self.races.is_flawless(seed):
+            await self.races.run(seed, self.races.examples)
+        return self.races.is_flawless(seed)
+
+    async def _run_stage(self, plan: BudgetPlan, until: float, ahead: int) -> None:
+        """Spend all but `until` spare rollouts. Children come at an even pace, `ahead` of their races."""
+        self.unrewarded = 0
+        first_attempt = self.attempts
+        allowance = self._spare() - until
+        ahead = max(self.num_islands, min(ahead, int(allowance / plan.per_child / 2)))
+        scoring = [one for one in self.evaluator.initial_group if self.races.missing([one])]
+
+        def next_task() -> Coroutine[Any, Any, None] | None:
+            if self.stage.is_perfect():
+                return None
+            spare = self._spare() - until
+            due = ahead + max(0, allowance - spare) / plan.per_child
+            if self.attempts - first_attempt < due and (task := self._breed(plan, spare)):
+                return task
+            if scoring:  # fills the slots while the first children are written
+                return self._score_in_full(scoring.pop(0))
+            has_room = sum(len(race.examples) for race in self.running) < plan.in_flight
+            first_batches = len(self.parents_in_use) * plan.batch  # of the children that are still being made
+            if has_room and (race := self.stage.next_race(self.running, plan.batch, spare - first_batches)):
+                return self._race(race)
+            is_idle = has_room and len(self.running) + len(self.parents_in_use) < self.num_islands
+            return self._breed(plan, spare) if is_idle else None
+
+        await run_tasks(next_task)
+        self._report_iteration()
+
+    def _breed(self, plan: BudgetPlan, spare: float) -> Coroutine[Any, Any, None] | None:
+        """A task that makes the next island's child, if there is room to judge it."""
+        waiting = len(self.parents_in_use)
+        if waiting >= MOST_UNWRITTEN or self.unrewarded >= PATIENCE:
             return None
-        tuning, spare = self.tuning, self._spare()
-        self.pool.stage = "voting" if spare < (1 - tuning.warmup) * self.search else "warmup"
-        if self._children_due(spare) and (lane := self._iteration(spare)):
-            return lane
-        if self.lanes >= self._most_lanes():
+        if self.attempts < self.num_islands:  # on a tiny budget, a smaller group is scored
+            spare = self._available() - self.races.missing(self.evaluator.initial_group) - self.races.size
+        else:
+            untried = sum(not self.races.count(one) for one in self.population.residents())
+            spare -= self.stage.cost_of_judging(plan.batch) + (waiting + untried) * plan.batch
+        index = self.attempts % self.num_islands
+        parent, group = self.stage.parent(index)
+        operator = self.proposer.choose(parent, spare)
+        if operator is None:
             return None
-        if heat := self.heats.plan(self.rng):
-            return self._in_lane(self._race(heat))
-        if not self.breeder.busy and not self.lanes and (lane := self._iteration(spare)):
-            return lane
-        return self._in_lane(self._score_seed(SEED_FILLER)) if self.unscored else None
+        if index == 0 or self.iteration == self.reported:
+            self._report_iteration()
+            self.iteration += 1
+        self.attempts += 1
+        self.unrewarded += 1
+        self.population.record(parent, kept=True)
+        origin = Origin((parent,), index, self.stage.name, self.iteration, operator.name)
+        return self._add_child(operator, origin, group)
 
-    def _children_due(self, spare: float) -> bool:
-        """Children are made ahead of their testing, so that the pool is full from the start."""
-        each = self._room_a_child()
-        ahead = min(self.search / 2, self.tuning.pool * each * 2 / 3)
-        allowed = min(self.search - spare + ahead, (1 - self.tuning.closing) * self.search)
-        in_time = spare >= DRAFT_DELAY * self._most_lanes() * self.tuning.runners * self.heats.batch_size
-        wanted = self.breeder.testing - self.tested_before < allowed / each
-        return in_time and wanted and self.breeder.busy < self.tuning.pool
+    async def _add_child(self, operator: Operator, origin: Origin, group: Group) -> None:
+        self.parents_in_use.append(origin.parents[0])
+        child = await self.proposer.propose(operator, origin, self.attempts, group)
+        self.parents_in_use.remove(origin.parents[0])
+        if child is not None:
+            self.population.add(child)
+            self._eliminate(origin.island)
 
-    def _most_lanes(self) -> float:
-        return min(self.tuning.heats, max(1, self.search // HEAT_ROOM))
+    async def _race(self, race: Race) -> None:
+        self.running.append(race)
+        before = set(self.population.group)
+        await self.stage.run(race)
+        self.running.remove(race)
+        self._judge_against_parent(race)
+        if before != set(self.population.group) and race.challenger in self.population.group:
+            self.unrewarded = 0
+            self.proposer.note_new_parent()
 
-    def _iteration(self, spare: float) -> Coroutine[Any, Any, None] | None:
-        """Until there are children enough for a group, one is made even if it cannot be tested."""
-        if len(self.pool.changes) + self.breeder.busy >= self.islands:
-            spare -= 2 * self.heats.batch_size + self.breeder.busy * min(self.evaluator.edit_cost(), self.search)
-        if not (operators := self.breeder.choose(self.islands, spare, self.rng, frugal=self.search < LARGE)):
-            return None
-        self.pool.iteration += 1
-        parted = spare >= self.islands * self.lessons.batch
-        seats = self._seats() if parted else (self.pool.champion,) * self.islands
-        # With fewer than three different members the strongest decides every vote.
-        group = tuple(dict.fromkeys(seats)) if len(set(seats)) > 2 else ()
-        self._report(seats)
-        return self.breeder.breed(operators, seats, group, self.rng)
+    def _judge_against_parent(self, race: Race) -> None:
+        runner, population = race.runner, self.population
+        child = population.children.get(runner)
+        if child is None or not self.estimates.tracks(parent := child.origin.parents[0]):
+            return
+        self.proposer.note_result(child, self.estimates.gap(runner, parent))
+        if not self.races.scores_alike(runner, parent):
+            return
+        if self.stage is self.warm_up:
+            population.seats = [None if seat == runner else seat for seat in population.seats]
+        if self._may_drop(runner, race.island):
+            self.proposer.note_no_effect(child)
+            population.drop(runner, race.island, "It scored the same as its parent on every example.")
 
-    def _seats(self) -> Group:
-        """Each island's fittest: in warm-up the champion, and then a neighbour of it on every island but one."""
-        seats = self.pool.ranked()[: self.islands] if self.pool.stage == "voting" else []
-        for island, one in enumerate(seats):
-            self.pool.seat(one, island)
-        return (*seats, *[self.pool.champion] * (self.islands - len(seats)))
+    def _eliminate(self, index: int) -> None:
+        island = self.population.islands[index]
+        weakest_first = [one for one in self.stage.weakest_first(index) if self._may_drop(one, index)]
+        for individual in weakest_first[: max(0, len(island) - self.tuning.island_size)]:
+            self.population.drop(individual, index, self.stage.reason_to_drop)
+        racing = [one for race in self.running for one in (race.challenger, race.runner)]
+        in_use = {*self.population.residents(), *self.evaluator.initial_group, *self.parents_in_use, *racing}
+        self.estimates.forget_oldest(in_use | set(self.result.group if self.result else ()))
 
-    def _report(self, seats: Group) -> None:
-        seed = float(np.nanmean(self.evaluator.cached_scores(self.evaluator.seed, "metric")))
-        fittest = [(one, seed if (level := self.effects.level(one)) is None else level) for one in seats]
-        self.observer.on_iteration(self.pool.stage, self.pool.iteration, fittest)
+    def _may_drop(self, individual: Individual, index: int) -> bool:
+        island = self.population.islands[index]
+        is_busy = any(individual in (race.challenger, race.runner) for race in self.running)
+        return individual in island and len(island) > 1 and individual not in self.population.seats and not is_busy
 
-    async def _in_lane(self, work: Coroutine[Any, Any, Any]) -> None:
-        self.lanes += 1
-        await work
-        self.lanes -= 1
+    def _report_iteration(self) -> None:
+        """Each is reported once, and none before the seed's score is known, since fitness is measured from that."""
+        if self.iteration > self.reported and self.races.is_complete(self.evaluator.seed):
+            self.reported = self.iteration
+            if self.stage is self.warm_up:
+                self.warm_up.migrate(self.iteration)
+            fittest = self.stage.fittest()
+            for individual, _ in fittest:
+                self.population.record(individual, kept=True)
+            self.observer.on_iteration(self.stage.name, self.iteration, fittest)
 
-    async def _score_seed(self, count: int | None = None) -> float:
-        """On `count` more examples, or on all; returns its score on those handed out so far."""
-        self.unscored = 0 if count is None else max(0, self.unscored - count)
-        examples = range(self.heats.size - self.unscored)
-        score = float((await self.evaluator.run(self.evaluator.seed, "metric", examples)).mean())
-        if not self.seed_beaten and self.result is None:
-            self.observer.on_best_group((self.evaluator.seed,), examples)
-        return score
+    async def _score_in_full(self, individual: Individual) -> None:
+        await self.races.run(individual, self.races.examples)
+        if individual == self.evaluator.seed and self.result is None:
+            self.warm_up.report_best()
 
-    async def _race(self, heat: Heat) -> None:
-        champion = self.pool.champion
-        await self.heats.run(heat)
-        for child in self.pool.decide():
-            self.breeder.adopted(child)
-        if champion != self.evaluator.seed:
-            await self._check(champion)
+    async def _score_seats(self) -> None:
+        """Seat each island's best, as far as the budget can score them on all the examples in use."""
+        starts = self.evaluator.initial_group
+        available = self._available()
+        overdraft = OVERDRAFT * available
 
-    async def _check(self, champion: Individual) -> None:
-        """Keep a best so far, for a run that is stopped; and test to the end a champion that has not failed once."""
-        evaluator = self.evaluator
-        while True:
-            known = evaluator.cached_scores(champion, "metric")[: self.heats.size]
-            examples, rest = np.flatnonzero(~np.isnan(known)).tolist(), np.flatnonzero(np.isnan(known)).tolist()
-            if not examples or not is_perfect(known[examples].min()) or self.perfect is not None:
-                break
-            if not rest:
-                self.perfect = champion
-            elif self._spare() >= len(rest[: len(examples)]):
-                await evaluator.run(champion, "metric", rest[: len(examples)])
-            else:
-                break
-        # The seed is scored on every example in the end, so this costs nothing extra.
-        if (
-            examples
-            and known[examples].sum() > (await evaluator.run(evaluator.seed, "metric", examples)).sum()
-            and not self.result
-        ):
-            self.seed_beaten = True
-            self.observer.on_best_group((champion,), examples)
+        def may_sit(individual: Individual, seated: Group) -> bool:
+            cost = self.races.missing([*starts, *seated, individual])
+            return cost <= max(available + overdraft, self.races.missing([*starts, *seated]))
 
-    async def _finals(self) -> Choice:
-        pool = self.pool
-        if self.breeder.testing:
-            pool.stage, pool.iteration = "voting", pool.iteration + 1
-            self._report(self._seats())
-        finalists = [self.perfect] if self.perfect else pool.ranked()[: max(FINALISTS, self.islands)]
-        leads = {one: self.effects.gain(pool.champion, one) for one in finalists}
-        result = await Finals(self.evaluator, self.observer, leads, self.islands, self.heats.size, pool.seat).run()
-        for change in pool.changes.values():
-            pool.record(change.child, kept=False)
-        return result
+        self.warm_up.migrate(self.iteration)
+        self.population.seat_best(may_sit)
+        await gather(self.races.run(one, self.races.examples) for one in self._to_score())
+
+    async def _choose_result(self) -> None:
+        group = await self.voting_stage.final_group()
+        for member in group:
+            self.population.record(member, kept=True)
+        earlier, examples = self.result, self.races.examples
+        self.result = await choose_result(self.evaluator, self.observer, group, self.num_islands, examples)
+        if earlier and earlier.examples == examples and earlier.score >= self.result.score - EPSILON:
+            self.result = earlier  # a raised budget must not make things worse
+            self.observer.on_best_group(earlier.group, examples)
+        for individual in self.population.residents():
+            self.population.record(individual, kept=False, reason="It had won no seat when the search ended.")
+
+    def _stop_reason(self) -> StopReason:
+        if self.result and is_perfect(self.result.score):
+            return "perfect"
+        if not self.attempts:
+            return "budget"
+        return "stalled" if self.proposer.is_spent or self.unrewarded >= PATIENCE else "finished"

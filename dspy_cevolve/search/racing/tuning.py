@@ -5,15 +5,16 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Tuning:
-    heats: int = 4  # in progress at once, on a large budget
-    runners: int = 5  # in one heat
-    mixed: int = 8  # the most changes that one runner carries
-    pool: int = 20  # changes under test
-    pace: float = 0.55  # a child for every `pace * sqrt(the search's rollouts)` rollouts
-    closing: float = 0.1  # the last share of the search, in which no child is made
+    """Chosen on recorded and simulated tasks, with other seeds than the published ones."""
+
+    validation_share: float = 0.4  # of the budget, at most, goes to scoring the seed and one group in full
+    voting_share: float = 0.25  # of the rest goes to the voting stage
+    pace: float = 0.6  # one child per `pace * sqrt(the search's rollouts)` rollouts
+    in_flight: float = 1.0  # rollouts handed out at a time, as a multiple of that square root
+    first_children: int = 4  # per island, written from the seed before any is judged
+    batch: int = 8  # the fewest examples in one step of a race
+    island_size: int = 8
     failures: int = 4  # of its parent, shown to the evolver
-    spread: float = 0.03  # of edits' gains, before any is seen
-    learn: bool = True  # fit the mean and the spread of gains to the run
-    focus: float = 1.0  # how strongly heats prefer the changes whose worth is in doubt; 0 is not at all
-    undo: bool = True  # keep testing a change after it is adopted
-    warmup: float = 0.75  # its share of the search's rollouts
+    optimism: float = 1.0  # standard deviations added to a possible parent's score, and to a challenger's gain
+    migration_lead: float = 0.8  # standard deviations by which an island must trail before a migrant comes
+    own_weight: float = 0.4  # of each member's own score in a group's fitness, beside the vote's
