@@ -20,7 +20,7 @@ from .search.world import FEEDBACK_SIZE, METRIC_SIZE
 from .server import Server, ServerProcess, text_of
 
 LISTED = "gpt-4.1-mini"  # after each call to a model that is not in its price table, DSPy searches the whole table
-SLOTS, CALL_SECONDS = 256, 2.0
+SLOTS = 256
 CALLERS, TIMEOUT, SAMPLES = 100, 4.0, 10
 
 
@@ -28,8 +28,8 @@ def world() -> Simulated:
     return Simulated("gentle", 0, FEEDBACK_SIZE, METRIC_SIZE, test=0)
 
 
-def serve_slowly() -> Server:
-    return Server(Models(world()).reply, lambda body: CALL_SECONDS)
+def serve_slowly(seconds: float) -> Server:
+    return Server(Models(world()).reply, lambda body: seconds)
 
 
 def serve_all_but_one() -> Server:
@@ -37,24 +37,31 @@ def serve_all_but_one() -> Server:
 
 
 def busy_slots(args: argparse.Namespace) -> dict[str, Any]:
-    """The mean number of requests at the server over a whole `compile`, as a share of `num_threads`."""
-    figures, task = {}, world()
-    data = {"trainset": examples_of(task.feedback), "valset": examples_of(task.metric)}
-    for strategy in ("paper", "racing"):
-        with ServerProcess("benchmarks.load:serve_slowly") as server, dspy.context(lm=server.lm(LISTED)):
-            options: dict[str, Any] = {"strategy": strategy, "num_threads": SLOTS, "progress": False}
-            budget, evolver = Budget(calls=args.slot_calls), server.lm("evolver", temperature=1.0)
-            optimizer = CEvolve(with_feedback, evolver_lm=evolver, budget=budget, **options)
-            started = time.monotonic()
-            optimizer.compile(program_for(task), **data)
-            seconds, stats = time.monotonic() - started, server.stats()
-        figures[strategy] = {
-            "requests": stats.requests,
-            "seconds": seconds,
-            "peak_concurrency": stats.peak_concurrency,
-            "slots_busy": stats.busy_seconds / (SLOTS * seconds),
-        }
-    return figures
+    """The mean number of requests at the server over a whole `compile`, as a share of `num_threads`.
+
+    The strategy is `Paper`, since `Racing` keeps fewer rollouts in flight at this budget, so as to learn sooner.
+    """
+    task = world()
+    with ServerProcess("benchmarks.load:serve_slowly", seconds=args.call_seconds) as server:
+        optimizer = CEvolve(
+            with_feedback,
+            strategy="paper",
+            evolver_lm=server.lm("evolver", temperature=1.0),
+            budget=Budget(calls=args.slot_calls),
+            num_threads=SLOTS,
+            progress=False,
+        )
+        started = time.monotonic()
+        with dspy.context(lm=server.lm(LISTED)):
+            optimizer.compile(program_for(task), trainset=examples_of(task.feedback), valset=examples_of(task.metric))
+        seconds, stats = time.monotonic() - started, server.stats()
+    return {
+        "call_seconds": args.call_seconds,
+        "requests": stats.requests,
+        "seconds": seconds,
+        "peak_concurrency": stats.peak_concurrency,
+        "slots_busy": stats.busy_seconds / (SLOTS * seconds),
+    }
 
 
 def hung_member(args: argparse.Namespace) -> dict[str, Any]:
