@@ -19,7 +19,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--data-dir", type=Path, required=True, help="the folder that holds responses/")
     parser.add_argument("--sets", default="*", help="a pattern for the names of the sets")
     parser.add_argument("--draws", type=int, default=200, help="for the smollm3 sets")
-    parser.add_argument("--other-draws", type=int, default=50, help="for each other set")
+    parser.add_argument("--other-draws", type=int, default=30, help="for each other set")
     parser.add_argument("--held-out", type=int, default=500, help="the most rows that a draw is scored on")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, help="a JSON file for the results")

@@ -65,8 +65,8 @@ def _collection_kind(annotation: Any, values: list[Any], expected: list[Any]) ->
     # A program may repeat a document by mistake, so the labels count for more than its outputs.
     repeats = any(len(set(map(canonical, value))) < len(value) for value in expected or lists)
     phrases = item_kind.endswith("text") and items and median(len(str(item).split()) for item in items) >= PHRASE_WORDS
-    has_parts = item_kind in ("a record", "a collection", "a float") and bool(items or item_kind == "a record")
-    return "a sequence" if repeats or phrases or has_parts else "a collection"
+    votes_within_items = item_kind in ("a record", "a collection", "a float")
+    return "a sequence" if repeats or phrases or votes_within_items else "a collection"
 
 
 def _kind(annotation: Any, values: list[Any]) -> str:

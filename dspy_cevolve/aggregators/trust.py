@@ -85,9 +85,15 @@ class Trust:
             evidence = evidence + votes[:, [member]] * self._support(member, answers, answers[:, [member]])
         return np.where(votes, evidence - _TIE * np.arange(answers.shape[1]), -np.inf).argmax(axis=1)
 
-    @lru_cache(maxsize=4096)  # noqa: B019
     def could_settle(self, answers: tuple[int, ...], joining: int, waiting: int) -> bool:
         """Whether `joining` more members can fix the winner by agreeing, whatever the `waiting` ones say."""
+        # Of answers that are not known by name only their equality matters, so many votes share one result.
+        named = {ABSENT, *self.invalid, *self.labels, *self.classes}
+        pattern = tuple(code if code in named else min(_NEW) - 1 - answers.index(code) for code in answers)
+        return self._could_settle(pattern, joining, waiting)
+
+    @lru_cache(maxsize=4096)  # noqa: B019
+    def _could_settle(self, answers: tuple[int, ...], joining: int, waiting: int) -> bool:
         if not joining:
             return self._settled(answers, waiting)
         choices = {*answers, *self.classes, *self.labels[:1], _NEW[0]}

@@ -11,6 +11,7 @@ from .._util.digest import digest
 from .._util.failures import FirstFailures
 from .._util.text import clip, show_fields
 from ..aggregators import Medoid, Rule
+from ..aggregators.answers import plurality
 from ..errors import ConfigError
 from ..lm.meter import JobAccount, JobCost
 from ..program.invoke import as_prediction, run_coroutine
@@ -36,7 +37,7 @@ class Outcome:
 
 
 class GroupScorer:
-    """A rule that only counts answers is applied at once. Any other vote is a job, whose result is stored."""
+    """A vote that counting can settle is scored at once. Any other is a job, whose result is stored."""
 
     def __init__(
         self,
@@ -75,8 +76,13 @@ class GroupScorer:
         slots: list[float | str] = []
         for example in examples:
             voters = [(member, table[example]) for member, table in tables if table[example].answer is not None]
-            if self._is_plain(voters):
-                slots.append(voters[self._winner(voters, split, example)][1].score if voters else 0.0)
+            if not voters:
+                slots.append(0.0)
+                continue
+            # The plan learns what a model's vote costs on average from all such votes, so each is a job.
+            is_planned = kind == "vote" and self.rule.uses_model and len(voters) > 1
+            if not is_planned and (winner := self._plain_winner(voters, split, example)) is not None:
+                slots.append(voters[winner][1].score)
                 continue
             key = _key(kind, split, example, voters)
             if key not in self._scores and key not in self._pending:
@@ -110,9 +116,8 @@ class GroupScorer:
         voters = [(member, self._rollout_scores.entries(member, split)[example]) for member, _ in voted]
         if not voters:
             return Outcome(0.0, "", 0)
-        if self._is_plain(voters):
-            index = self._winner(voters, split, example)
-            backers = sum(entry.answer == voters[index][1].answer for _, entry in voters)
+        if (index := self._plain_winner(voters, split, example)) is not None:
+            backers = sum(entry.choice == voters[index][1].choice for _, entry in voters)
             return Outcome(voters[index][1].score, self.text(voted[index][1]), backers)
         keys = [key for kind in ("vote", "stand-in") if (key := _key(kind, split, example, voters)) in self._scores]
         if not keys:  # a checkpoint of one member, which the user's own rule has not seen
@@ -134,14 +139,14 @@ class GroupScorer:
         text = show_fields(fields)
         return clip(text.partition(": ")[2] if len(fields) == 1 else text, ANSWER_CHARS)
 
-    def _is_plain(self, voters: Sequence[Any]) -> bool:
-        """Whether the result is one member's prediction, found without loading any."""
-        return self.rule.counts_answers or not voters or (len(voters) == 1 and not self.rule.custom)
-
-    def _winner(self, voters: Sequence[Any], split: Split, example: int) -> int:
-        if len(voters) == 1:
+    def _plain_winner(self, voters: Sequence[Any], split: Split, example: int) -> int | None:
+        """The voter whose prediction is the result, if that can be told without loading any."""
+        choices = [entry.choice for _, entry in voters]
+        if len(voters) == 1 and not self.rule.custom:
             return 0
-        return self.rule.leader(self.inputs_of(split, example), [entry.answer for _, entry in voters])
+        if self.rule.counts_answers:
+            return self.rule.leader(self.inputs_of(split, example), choices)
+        return plurality(choices) if self.rule.settled(choices, 0) else None
 
     def inputs_of(self, split: Split, example: int) -> Mapping[str, Any]:
         if (split, example) not in self._inputs:

@@ -11,6 +11,7 @@ from .._util.digest import digest
 from .._util.failures import FirstFailures
 from .._util.text import clip, show_fields
 from ..aggregators import Rule
+from ..aggregators.answers import answer_code
 from ..errors import CEvolveError, MetricError, ProgramError
 from ..search.individual import Individual
 from ..search.protocols import Split
@@ -29,7 +30,8 @@ class Entry:
     """What stays in memory of one rollout."""
 
     score: float
-    answer: Hashable  # what a vote depends on; None for an abstention
+    choice: Hashable  # equal for equal answers
+    answer: Hashable  # all that a vote depends on; None for an abstention
 
 
 class RolloutScores:
@@ -107,11 +109,12 @@ class RolloutScores:
         return rollout
 
     def _entry(self, job: RolloutJob, rollout: Rollout) -> Entry:
+        answer = read_answer(self._rule, rollout.prediction)
         if rollout.prediction is None or self._rule.counts_answers:
-            answer = read_answer(self._rule, rollout.prediction)
+            entry = Entry(rollout.score, answer, answer)
         else:
-            answer = job.key if rollout.encoded is None else digest(rollout.encoded)
-        entry = Entry(rollout.score, answer)
+            whole = job.key if rollout.encoded is None else digest(rollout.encoded)
+            entry = Entry(rollout.score, answer_code(answer), whole)
         return self._shared.setdefault(entry, entry)
 
     def _count_failure(self, job: RolloutJob, rollout: Rollout) -> None:

@@ -9,7 +9,7 @@ import dspy
 import numpy as np
 
 from ..aggregators import Rule
-from ..aggregators.answers import answer_code
+from ..aggregators.answers import ABSENT, answer_code
 from ..aggregators.rule import given
 from ..aggregators.trust import Trust
 from ..comparison.compare import compare
@@ -43,7 +43,7 @@ class Sample:
     @cached_property
     def trust(self) -> Trust | None:
         """What the rule learns from all the examples."""
-        return Trust.fit(self.codes, self.scores, self._label_codes) if self.rule.learns else None
+        return Trust.fit(self.codes, self._voter_scores, self._label_codes) if self.rule.learns else None
 
     def leaders(self, asked: int) -> np.ndarray:
         """For each example the leader among the first `asked` members, as the ensemble will be served."""
@@ -63,7 +63,12 @@ class Sample:
         return leaders
 
     def scores_of(self, leaders: np.ndarray) -> np.ndarray:
-        return self.scores[np.arange(len(leaders)), leaders]
+        return self._voter_scores[np.arange(len(leaders)), leaders]
+
+    @cached_property
+    def _voter_scores(self) -> np.ndarray:
+        """An answer that the rule cannot read counts for nothing, even if the metric likes it."""
+        return np.where(self.codes == ABSENT, 0.0, self.scores)
 
     @cached_property
     def _label_codes(self) -> np.ndarray:
@@ -72,7 +77,7 @@ class Sample:
     @cached_property
     def _fold_trusts(self) -> list[tuple[np.ndarray, Trust]]:
         return [
-            (held_out, Trust.fit(self.codes[~held_out], self.scores[~held_out], self._label_codes[~held_out]))
+            (held_out, Trust.fit(self.codes[~held_out], self._voter_scores[~held_out], self._label_codes[~held_out]))
             for held_out in folds(len(self.answers))
         ]
 

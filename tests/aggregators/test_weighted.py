@@ -69,6 +69,16 @@ def test_trust_goes_class_by_class():
     assert Consensus(ensemble.members, ensemble.aggregator).aggregator.trust is None
 
 
+def test_lazy_waits_for_a_member_that_outweighs_the_others_and_for_nobody_after_it():
+    rng = random.Random(0)
+    truths = list(range(100))
+    columns = [noisy(truths, skill, rng, lambda truth: -truth - 1) for skill in (0.6, 0.6, 0.95)]
+    ensemble = calibrated(columns, truths, lazy=True)
+    assert vote(ensemble, 500, 500, 501).answer == 501
+    ensemble = calibrated([columns[2], *columns[:2]], truths, lazy=True)
+    assert [one.status for one in vote(ensemble, 502, 503, 503).ballot.votes] == ["voted", "skipped", "skipped"]
+
+
 def test_a_failed_member_does_not_shift_the_others_weights():
     rng = random.Random(0)
     truths = [rng.randrange(10**9) for _ in range(200)]

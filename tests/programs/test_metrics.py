@@ -109,6 +109,11 @@ def test_math_votes_on_the_normalised_answer():
     assert math.aggregator()({}, votes).answer == r"\dfrac{1}{2}"
 
 
+@pytest.mark.parametrize("task", [math, gpqa])
+def test_members_that_gave_no_answer_abstain(task):
+    assert task.aggregator()({}, [dspy.Prediction(answer=answer) for answer in ("", "", "B")]).answer == "B"
+
+
 @pytest.mark.parametrize(
     ("reply", "letter"),
     [
