@@ -20,7 +20,7 @@ def feedback_text(answer: str, gold: str) -> str:
 class Models:
     """The task model and the evolver of one run. The same `world.propose` answers every optimizer.
 
-    Worked examples in a request are ignored. A request that is sent again gets a new draw, as from a model that
+    Demos in a request are ignored. A request that is sent again gets a new draw, as from a model that
     samples; the task model does so only at a temperature above 0.
     """
 

@@ -13,11 +13,11 @@ STEPS_KEPT = 24  # of a trace: its first and its last
 
 
 class Trace(list[Any]):
-    """A DSPy trace that copies each step's inputs, since a program may change them afterwards, as ReAct does."""
+    """A DSPy trace that copies each step, since a program may change its values afterwards, as ReAct does."""
 
     def append(self, step: Any) -> None:
         predictor, inputs, outputs = step
-        super().append((predictor, {name: own_copy(value) for name, value in inputs.items()}, outputs))
+        super().append((predictor, own_copy(inputs), own_copy(outputs)))
 
     def extend(self, steps: Iterable[Any]) -> None:
         for step in steps:

@@ -139,10 +139,12 @@ class _Exchange:
             try:
                 response = self._send("evolver", text, rollout_id=nonce)
             except dspy.LMError:
-                refused = text
+                refused, refused_room = text, self._limits.reply_tokens
                 self._limits = self._limits.after_refusal(len(refused))
-                text, shortenings = self._text(problem), shortenings + 1
-                if shortenings > _SHORTENINGS or len(text) >= len(refused):
+                text = self._text(problem)
+                shortenings += 1
+                is_smaller = len(text) < len(refused) or self._limits.reply_tokens != refused_room
+                if shortenings > _SHORTENINGS or not is_smaller:
                     raise
             else:
                 if shortenings:
@@ -155,13 +157,13 @@ class _Exchange:
 
     def _text(self, problem: str) -> str:
         rewrite, most = self._limits.rewrite, self._limits.request_chars
-        room, brief = FEEDBACK_CHARS, False
+        room, minimal = FEEDBACK_CHARS, False
         if most is not None:
-            brief = most - len(self._request.text("", rewrite=rewrite)) < 2 * _FEWEST_FEEDBACK_CHARS
-            frame = len(self._request.text("", rewrite=rewrite, brief=brief))
+            minimal = most - len(self._request.text("", rewrite=rewrite)) < 2 * _FEWEST_FEEDBACK_CHARS
+            frame = len(self._request.text("", rewrite=rewrite, minimal=minimal))
             room = max(_FEWEST_FEEDBACK_CHARS, min(room, most - frame))
         self._shown = render(self._examples, room, self._summarise)
-        text = self._request.text(self._shown, rewrite=rewrite, brief=brief)
+        text = self._request.text(self._shown, rewrite=rewrite, minimal=minimal)
         return retry_request(text, problem) if problem else text
 
     def _summary(self, trace: str) -> str:

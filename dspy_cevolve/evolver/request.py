@@ -86,11 +86,11 @@ class EditRequest:
     voting: bool = False
     angle: str = ""
 
-    def text(self, examples: str, *, rewrite: bool, brief: bool = False) -> str:
-        """`brief` leaves out all that the evolver can do without, for a model with little room."""
+    def text(self, examples: str, *, rewrite: bool, minimal: bool = False) -> str:
+        """`minimal` leaves out all that the evolver can do without, for a model with little room."""
         task, parent = self.task, self.parent
-        sections = [_ROLE, f"The task:\n{escape_data(task.description)}", self._program(brief)]
-        if not brief:
+        sections = [_ROLE, f"The task:\n{escape_data(task.description)}", self._program(minimal)]
+        if not minimal:
             sections += [escape_data(parent.errors), self._tried()]
         sections += [f"{_EXAMPLES}\n<feedback>\n{examples}\n</feedback>", self._ask()]
         if task.guidance:
@@ -109,18 +109,18 @@ class EditRequest:
         sentences = [sentence for text in texts for sentence in _sentences(text)]
         return [sentence for sentence in sentences if len(sentence) >= _SCAFFOLDING_CHARS]
 
-    def _program(self, brief: bool) -> str:
+    def _program(self, minimal: bool) -> str:
         lines = ["The program:"]
         for name, signature in self.task.signatures.items():
             lines.append(f"Predictor {name}: {signature}")
-            if self.task.fields[name] and not brief:
+            if self.task.fields[name] and not minimal:
                 lines.append(escape_data(self.task.fields[name]))
             if name in self.parent.instructions:
                 instruction = escape_instruction(self.parent.instructions[name])
                 lines.append(f'<instruction predictor="{name}">\n{instruction}\n</instruction>')
             else:
                 lines.append("Its instruction is fixed.")
-        if self.task.tools and not brief:
+        if self.task.tools and not minimal:
             lines += ["The tools that it can call:", *(f"- {escape_data(tool)}" for tool in self.task.tools)]
         return "\n".join(lines)
 

@@ -150,6 +150,16 @@ def test_a_request_that_is_too_large_is_sent_shorter_and_later_ones_start_shorte
     assert [length > 5_000 for length in lengths] == [True, False, True, False, False, False]
 
 
+def test_the_replys_room_is_lowered_for_a_server_that_counts_it_towards_the_context():
+    def fault(number, body):
+        room = body.get("max_tokens") or body["max_completion_tokens"]
+        return REFUSALS["context"] if room > 1_500 else None
+
+    with Server(reply=quiz.reply, fault=fault) as server:
+        run = quiz.run(server.lm(max_tokens=50), evolver_lm=None, strategy=Paper(1, 0), num_islands=1).run
+    assert len(run.lineage) == 2
+
+
 @pytest.mark.parametrize("refusal", REFUSALS)
 def test_if_no_request_is_short_enough_the_summary_has_the_providers_words(refusal):
     run, _ = run_with_evolver_limit(refusal, 100)
