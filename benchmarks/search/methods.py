@@ -1,24 +1,26 @@
 """One cell of the comparison: an optimizer on a world at a budget, scored on the world's held-out questions."""
 
-import copy
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import dspy
 
 import dspy_cevolve
+from dspy_cevolve.aggregators.trust import Trust
 
 from .. import baselines, direct
 from ..server import Server
 from .problem import exact_match, examples_of, program_for, with_feedback
 from .text import Models
 from .transport import connected
+from .weighting import sample_of, weighted_accuracy
 from .world import Question, World
 
 SMALL_VALSET = 50  # GEPA did best with this among 25, 50 and 100, on worlds from 1000 up
+ANSWER_TOKENS, EVOLVER_TOKENS = 20, 2_000
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,13 @@ class Served:
 
     instructions: Sequence[str]
     rule: Callable[..., Any] | None = None  # None: majority, ties to the strongest
-    samples: bool = False
+    trust: Trust | None = None  # for `Weighted`
 
     def accuracy(self, world: World, questions: Sequence[Question]) -> float:
+        if self.trust is not None:
+            return weighted_accuracy(world, self.instructions, self.trust, questions)
         if self.rule is None:
-            return world.accuracy(self.instructions, questions, self.samples)
+            return world.accuracy(self.instructions, questions)
         right = 0
         for question in questions:
             votes = [dspy.Prediction(answer=world.answer(text, question)) for text in self.instructions]
@@ -39,39 +43,52 @@ class Served:
         return right / len(questions)
 
 
-# A method returns what it would serve, by the suffix of the row's name: one GEPA run gives three rows.
-Method = Callable[[baselines.Job, Server], dict[str, Served]]
+# A method returns what it would serve, by the suffix of the row's name: one GEPA run gives two rows.
+Method = Callable[[baselines.Job, Server, World], dict[str, Served]]
 
 
 def instruction_of(program: Any) -> str:
     return program.signature.instructions
 
 
-def run_seed(job: baselines.Job, server: Server) -> dict[str, Served]:
+def run_seed(job: baselines.Job, server: Server, world: World) -> dict[str, Served]:
     return {"": Served([instruction_of(job.program)])}
 
 
-def run_gepa(job: baselines.Job, server: Server, valset_size: int | None = None) -> dict[str, Served]:
-    candidates = baselines.gepa(job, with_feedback, lambda: server.requests, valset_size)
-    ranked = list(dict.fromkeys(map(instruction_of, candidates)))
-    return {"": Served(ranked[:1]), "+samples": Served(ranked[:1] * 3, samples=True), "+top3": Served(ranked[:3])}
+def run_gepa(
+    job: baselines.Job, server: Server, world: World, valset_size: int | None = None, proposals: int = 1
+) -> dict[str, Served]:
+    """Its top three are weighted on the validation answers that it has paid for."""
+    candidates = baselines.gepa(job, with_feedback, lambda: server.requests, valset_size, proposals)
+    top = list(dict.fromkeys(map(instruction_of, candidates)))[:3]
+    trust = sample_of(world, top, world.metric[:valset_size]).trust
+    return {"": Served(top[:1]), "+weighted": Served(top, trust=trust)}
 
 
-def run_single(job: baselines.Job, server: Server, baseline: Callable[..., dspy.Module]) -> dict[str, Served]:
+def run_single(
+    job: baselines.Job, server: Server, world: World, baseline: Callable[..., dspy.Module]
+) -> dict[str, Served]:
     return {"": Served([instruction_of(baseline(job, exact_match))])}
 
 
 def compile_cevolve(job: baselines.Job, strategy: Any, **options: Any) -> Any:
     settings = {"budget": dspy_cevolve.Budget(calls=job.calls), "num_threads": job.threads, "seed": job.seed, **options}
     optimizer = dspy_cevolve.CEvolve(
-        with_feedback, evolver_lm=job.evolver, aggregator="majority", strategy=strategy, progress=False, **settings
+        with_feedback, evolver_lm=job.evolver, strategy=strategy, progress=False, **settings
     )
     return optimizer.compile(job.program, trainset=job.trainset, valset=job.valset)
 
 
-def run_cevolve(job: baselines.Job, server: Server, strategy: Any) -> dict[str, Served]:
-    ensemble = compile_cevolve(job, strategy)
+def run_cevolve(job: baselines.Job, server: Server, world: World, strategy: Any, **options: Any) -> dict[str, Served]:
+    ensemble = compile_cevolve(job, strategy, **options)
     return {"": Served([instruction_of(member) for member in ensemble.members], ensemble.aggregator)}
+
+
+def run_at_tokens(job: baselines.Job, server: Server, world: World, tokens: int) -> dict[str, Served]:
+    """`Racing` with a cap on tokens and none on calls. A cap needs a limit on each reply."""
+    job = replace(job, evolver=job.evolver.copy(max_tokens=EVOLVER_TOKENS))
+    with dspy.context(lm=dspy.settings.lm.copy(max_tokens=ANSWER_TOKENS)):
+        return run_cevolve(job, server, world, STRATEGIES["racing-no-demos"], budget=dspy_cevolve.Budget(tokens=tokens))
 
 
 STRATEGIES = {
@@ -79,18 +96,17 @@ STRATEGIES = {
     "paper-sharp": dspy_cevolve.Paper(temperature=0.01),  # if the paper's softmax is over percentages
     "racing-no-demos": dspy_cevolve.Racing(max_demos=0),
     "racing": dspy_cevolve.Racing(),
-    "racing-100": dspy_cevolve.Racing(max_demos=0),
-    "racing-50": dspy_cevolve.Racing(max_demos=0),
 }
-METRIC_CUTS = {"racing-100": 100, "racing-50": SMALL_VALSET}  # these are given only so many metric questions
 METHODS: dict[str, Method] = {
     "seed": run_seed,
     "gepa": run_gepa,
     "gepa-small": partial(run_gepa, valset_size=SMALL_VALSET),
+    "gepa-parallel": partial(run_gepa, valset_size=SMALL_VALSET, proposals=3),
     "mipro": partial(run_single, baseline=baselines.mipro),
     "bootstrap": partial(run_single, baseline=baselines.bootstrap),
     **{name: partial(run_cevolve, strategy=strategy) for name, strategy in STRATEGIES.items()},
 }
+AT_GEPAS_TOKENS = "racing-tokens"  # needs the cell of "gepa" first
 FULL_SCHEDULES = {"paper-full": "paper", "paper-full-sharp": "paper-sharp"}  # always direct, whatever the budget
 FULL_ROLLOUTS = 100_000
 
@@ -101,15 +117,15 @@ def run_direct(world: World, method: str, calls: int, seed: int) -> dict[str, di
     cap: dict[str, Any] = {"rollouts": FULL_ROLLOUTS} if method in FULL_SCHEDULES else {"calls": calls}
     result = direct.search(world, strategy, seed=seed, **cap)
     lots = dspy_cevolve.Majority(fields=["answer"], ties="lot", seed=seed)
-    served = Served(result.instructions, lots if isinstance(strategy, dspy_cevolve.Paper) else None)
+    served = Served(result.instructions, lots, trust=result.trust)
     spend = {"calls": result.calls, "rollouts": result.rollouts, "tokens": None}
     return {method: {**figures(world, served), **spend, "transport": "direct"}}
 
 
-def run_cell(world: World, method: str, calls: int, seed: int, transport: str) -> dict[str, dict[str, Any]]:
+def run_cell(
+    world: World, method: str, calls: int, seed: int, transport: str, tokens: int = 0
+) -> dict[str, dict[str, Any]]:
     """The figures of each row that `method` gives. Calls and tokens are the server's own count."""
-    world = copy.copy(world)
-    world.metric = world.metric[: METRIC_CUTS.get(method)]
     if method in FULL_SCHEDULES or (transport == "direct" and method in STRATEGIES):
         return run_direct(world, method, calls, seed)
     transport = "engine" if transport == "direct" else transport
@@ -118,7 +134,8 @@ def run_cell(world: World, method: str, calls: int, seed: int, transport: str) -
         job = baselines.Job(
             program_for(world), examples_of(world.feedback), examples_of(world.metric), evolver, calls, seed
         )
-        rows = METHODS[method](job, server)
+        run = partial(run_at_tokens, tokens=tokens) if method == AT_GEPAS_TOKENS else METHODS[method]
+        rows = run(job, server, world)
     stats = server.stats()
     spend = {"calls": stats.requests, "rollouts": stats.by_model.get("task", 0), "tokens": stats.tokens}
     how = {"transport": transport, "cpu_seconds": round(time.process_time() - started, 1)}

@@ -16,23 +16,22 @@ Worlds = dict[tuple[str, int], Row]  # one method's rows, by task and seed
 NAMES = {
     "seed": "Seed",
     "gepa": "GEPA",
-    "gepa+samples": "GEPA, three samples voted",
-    "gepa+top3": "GEPA, top three voted",
+    "gepa+weighted": "GEPA, top three under `Weighted`",
     "gepa-small": "GEPA-50",
-    "gepa-small+samples": "GEPA-50, three samples voted",
-    "gepa-small+top3": "GEPA-50, top three voted",
+    "gepa-small+weighted": "GEPA-50, top three under `Weighted`",
+    "gepa-parallel": "GEPA-50, three proposals at a time",
+    "gepa-parallel+weighted": "The same, top three under `Weighted`",
     "mipro": "MIPROv2",
     "bootstrap": "BootstrapFewShotWithRandomSearch",
     "paper": "`Paper`",
     "paper-sharp": "`Paper(temperature=0.01)`",
     "paper-full": "`Paper`, full schedule",
     "paper-full-sharp": "`Paper(temperature=0.01)`, full schedule",
+    "best-member": "`Racing(max_demos=0)`, best member",
     "racing-no-demos": "`Racing(max_demos=0)`",
+    "racing-tokens": "`Racing(max_demos=0)`, capped at GEPA's tokens",
     "racing": "`Racing()`",
-    "racing-100": "`Racing(max_demos=0)`, 100 metric questions",
-    "racing-50": "`Racing(max_demos=0)`, 50 metric questions",
 }
-WITH_DEMOS = ("mipro", "bootstrap")  # the baselines that `Racing()` is compared with; the others use no worked examples
 
 
 def interval(values: Sequence[float]) -> tuple[float, float]:
@@ -71,6 +70,8 @@ def markdown(rows: list[Row]) -> str:
 
 def _tables(methods: dict[str, Worlds], kind: Sequence[str]) -> list[str]:
     tasks = [task for task in kind if any(task == key[0] for worlds in methods.values() for key in worlds)]
+    if ours := methods.get("racing-no-demos"):
+        methods["best-member"] = {key: {**row, "accuracy": row["first_member"]} for key, row in ours.items()}
     scores, gaps = [], []
     for method in filter(methods.__contains__, NAMES):
         worlds = methods[method]
@@ -78,14 +79,13 @@ def _tables(methods: dict[str, Worlds], kind: Sequence[str]) -> list[str]:
         accuracy = [points([row["accuracy"] for row in part.values()]) for part in parts]
         spend = [_mean([row.get(name) for row in worlds.values()]) for name in ("calls", "tokens")]
         scores.append([NAMES[method], *accuracy, len(worlds), *spend])
-        ours = methods.get("racing" if method in WITH_DEMOS else "racing-no-demos", {})
+        ours = methods.get("racing-no-demos", {})
         if not method.startswith("racing") and leads(ours, worlds):
             gaps.append([NAMES[method], *[points(leads(ours, part), "+") for part in [*parts, worlds]]])
-        if method.startswith("gepa-small") and leads(small := methods.get("racing-50", {}), worlds):
-            name = f"{NAMES[method]} (`Racing` also given 50)"
-            gaps.append([name, *[points(leads(small, part), "+") for part in [*parts, worlds]]])
+        if method == "gepa" and leads(capped := methods.get("racing-tokens", {}), worlds):
+            gaps.append(["GEPA, at equal tokens", *[points(leads(capped, part), "+") for part in [*parts, worlds]]])
     tables = [table(["Accuracy, %", *tasks, "Worlds", "Calls", "Tokens"], scores)]
-    return [*tables, table(["Lead of `Racing` over", *tasks, "All"], gaps)] if gaps else tables
+    return [*tables, table(["Lead of `Racing(max_demos=0)` over", *tasks, "All"], gaps)] if gaps else tables
 
 
 def _mean(amounts: list[Any]) -> str:

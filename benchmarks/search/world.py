@@ -48,12 +48,9 @@ class World(ABC):
     def answer(self, instruction: str, question: Question, sample: int = 0) -> str:
         return self.answers(instruction, sample)[question.index]
 
-    def accuracy(self, instructions: Sequence[str], questions: Sequence[Question], samples: bool = False) -> float:
-        """The share that a majority of `instructions` gets right, ties going to the earliest.
-
-        With `samples`, each of them answers with a draw of its own at a temperature above 0.
-        """
-        members = [self.answers(text, place + 1 if samples else 0) for place, text in enumerate(instructions)]
+    def accuracy(self, instructions: Sequence[str], questions: Sequence[Question]) -> float:
+        """The share that a majority of `instructions` gets right, ties going to the earliest."""
+        members = [self.answers(text) for text in instructions]
         ballots = ([answers[question.index] for answers in members] for question in questions)
         right = sum(max(votes, key=votes.count) == q.gold for votes, q in zip(ballots, questions, strict=True))
         return right / len(questions)
