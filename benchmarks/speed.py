@@ -28,7 +28,7 @@ from . import baselines
 from .search.methods import compile_cevolve
 from .search.problem import examples_of, program_for, with_feedback
 from .search.simulated import Simulated
-from .search.tasks import RECORDED, make_world
+from .search.tasks import OTHER_RECORDED, make_world
 from .search.text import Models
 from .search.transport import connected
 from .search.world import FEEDBACK_SIZE, METRIC_SIZE, World, stable_hash
@@ -224,7 +224,7 @@ def consensus(args: argparse.Namespace) -> Figures:
 def lazy(args: argparse.Namespace) -> Figures:
     if args.data_dir is None:
         return {"skipped": "pass --data-dir"}
-    runs = {task: lazy_runs(make_world(task, 0, args.data_dir), int(500 * args.size)) for task in RECORDED}
+    runs = {task: lazy_runs(make_world(task, 0, args.data_dir), int(500 * args.size)) for task in OTHER_RECORDED}
     return {**runs, "mean_member_runs": fmean(figures["member_runs"] for figures in runs.values())}
 
 

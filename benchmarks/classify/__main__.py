@@ -44,6 +44,7 @@ def run(args: argparse.Namespace, model: dspy.LM, name: str, method: str, seed: 
     (args.work_dir / f"{name}-{method}-{seed}.json").write_text(json.dumps(prompts, indent=1, default=str))
     single = programs["single"]
     notes |= {"demos": len(single.demos), "instruction_changed": single.signature.instructions != task.instruction}
+    notes["model"] = model.model
     return {"task": name, "method": method, "seed": seed, "spend": spend, "notes": notes, "correct": correct}
 
 

@@ -48,7 +48,10 @@ def gepa(setup: Setup, valset_size: int | None = None, proposals: int = 1) -> Ou
     job = baselines.Job(task.program(), task.train, task.val, setup.proposer, setup.calls, setup.seed)
     proposer = InstructionProposer(adapter=PlainAdapter())
     ranked = baselines.gepa(job, metric, lambda: setup.meter.spend["calls"], valset_size, proposals, proposer)
-    return {"single": ranked[0], **{f"candidate {rank}": one for rank, one in enumerate(ranked[1:3], 2)}}, {}
+    spend = setup.meter.spend.copy()
+    top = dspy_cevolve.Consensus(ranked[:3], "weighted", lazy=True).calibrate(task.val[:valset_size], metric)
+    setup.meter.spend = spend  # GEPA has paid for those answers already
+    return {"single": ranked[0], "weighted": top}, {}
 
 
 def mipro(setup: Setup) -> Outcome:

@@ -14,8 +14,10 @@ Key = tuple[str, str]
 NAMES: dict[Key, str] = {
     ("seed", "single"): "Seed",
     ("gepa", "single"): "GEPA",
-    ("gepa", "sampled"): "GEPA, sampled three times and voted",
-    ("gepa", "top3"): "GEPA, top three voted",
+    ("gepa", "top3"): "GEPA, top three by majority",
+    ("gepa", "weighted"): "GEPA, top three under `Weighted`",
+    ("gepa-small", "single"): "GEPA-30, three proposals at a time",
+    ("gepa-small", "weighted"): "The same, top three under `Weighted`",
     ("paper", "single"): "`Paper`, best member",
     ("paper", "vote"): "`Paper`, vote",
     ("racing-instructions", "single"): "`Racing(max_demos=0)`, best member",
@@ -27,12 +29,11 @@ NAMES: dict[Key, str] = {
 }
 CONTESTS: list[tuple[Key, Key]] = [
     (("racing", "vote"), ("seed", "single")),
+    (("racing", "vote"), ("gepa", "single")),
     (("racing", "vote"), ("mipro", "single")),
     (("racing", "vote"), ("random-search", "single")),
     (("racing", "vote"), ("racing", "single")),
     (("racing-instructions", "vote"), ("gepa", "single")),
-    (("racing-instructions", "vote"), ("gepa", "sampled")),
-    (("racing-instructions", "vote"), ("gepa", "top3")),
     (("racing-instructions", "vote"), ("paper", "vote")),
 ]
 
@@ -71,7 +72,8 @@ def _scores(runs: list[dict[str, Any]]) -> str:
 
 def _marks(runs: list[dict[str, Any]], key: Key) -> dict[int, list[int]]:
     method, program = key
-    return {run["seed"]: [int(mark) for mark in run["correct"][program]] for run in runs if run["method"] == method}
+    own = [run for run in runs if run["method"] == method and program in run["correct"]]
+    return {run["seed"]: [int(mark) for mark in run["correct"][program]] for run in own}
 
 
 def _pairs(runs: list[dict[str, Any]], ours: Key, theirs: Key) -> list[tuple[list[int], list[int]]]:

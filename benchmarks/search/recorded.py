@@ -41,8 +41,6 @@ def read_rows(path: Path) -> list[dict[str, Any]]:
 class Recorded(World):
     """`rows` are `{"gold", "predictions": {source: answer}}`. The default seed is a quarter of the way up."""
 
-    has_samples = False
-
     def __init__(self, rows: list[dict[str, Any]], seed: int, seed_source: str | None = None) -> None:
         self._seed = seed
         names = sorted(rows[0]["predictions"])

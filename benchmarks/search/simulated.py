@@ -72,7 +72,6 @@ class Simulated(World):
         variant: Variant | None = None,
     ) -> None:
         self.variant, self._key = variant or VARIANTS[name], (name, seed)
-        self.has_samples = self.variant.luck > 0
         rng, size = self._rng("questions"), feedback + metric + test
         self._topics = rng.choice(len(TOPICS), size, p=TOPIC_SHARES)
         self._gold = rng.integers(4, size=size)

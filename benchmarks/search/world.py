@@ -29,7 +29,6 @@ def lines_of(instruction: str) -> tuple[str, ...]:
 
 class World(ABC):
     seed_instruction: str
-    has_samples: bool  # whether answers vary at a temperature above 0
 
     def __init__(self, questions: list[Question], feedback: int, metric: int) -> None:
         self.questions = questions

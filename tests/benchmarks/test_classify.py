@@ -9,7 +9,7 @@ from benchmarks.classify.meter import Meter
 from tests.support.scripted import scripted_lm
 
 
-@pytest.mark.parametrize("name", ["ag_news", "trec"])
+@pytest.mark.parametrize("name", ["ag_news", "trec", "sst5"])
 def test_no_seed_trains_on_the_test_split(shared_data, name):
     first, second = (tasks.load(name, shared_data, seed, (60, 80, 300)) for seed in (0, 1))
     assert first.test == second.test
@@ -17,6 +17,13 @@ def test_no_seed_trains_on_the_test_split(shared_data, name):
     for task in (first, second):
         assert len({example.text.casefold() for example in task.train + task.val + task.test}) == 440
         assert {example.label for example in task.test} == set(task.labels)
+
+
+def test_tuning_never_sees_the_test_split(shared_data):
+    test = {example.text for example in tasks.load("trec", shared_data, 0, (60, 80, 300)).test}
+    task = tasks.load("trec", shared_data, 100, (60, 80, 100), tuning=True)
+    texts = {example.text for example in task.train + task.val + task.test}
+    assert len(texts) == 240 and not texts & test
 
 
 def test_stored_replies_are_counted_but_not_sent_again(tmp_path):
@@ -63,7 +70,7 @@ def test_every_method_runs_and_a_second_call_resumes(tmp_path, monkeypatch, caps
     argv = f"--tasks ag_news --calls 90 --sizes 12 10 6 --data-dir {tmp_path} --work-dir {tmp_path} --output {output}"
     script.main(argv.split())
     runs = json.loads(output.read_text())["runs"]
-    assert "| GEPA, top three voted | " in capsys.readouterr().out
+    assert "| GEPA, top three under `Weighted` | " in capsys.readouterr().out
     assert [run["method"] for run in runs] == list(script.METHODS)
     assert all(len(marks) == 6 for run in runs for marks in run["correct"].values())
     assert all(run["spend"]["calls"] <= 90 for run in runs if "vote" in run["correct"])

@@ -1,9 +1,11 @@
 import json
+from statistics import fmean, stdev
 
 import dspy
 import pytest
 
 from benchmarks.search import __main__ as runner
+from benchmarks.search import fit
 from benchmarks.search.methods import run_cell
 from benchmarks.search.problem import examples_of, program_for
 from benchmarks.search.simulated import Simulated
@@ -18,7 +20,7 @@ def small_world(variant="gentle"):
     return Simulated(variant, 1000, feedback=20, metric=20, test=500)
 
 
-def test_dspy_gets_the_worlds_answers_whatever_the_worked_examples():
+def test_dspy_gets_the_worlds_answers_whatever_the_demos():
     world = small_world()
     instruction = world.propose(world.seed_instruction, [], 0)
     program = program_for(world)
@@ -78,8 +80,21 @@ def test_leads_are_paired_by_world():
     assert "| GEPA | +2.0 ± 2.5 | +2.0 ± 2.5 |" in markdown(rows)
 
 
-def test_a_direct_run_keeps_to_the_budget_and_leaves_the_world_whole():
+def test_a_direct_run_keeps_to_the_budget():
     world = Simulated("gentle", 1000, test=200)
-    result = run_cell(world, "racing-50", 600, 0, "direct")["racing-50"]
+    result = run_cell(world, "racing-no-demos", 600, 0, "direct")["racing-no-demos"]
     assert 300 < result["rollouts"] < result["calls"] <= 600
-    assert (result["tokens"], len(world.metric)) == (None, 300)
+    assert result["tokens"] is None
+
+
+def test_racing_keeps_to_the_tokens_that_gepa_used():
+    world = Simulated("gentle", 1000, feedback=20, metric=40, test=10)
+    result = run_cell(world, "racing-tokens", 0, 0, "engine", tokens=60_000)["racing-tokens"]
+    assert 30_000 < result["tokens"] <= 60_000
+
+
+def test_the_rewrites_task_has_edits_like_the_published_searches(shared_data):
+    theirs, ours = fit.published(shared_data), fit.simulated(worlds=12)
+    assert fmean(ours.first) == pytest.approx(fmean(theirs.first), abs=3)
+    assert fmean(ours.later) == pytest.approx(fmean(theirs.later), abs=1)
+    assert stdev(ours.later) == pytest.approx(stdev(theirs.later), abs=1)

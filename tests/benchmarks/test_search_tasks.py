@@ -48,7 +48,8 @@ def test_samples_differ_but_are_as_accurate_as_the_answer_at_temperature_zero():
     world = Simulated("gentle", 1000, test=20_000)
     seed = world.seed_instruction
     assert world.answers(seed, 1) != world.answers(seed, 2)
-    assert world.accuracy([seed], world.test, samples=True) == pytest.approx(score(world, seed), abs=0.01)
+    right = [world.answer(seed, question, sample=1) == question.gold for question in world.test]
+    assert sum(right) / len(right) == pytest.approx(score(world, seed), abs=0.01)
 
 
 def test_piling_up_lines_is_not_free():
