@@ -34,5 +34,10 @@ class ProgressCallback:
     def on_iteration(self, progress: Progress) -> None:
         """An iteration has ended."""
 
+    def on_compile_start(self, *arguments: Any, **options: Any) -> None:
+        """DSPy sends this event, and the next, to whatever an optimizer has as `callbacks`."""
+
+    on_compile_end = on_compile_start
+
     def on_end(self, run: Any) -> None:
         """The run is over, and `run` is its `Run`. After an error, `run.stop_reason` is None."""

@@ -13,7 +13,7 @@ from tests.support.scripted import scripted_lm
 from tests.support.topics import block
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 LABELS = ("billing", "bug", "other")
 
 
@@ -32,7 +32,7 @@ def tickets(start, count):
     return [dspy.Example(text=f"Ticket {n}", label=LABELS[n % 3]).with_inputs("text") for n in numbers]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_the_examples_run_and_the_links_hold(page, tmp_path, monkeypatch):
     text = page.read_text()
     for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
