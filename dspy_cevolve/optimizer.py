@@ -103,7 +103,7 @@ class CEvolve(Teleprompter):
         self.guidance = guidance
         self.max_answer_cost = max_answer_cost
         self.executor = executor
-        self.callbacks = callbacks
+        self.callbacks = list(as_tuple(callbacks))  # DSPy reads this too, and takes it for a list
         self.progress = progress
         self._options()  # a wrong argument is reported here, not at `compile`
 
