@@ -87,3 +87,15 @@ def test_a_stored_run_belongs_to_its_members(tmp_path):
     assert list(map(instructions, compile_with("Know bees.").members)) == list(map(instructions, first.members))
     with pytest.raises(StoreError, match="members' instructions"):
         compile_with("Know cats.")
+
+
+@pytest.mark.parametrize("strategy", ["racing", Paper(2, 2)])
+def test_the_members_seed_the_islands_and_stand_if_nothing_beats_their_vote(strategy):
+    texts = ["Know ants. Know bees.", "Know bees. Know cats.", "Know cats. Know ants."]  # 50% each, and 75% together
+    bench = Bench(evolver=lambda system, messages: f"```\nForget it all, {len(messages[-1])}.\n```")
+    run = bench.compile(Consensus(map(member, texts)), strategy=strategy).run
+    starts = {birth.id: birth.instructions["self"] for birth in run.lineage if not birth.parents}
+    assert list(starts.values()) == texts
+    first_parents = {birth.island: birth.parents for birth in run.lineage if birth.iteration == 1}
+    assert first_parents and all(parents == (list(starts)[island],) for island, parents in first_parents.items())
+    assert (set(run.members), run.scores.vote, run.scores.examples) == (set(starts), 0.75, 16)

@@ -94,6 +94,19 @@ def test_an_unfinished_run_continues_within_its_cap(strategy):
     assert_resumed(model, expected, ensemble.run.spend.calls)
 
 
+def test_a_raised_budget_goes_on_from_the_members_that_the_earlier_racing_found(monkeypatch):
+    expected, model = unpack("racing-finished"), task.Model()
+    earlier = load_run("run")
+    monkeypatch.setattr(task, "CALLS", 2 * task.CALLS)
+    run = task.compile_run("racing", "run", model).run
+    assert expected["calls"] < run.spend.calls == expected["calls"] + model.calls <= task.CALLS
+    assert {birth.id for birth in run.lineage if not birth.parents} == {earlier.lineage[0].id, *earlier.members}
+    assert run.scores.vote >= earlier.scores.best_member
+    again = task.Model()
+    assert task.compile_run("racing", "run", again).run.members == run.members
+    assert again.calls == 0
+
+
 def test_a_finished_command_repeats_without_a_call(capsys):
     expected, model = unpack("command-finished"), task.Model()
     holdout = read_json("run/holdout.json")

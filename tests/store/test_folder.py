@@ -25,6 +25,18 @@ def path(tmp_path):
     return shutil.copytree(SAMPLE, tmp_path / "run") / "run.sqlite"
 
 
+def test_a_run_of_format_2_opens_and_is_returned_calibrated_with_no_call(tmp_path):
+    folder = shutil.copytree(SAMPLE.with_name("run-v2"), tmp_path / "run")
+    sets = {"trainset": quiz.examples(100, 8), "valset": quiz.examples(0, 12)}
+    with quiz.serve() as server:
+        ensemble = quiz.run(server.lm(), Budget(rollouts=110), log_dir=folder, **sets)
+    run = load_run(folder)
+    assert server.requests == 0
+    assert (run.spend.calls, run.members) == (94, ("33ed5c21509a", "23a6a4f6fa1e", "cf9f01ad3c4f"))
+    assert (run.scores.seed, run.scores.vote) == (0.25, pytest.approx(10 / 12))
+    assert (len(ensemble.members), ensemble.calibration.examples) == (3, 12)
+
+
 def test_a_run_of_format_1_opens_and_is_returned_with_no_call(path):
     run = load_run(path.parent)
     with quiz.serve() as server:
@@ -54,7 +66,7 @@ def zero_a_page(path):
 
 
 UNREADABLE = {
-    "newer": (sql("PRAGMA user_version = 2"), "has format version 2"),
+    "newer": (sql("PRAGMA user_version = 3"), "has format version 3"),
     "not a database": (lambda path: path.write_text("question,answer\n" * 100), "is damaged"),
     "empty": (lambda path: path.write_bytes(b""), "is damaged"),
     "cut off": (lambda path: path.write_bytes(path.read_bytes()[:20_000]), "is damaged"),
