@@ -5,6 +5,7 @@ from typing import Any
 
 import dspy
 
+from ._util.checks import check_count
 from .aggregators import load_rule
 from .consensus import Consensus
 from .errors import ConfigError, StoreError
@@ -28,8 +29,11 @@ class Run(RunRecord):
     def of(cls, record: RunRecord) -> "Run":
         return cls(**vars(record))
 
-    def ensemble(self, program: Any, *, aggregator: Any = None) -> Consensus:
-        """The best group so far, as copies of `program`. `aggregator` supplies a custom rule again."""
+    def ensemble(self, program: Any, *, aggregator: Any = None, iteration: int | None = None) -> Consensus:
+        """The best group so far, as copies of `program`. `aggregator` supplies a custom rule again.
+
+        With `iteration`, it is the fittest of each island after that iteration, without calibration.
+        """
         births = {birth.id: birth for birth in self.lineage}
         if not self.members:
             raise StoreError("This run has not started its search yet, so it has no ensemble. Resume it, or wait.")
@@ -39,11 +43,23 @@ class Run(RunRecord):
                 f"The run was made from a program with the predictors {self.settings['predictors']}, not {given}. "
                 "Pass that program."
             )
-        members = [with_prompts(program, births[member].instructions, births[member].demos) for member in self.members]
+        group = self.members if iteration is None else self._fittest_after(iteration)
+        members = [with_prompts(program, births[member].instructions, births[member].demos) for member in group]
         ensemble = Consensus(members, aggregator=load_rule(self.aggregator, aggregator))
-        ensemble._use(*read_calibration(self.calibration, self.stop_at))
-        ensemble.run = self
+        if iteration is None:
+            ensemble._use(*read_calibration(self.calibration, self.stop_at))
+            ensemble.run = self
         return ensemble
+
+    def _fittest_after(self, iteration: int) -> list[str]:
+        """The fittest first. Before any iteration has ended, that is the seed."""
+        check_count("iteration", iteration, 0)
+        last = max((step.iteration for step in self.history), default=0)
+        if iteration > last:
+            raise ConfigError(f"The run has {last} iterations, so iteration must be from 0 to {last}; got {iteration}.")
+        latest = {step.island: step for step in self.history if step.iteration <= iteration}
+        steps = sorted(latest.values(), key=lambda step: -step.fitness)
+        return [step.individual for step in steps] or [birth.id for birth in self.lineage if not birth.parents]
 
     def tradeoffs(self) -> Tradeoffs | None:
         """As `Consensus.tradeoffs`, or None for a run without calibration."""

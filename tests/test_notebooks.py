@@ -43,12 +43,12 @@ def execute(tmp_path, monkeypatch):
 
 
 def reports(shown):
-    return [data for data in shown if "Click one to see its edit" in data.get("text/html", "")]
+    return [data for data in shown if "Click a point to see its edit" in data.get("text/html", "")]
 
 
 def test_notebooks_are_valid_and_stored_without_outputs():
     paths = sorted(FOLDER.glob("*.ipynb"))
-    assert [path.stem for path in paths] == ["01-first-ensemble", "02-multi-hop", "03-paper-analyses"]
+    assert [path.stem for path in paths] == ["01-first-ensemble", "02-multi-hop", "03-paper-analyses", "04-extraction"]
     for path in paths:
         notebook = nbformat.read(path, as_version=4)
         nbformat.validate(notebook)
@@ -58,7 +58,7 @@ def test_notebooks_are_valid_and_stored_without_outputs():
 def test_first_ensemble(execute, tmp_path):
     check = "assert holdout['vote'].difference > 0 and served(text=message).label == prediction.label"
     assert len(reports(execute("01-first-ensemble", 0.6, check))) == 1
-    assert "80 held-out examples" in (tmp_path / "first-ensemble.html").read_text(encoding="utf-8")
+    assert "120 held-out examples" in (tmp_path / "first-ensemble.html").read_text(encoding="utf-8")
 
 
 def test_multi_hop(execute):
@@ -79,4 +79,14 @@ assert stages["full"] == {"warmup", "voting"}
 assert (stages["warm-up-only"], stages["no-warm-up"]) == ({"warmup"}, {"voting"})
 assert len(results.rows) == 9 and not any(row.failures for row in results)
 """
-    assert sum("image/png" in data for data in execute("03-paper-analyses", 0.25, check)) == 5
+    assert sum("image/png" in data for data in execute("03-paper-analyses", 0.25, check)) == 8
+
+
+def test_extraction(execute, tmp_path):
+    check = """
+assert rule({}, answers).toDict() == {"item": "lamps", "quantity": 12, "town": "Leeds"}
+assert holdout["vote"].difference > 0 and ensemble.run.failures == 0
+assert threshold is not None and fmean(accepted) >= 0.8
+"""
+    execute("04-extraction", 0.6, check)
+    assert "Results by field" in (tmp_path / "extraction.html").read_text(encoding="utf-8")

@@ -2,11 +2,12 @@
 
 import html
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, is_dataclass
 from statistics import fmean, median
 from typing import Any
 
 import dspy
+import pydantic
 
 from .._util.text import aligned, clip, show
 from .._util.values import Unencodable, encode
@@ -134,9 +135,13 @@ def _row(name: str, answers: Sequence[Answer], first: Row | None) -> Row:
 
 
 def _plain(value: Any) -> Any:
-    """JSON for people and other tools: a value that JSON lacks becomes text."""
-    if isinstance(value, dspy.Example):
-        return {name: _plain(item) for name, item in value.items()}
+    """JSON for people and other tools: a record becomes an object, and any other value that JSON lacks becomes text."""
+    if isinstance(value, dspy.Example | Mapping):
+        return {str(name): _plain(item) for name, item in value.items()}
+    if isinstance(value, pydantic.BaseModel) and not isinstance(value, dspy.Type):
+        return _plain(dict(value))
+    if is_dataclass(value) and not isinstance(value, type):
+        return {part.name: _plain(getattr(value, part.name)) for part in fields(value)}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     try:

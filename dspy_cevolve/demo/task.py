@@ -1,7 +1,7 @@
 """Routing the messages of a shop's customers to one of four teams.
 
-The 200 messages in `messages.csv` are model-written and model-labelled. They show the optimizer at work; they are not
-a benchmark.
+The 320 messages in the two CSV files are model-written and model-labelled. They show the optimizer at work; they are
+not a benchmark.
 """
 
 import csv
@@ -37,17 +37,23 @@ def metric(gold: Any, pred: Any, trace: Any = None) -> dspy.Prediction:
 
 
 def splits() -> tuple[list[dspy.Example], list[dspy.Example], list[dspy.Example]]:
-    """48 training, 72 validation and 80 test examples, with the labels in equal shares. Always the same."""
-    rows = csv.DictReader(files(__package__).joinpath("messages.csv").read_text(encoding="utf-8").splitlines())
+    """48 training, 72 validation and 200 test examples, with the labels in equal shares. Always the same."""
     by_label: dict[str, list[dspy.Example]] = {}
-    for row in rows:
-        by_label.setdefault(row["label"], []).append(dspy.Example(**row).with_inputs("text"))
+    for example in _read("messages.csv"):
+        by_label.setdefault(example.label, []).append(example)
     rng = random.Random(0)
     parts: tuple[list[dspy.Example], list[dspy.Example], list[dspy.Example]] = ([], [], [])
     for examples in by_label.values():
         rng.shuffle(examples)
         for part, size in zip(parts, _PER_LABEL, strict=True):
             part.extend(examples.pop() for _ in range(size))
+    # These stay out of the draw above, since a stored run resumes only on the same training and validation examples.
+    parts[2].extend(_read("more_held_out.csv"))
     for part in parts:
         rng.shuffle(part)
     return parts
+
+
+def _read(name: str) -> list[dspy.Example]:
+    rows = csv.DictReader(files(__package__).joinpath(name).read_text(encoding="utf-8").splitlines())
+    return [dspy.Example(**row).with_inputs("text") for row in rows]

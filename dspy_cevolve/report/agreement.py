@@ -1,4 +1,4 @@
-"""What the members' agreement says about the vote, on the metric set."""
+"""What the members' agreement says about the vote, on the validation examples."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

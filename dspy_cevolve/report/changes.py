@@ -1,4 +1,4 @@
-"""How one individual differs from another: instructions word by word, and worked examples."""
+"""How one individual differs from another: instructions word by word, and demos."""
 
 import re
 from dataclasses import dataclass

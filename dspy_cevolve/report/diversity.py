@@ -7,17 +7,19 @@ import numpy as np
 from .._util.extras import require
 from ..store.record import Birth, RunRecord
 from .canvas import FAINT, INK, MUTED, blank, canvas, check_run, island_colour, island_name, key, legend, stage_name
+from .individuals import titles
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _FEWEST, _MOST = 4, 1000
+_MOST_NAMED = 40  # in a panel with more points, only the seeds and the members are labelled
 # Chinese and Japanese have no spaces, so there each character is a word. The last branch keeps wordless texts usable.
 _WORD = r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|^\W"
 
 
 def plot_diversity(run: RunRecord) -> "Figure":
-    """One point an individual, one panel a stage. Near points have similar words; far distances mean little.
+    """A point per individual and a panel per stage. Near points have similar words; far distances mean little.
 
     plot_diversity(ensemble.run).savefig("diversity.png")
     """
@@ -32,7 +34,7 @@ def plot_diversity(run: RunRecord) -> "Figure":
 
     stages = list(dict.fromkeys(birth.stage for birth in births if birth.parents)) or ["seed"]
     islands = sorted({birth.island for birth in births if birth.island is not None})
-    figure, panels = canvas(11, 4.2, len(stages))
+    figure, panels = canvas(3.6, len(stages))
     for axes, stage in zip(panels, stages, strict=True):
         axes.set(xticks=[], yticks=[])
         axes.spines[:].set(visible=True, color=FAINT)
@@ -45,6 +47,7 @@ def plot_diversity(run: RunRecord) -> "Figure":
             members = [b for b in born if b.id in run.members]
             _scatter(axes, points, members, facecolor=colour, edgecolor=INK, marker="*", s=260, zorder=4)
         _scatter(axes, points, [b for b in births if not b.parents], color=INK, marker="s", s=40, zorder=3)
+        _name_points(axes, run, points, stage, with_seeds=stage == stages[0])
     keys = [key(island_name(island), island_colour(island), "o") for island in islands]
     keys += [
         key("Seed", INK, "s"),
@@ -53,6 +56,21 @@ def plot_diversity(run: RunRecord) -> "Figure":
     ]
     legend(figure, keys)
     return figure
+
+
+def _name_points(axes: Any, run: RunRecord, points: dict[str, Any], stage: str, with_seeds: bool) -> None:
+    """Labels each child with its number, and lays a mark over it by which the page finds it."""
+    shown = [
+        (index, birth, title)
+        for index, (birth, title) in enumerate(zip(run.lineage, titles(run), strict=True))
+        if birth.id in points and (birth.stage == stage if birth.parents else with_seeds)
+    ]
+    for index, birth, title in shown:
+        axes.plot(*points[birth.id], marker="o", markersize=7, color=INK, alpha=0, zorder=5, gid=f"point-{index}")
+        if len(shown) <= _MOST_NAMED or birth.id in run.members or not birth.parents:
+            label = title.partition(" (")[0].removeprefix("Child ")
+            axes.annotate(label, points[birth.id], (4, 4), textcoords="offset points", fontsize=7.5, color=INK)
+    axes.margins(0.1)
 
 
 def _sample(run: RunRecord) -> list[Birth]:

@@ -1,24 +1,39 @@
 """The family tree of a run: the paper's Figure 5."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .._util.extras import require
-from ..store.record import Birth, RunRecord, Step
-from .canvas import BAND, INK, MUTED, blank, canvas, check_run, island_colour, island_name, key, legend
+from ..store.record import Birth, RunRecord
+from .canvas import (
+    BAND,
+    INK,
+    MUTED,
+    blank,
+    canvas,
+    check_run,
+    island_colour,
+    island_name,
+    key,
+    legend,
+    mark_voting_stage,
+)
+from .individuals import own_score
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Point = tuple[float, float]
 # Heights within an island's lane, which is 1 high.
-_DROPPED, _LOWEST, _HIGHEST = 0.11, 0.27, 0.82
+_UNSCORED, _LOWEST, _HIGHEST = 0.09, 0.22, 0.86
 
 
 @dataclass(frozen=True)
 class _Layout:
     lanes: int
+    scale: tuple[float, float]  # the scores at `_LOWEST` and `_HIGHEST`
     born: dict[str, Point]
     arrived: dict[tuple[str, int], Point]  # an individual's first arrival on another island
 
@@ -29,7 +44,7 @@ class _Layout:
 
 
 def plot_lineage(run: RunRecord) -> "Figure":
-    """Every child in its island's lane, joined to its parents, with migrations. Higher in a lane is a higher score.
+    """Every child in its island's lane, at the height of its score, joined to its parents, with migrations.
 
     plot_lineage(ensemble.run).savefig("lineage.png")
     """
@@ -37,19 +52,19 @@ def plot_lineage(run: RunRecord) -> "Figure":
     if not run.lineage:
         return blank("No individuals yet.")
     layout = _lay_out(run)
-    figure, (axes,) = canvas(11, 1.0 + min(1.25 * max(layout.lanes, 2), 9))
+    figure, (axes,) = canvas(1.2 + min(1.4 * max(layout.lanes, 2), 9))
     for lane in range(layout.lanes):
         axes.axhspan(-lane + 0.02, -lane + 0.98, color=BAND, linewidth=0, zorder=0)
     axes.set_yticks([0.5 - lane for lane in range(layout.lanes)], [island_name(i) for i in range(layout.lanes)])
-    axes.tick_params(axis="y", length=0)
+    axes.tick_params(axis="y", length=0, labelrotation=90)
+    for label in axes.get_yticklabels():
+        label.set_verticalalignment("center")
     axes.spines["left"].set_visible(False)
     axes.set(xlabel="Iteration", ylim=(1 - layout.lanes, 1))
     axes.xaxis.get_major_locator().set_params(integer=True)
     axes.margins(x=0.04)
-    events: list[Birth | Step] = [*run.lineage, *run.history]
-    if voting := [event.iteration for event in events if event.stage == "voting"]:
-        axes.axvline(min(voting) - 0.5, color=MUTED, linewidth=0.8, linestyle=":")
-        axes.text(min(voting) - 0.5, 1, " Voting stage", fontsize=9, color=MUTED, va="bottom")
+    mark_voting_stage(axes, run)
+    _draw_scale(axes, layout)
 
     _draw_edges(axes, run, layout)
     _draw_individuals(axes, run, layout)
@@ -65,19 +80,29 @@ def plot_lineage(run: RunRecord) -> "Figure":
     return figure
 
 
+def _draw_scale(axes: Any, layout: _Layout) -> None:
+    ticks = {_UNSCORED: "none", _LOWEST: f"{layout.scale[0]:.0%}", _HIGHEST: f"{layout.scale[1]:.0%}"}
+    scale = axes.secondary_yaxis("right")
+    scale.set_yticks(
+        [height - lane for lane in range(layout.lanes) for height in ticks], [*ticks.values()] * layout.lanes
+    )
+    scale.set_ylabel("Own score (estimated, unless scored in full)", color=MUTED, fontsize=9)
+    scale.tick_params(color=MUTED, labelcolor=MUTED, labelsize=8)
+    scale.spines["right"].set_visible(False)
+
+
 def _lay_out(run: RunRecord) -> _Layout:
     islands = [birth.island or 0 for birth in run.lineage] + [move.target for move in run.migrations]
     lanes = max(max(islands) + 1, run.settings.get("num_islands") or 1)
-    levels = {birth.id: birth.score if birth.estimate is None else birth.estimate for birth in run.lineage}
-    scores = [level for birth in run.lineage if birth.kept and (level := levels[birth.id]) is not None] or [0.0]
-    low, span = min(scores), max(scores) - min(scores)
+    levels = [level for birth in run.lineage if (level := own_score(run, birth)) is not None] or [0.0]
+    # Whole tenths, so that the scale's ends are round numbers.
+    low = min(math.floor(10 * min(levels)), 9) / 10
+    high = max(math.ceil(10 * max(levels)) / 10, low + 0.1)
 
     def height(birth: Birth) -> float:
-        if not birth.kept:
-            return _DROPPED
-        if (level := levels[birth.id]) is None:
-            return _LOWEST
-        return _LOWEST + (_HIGHEST - _LOWEST) * ((level - low) / span if span else 0.5)
+        if (level := own_score(run, birth)) is None:
+            return _UNSCORED
+        return _LOWEST + (_HIGHEST - _LOWEST) * (level - low) / (high - low)
 
     # Children of one island and iteration stand side by side, so that each can be clicked.
     siblings, placed = Counter((birth.island, birth.iteration) for birth in run.lineage), Counter[Any]()
@@ -87,9 +112,10 @@ def _lay_out(run: RunRecord) -> _Layout:
         placed[cell] += 1
         born[birth.id] = (birth.iteration + (placed[cell] - 0.5) / siblings[cell] - 0.5, height(birth) - (cell[0] or 0))
     children = [born[birth.id][0] for birth in run.lineage if birth.parents] or [1.0]
-    for birth in run.lineage:
-        if not birth.parents:
-            born[birth.id] = (min(children) - max(1, 0.03 * max(children)), height(birth) - (lanes - 1) // 2)
+    seeds = [birth for birth in run.lineage if not birth.parents]
+    for number, birth in enumerate(seeds):
+        lane = number % lanes if len(seeds) > 1 else (lanes - 1) // 2
+        born[birth.id] = (min(children) - max(1, 0.03 * max(children)), height(birth) - lane)
 
     by_id = {birth.id: birth for birth in run.lineage}
     arrived: dict[tuple[str, int], Point] = {}
@@ -97,7 +123,7 @@ def _lay_out(run: RunRecord) -> _Layout:
         if move.individual in by_id and move.target != by_id[move.individual].island:
             point = (move.iteration + 0.45, height(by_id[move.individual]) - move.target)
             arrived.setdefault((move.individual, move.target), point)
-    return _Layout(lanes, born, arrived)
+    return _Layout(lanes, (low, high), born, arrived)
 
 
 def _ancestors(run: RunRecord) -> set[str]:
@@ -141,7 +167,7 @@ def _draw_edges(axes: Any, run: RunRecord, layout: _Layout) -> None:
 
 
 def _draw_individuals(axes: Any, run: RunRecord, layout: _Layout) -> None:
-    size = 8 if len(run.lineage) < 150 else 6
+    size = 7 if len(run.lineage) < 80 else 5
     for index, birth in enumerate(run.lineage):
         colour = island_colour(birth.island) if birth.parents else INK
         style: dict[str, Any] = {"marker": "o", "markersize": size, "markeredgecolor": "white", "zorder": 4}

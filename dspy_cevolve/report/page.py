@@ -2,9 +2,9 @@
 
 import base64
 import hashlib
+import json
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -14,24 +14,19 @@ from .._util.extras import require
 from .._util.files import write_text
 from .._util.text import clip
 from ..errors import ConfigError
-from ..store.record import Birth, Migration, RunRecord
-from . import agreement, verdict, wording
+from ..store.record import RunRecord
+from . import agreement, answers, costs, recommendation, thresholds, wording
 from .canvas import check_run, inline_svg, island_name, stage_name
-from .changes import Change, changes
 from .diversity import plot_diversity
-from .evidence import gather
+from .evidence import Evidence, gather
+from .fitness import plot_fitness
+from .individuals import members_of, records_of, titles
 from .lineage import plot_lineage
-from .plots import plot_agreement, plot_coverage, plot_fitness, plot_scores
+from .plots import plot_agreement, plot_coverage, plot_scores
 
 _TEXT_LIMIT = 20_000  # characters of one child's feedback or reply
-_MOST_CASES = 100  # rows in one list of fixed or broken examples
-_CONTEXT = 160  # unchanged characters shown beside a child's edit
-_VERBS = {
-    "edit": "An edit of",
-    "examples": "Other worked examples for",
-    "merge": "A merge of",
-    "undo": "One change undone in",
-}
+_MOST_ROWS = 100  # in one list of examples, classes or fields
+_FEW = 20  # a score on fewer examples is marked as saying little
 _STOPS = {
     None: "not finished",
     "finished": "finished",
@@ -42,20 +37,23 @@ _STOPS = {
 }
 
 
-def write_report(run: RunRecord, path: str | os.PathLike[str], *, holdout: Any = None) -> Path:
+def write_report(
+    run: RunRecord, path: str | os.PathLike[str], *, holdout: Any = None, load_code: str | None = None
+) -> Path:
     """Write the report of a finished or live run to `path`, and return that path. The page needs no network.
 
         holdout = compare({"seed": program, "best member": ensemble.members[0], "vote": ensemble}, testset, metric)
         write_report(ensemble.run, "report.html", holdout=holdout)
 
-    `holdout` is the result of `compare` for those three names, or its `to_dict()`; it then leads the page.
+    `holdout` is the result of `compare` for those three names, or its `to_dict()`; the recommendation then rests on it.
+    `load_code` replaces the page's code for loading the result, and should leave it in a variable named `ensemble`.
     The page quotes your examples, so share it as you would share them.
     """
     check_run(run)
     target = Path(path)
     if target.is_dir():
         raise ConfigError(f"{target} is a folder; give the report a file name, such as {target / 'report.html'}.")
-    page = render(run, holdout)
+    page = render(run, holdout, load_code=load_code)
     try:
         write_text(target, page)
     except OSError as error:
@@ -63,31 +61,38 @@ def write_report(run: RunRecord, path: str | os.PathLike[str], *, holdout: Any =
     return target
 
 
-def render(run: RunRecord, holdout: Any = None, *, text_limit: int = _TEXT_LIMIT) -> str:
+def render(run: RunRecord, holdout: Any = None, *, load_code: str | None = None, text_limit: int = _TEXT_LIMIT) -> str:
     evidence = gather(run, holdout)
     template = _environment().get_template("report.html")
-    records = _records(run)
-    members = _members(run, records)
-    size = agreement.group_size(run)
+    records, size = records_of(run), agreement.group_size(run)
     voting = bool(run.cases) and size > 1
     score_range = tuple(run.settings.get("score_range") or (0, 1))
+    candidate = recommendation.choose(run, evidence[0]) if evidence else None
+    confident = next((sample for sample in evidence if thresholds.scored_confidences(run, sample)), None)
     script = _asset("report.js")
     page: str = template.render(
         run=run,
         context=_context(run),
-        headline=verdict.headline(run, evidence),
-        cards=verdict.cards(run, evidence),
         evidence=evidence,
+        advice=recommendation.recommend(run, evidence[0], load_code) if evidence else None,
+        candidate=candidate,
+        spending=costs.spending(run, evidence),
+        options=partial(costs.options, run),
+        confident=confident,
+        thresholds=thresholds.thresholds(run, confident) if confident else [],
+        observed=thresholds.observed(run, confident) if confident else [],
+        answers=answers.review(run, evidence, candidate.role) if candidate else None,
         scaled=None if score_range == (0, 1) else score_range,
-        members=members,
+        members=members_of(run, records),
         size=size,
         slices=agreement.agreement_cases(run) if voting else [],
         coverage=agreement.coverage(run) if voting else [],
         flips=_flips(run),
         records=records,
-        first_shown=members[0]["index"] if members else 0,
-        figures=_figures(run, holdout),
-        most_cases=_MOST_CASES,
+        children=sum(bool(birth.parents) for birth in run.lineage),
+        figures=_figures(run, holdout, evidence, confident),
+        most_rows=_MOST_ROWS,
+        few=_FEW,
         text_limit=text_limit,
         style=_asset("report.css"),
         script=script,
@@ -96,62 +101,22 @@ def render(run: RunRecord, holdout: Any = None, *, text_limit: int = _TEXT_LIMIT
     return page.encode(errors="replace").decode()  # a model's reply may hold half a surrogate pair
 
 
-def _figures(run: RunRecord, holdout: Any) -> dict[str, Callable[[], str]]:
+def _figures(
+    run: RunRecord, holdout: Any, evidence: list[Evidence], confident: Evidence | None
+) -> dict[str, Callable[[], str]]:
     """Each is drawn only if the template calls it."""
+    costed = [sample for sample in evidence if all(row.measured.tokens for row in costs.options(run, sample))]
     plots: dict[str, Any] = {
-        "scores": partial(plot_scores, holdout=holdout),
+        "costs": partial(costs.plot_costs, evidence=costed) if costed else partial(plot_scores, holdout=holdout),
+        "confidence": partial(thresholds.plot_confidence, sample=confident),  # type: ignore[arg-type]
         "agreement": plot_agreement,
         "coverage": plot_coverage,
         "fitness": plot_fitness,
         "lineage": plot_lineage,
         "diversity": plot_diversity,
     }
-    return {name: partial(inline_svg, name, plot, run) for name, plot in plots.items()}
-
-
-@dataclass
-class _Record:
-    """What a click on an individual shows."""
-
-    index: int
-    birth: Birth
-    title: str
-    verb: str
-    parents: list["_Record"]
-    changes: list[list[Change]]  # against each parent
-    moves: list[Migration] = field(default_factory=list)
-
-
-def _records(run: RunRecord) -> list[_Record]:
-    records: list[_Record] = []
-    by_id: dict[str, _Record] = {}
-    for index, birth in enumerate(run.lineage):
-        parents = [by_id[parent] for parent in birth.parents if parent in by_id]
-        title = f"Child {index}" if birth.parents else "Seed"
-        if birth.id in run.members:
-            title += f" (member {run.members.index(birth.id) + 1})"
-        edits = [changes(parent.birth, birth, _CONTEXT) for parent in parents] or [changes(birth, birth)]
-        records.append(_Record(index, birth, title, _VERBS.get(birth.operator, "A child of"), parents, edits))
-        by_id[birth.id] = records[-1]
-    for move in run.migrations:
-        if move.individual in by_id and move.target != by_id[move.individual].birth.island:
-            by_id[move.individual].moves.append(move)
-    return records
-
-
-def _members(run: RunRecord, records: list[_Record]) -> list[dict[str, Any]]:
-    by_id = {record.birth.id: record for record in records}
-    scores = dict(zip(run.members, run.scores.members if run.scores else (), strict=False))
-    return [
-        {
-            "index": by_id[name].index,
-            "birth": by_id[name].birth,
-            "score": scores.get(name),
-            "changes": changes(run.lineage[0], by_id[name].birth),
-        }
-        for name in run.members
-        if name in by_id
-    ]
+    names = titles(run)
+    return {name: partial(inline_svg, name, partial(plot, run), names) for name, plot in plots.items()}
 
 
 def _flips(run: RunRecord) -> dict[str, agreement.Flips]:
@@ -183,7 +148,18 @@ def _environment() -> Any:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for name in ("count_of", "fields", "percent", "price", "setting", "whole"):
+    for name in (
+        "count_of",
+        "duration",
+        "fields",
+        "per_thousand",
+        "percent",
+        "price",
+        "score_range",
+        "setting",
+        "whole",
+    ):
         environment.filters[name] = getattr(wording, name)
     environment.filters.update(clip=clip, island=island_name, stage=stage_name)
+    environment.filters["json"] = partial(json.dumps, indent=2, ensure_ascii=False)
     return environment

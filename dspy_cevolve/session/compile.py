@@ -92,8 +92,9 @@ class Session:
         evaluator.plan.losses = Losses(self._database, runtime.ledger)
         budgets = mark_live(self._database, setup.planned, setup.caps)
         self._settings["aggregator"] = evaluator.votes.rule.name
+        callbacks = [self._bar, *self._options.callbacks]
         recorder = self._recorder = Recorder(
-            runtime.worker.task, self._database, runtime.ledger, evaluator, self._settings, self._options.callbacks
+            runtime.worker.task, self._database, runtime.ledger, evaluator, self._settings, callbacks
         )
         recorder.notes += [*setup.warnings, *notes]
 

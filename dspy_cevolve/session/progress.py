@@ -5,17 +5,26 @@ import sys
 
 from tqdm import tqdm
 
-from ..callbacks import Progress
+from ..callbacks import Progress, ProgressCallback
 from ..run import Run
 from ..spend import money
+from ..store.record import Birth
 
 logger = logging.getLogger("dspy_cevolve")
 
 
-class Bar:
+class Bar(ProgressCallback):
+    """Shows the stage, the best score, the children so far and the spend."""
+
     def __init__(self, shown: bool) -> None:
         self._shown = shown
         self._bar: tqdm | None = None
+        self._tried = self._kept = 0
+
+    def on_child(self, child: Birth) -> None:
+        if child.parents:
+            self._tried += 1
+            self._kept += child.kept
 
     def show(self, progress: Progress) -> None:
         if not self._shown:
@@ -25,6 +34,8 @@ class Bar:
             f"{spend.calls:,.0f} calls",
             money(spend.dollars) if spend.dollars else f"{spend.tokens:,.0f} tokens",
         ]
+        if self._tried:
+            parts.insert(0, f"kept {self._kept} of {self._tried} tried")
         if progress.best_score is not None:
             parts.insert(0, f"best {progress.best_score:.1%}")
         if self._bar is None:

@@ -14,6 +14,8 @@ import dspy_cevolve
 from benchmarks.server import error, messages_of, text_of
 from dspy_cevolve import Consensus, load_run
 from tests.cli import shop
+from tests.report import pupil
+from tests.report.reading import parse
 from tests.support.scripted import scripted_lm
 
 RUN = Path("tickets-run")
@@ -33,7 +35,7 @@ def asked_about(body):
     return re.findall(r"case (\d+)", messages_of(body)[-1][1])
 
 
-def test_a_file_becomes_an_ensemble_a_report_and_a_labelled_file(cevolve, optimize, server):
+def test_a_file_becomes_an_ensemble_a_report_and_a_labelled_file(cevolve, optimize, server, monkeypatch):
     done = optimize("--calls", 260, "--holdout", 10, "--price", "task=1,2", "--json")
     result, stats = done.json, server.stats()
     assert done.code == 0
@@ -56,6 +58,15 @@ def test_a_file_becomes_an_ensemble_a_report_and_a_labelled_file(cevolve, optimi
     (RUN / "report.html").unlink()
     assert "On 10 held-out rows" in cevolve("report", RUN).out
     assert "20.0% on 10 held-out examples" in (RUN / "report.html").read_text(encoding="utf-8")
+
+    page = parse((RUN / "report.html").read_text(encoding="utf-8"))
+    assert page.get("spend").rows[-1][:2] == ["Total", str(stats.requests)]
+    configured, names = {}, {}
+    monkeypatch.setattr(dspy, "configure", configured.update)
+    exec(page.get("load").all("pre")[0].raw, names)
+    with dspy.context(**configured):
+        labels = [names["ensemble"](**inputs).label for inputs in result["holdout"]["inputs"]]
+    assert labels == [prediction["label"] for prediction in vote["predictions"]]
 
     Path("new.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text, _ in shop.rows(5, 100)))
     assert cevolve("predict", RUN, "new.jsonl").code == 0
@@ -184,10 +195,28 @@ class TestWithoutTheReportExtra:
     def test_the_demo_scores_the_bundled_task(self, cevolve, monkeypatch):
         lm = scripted_lm(lambda system, messages: "billing", model="local/scripted")
         monkeypatch.setattr("dspy_cevolve.local.LocalLM", lambda **options: lm)
-        result = cevolve("demo", "--calls", 160, "--json").json
-        assert result["spend"]["calls"] == len(lm.engine.requests) <= 160
+        result = cevolve("demo", "--json").json
+        assert result["spend"]["calls"] == len(lm.engine.requests) <= 1500
+        assert result["holdout"]["examples"] == 200
         assert [row["name"] for row in result["holdout"]["rows"]] == ["seed", "best member", "vote"]
         assert result["holdout"]["rows"][0]["score"] == 0.25  # one label of four
+
+    def test_the_demo_shows_its_children_and_ends_with_prompts_and_code_that_loads_them(self, cevolve, monkeypatch):
+        lm = scripted_lm(pupil.reply, model="local/scripted")
+        monkeypatch.setattr("dspy_cevolve.local.LocalLM", lambda **options: lm)
+        monkeypatch.setattr("dspy_cevolve.local.PlainAdapter", dspy.XMLAdapter)
+        done = cevolve("demo", "--calls", 700)
+        children = [birth for birth in load_run("demo-run").lineage if birth.parents]
+        assert len(re.findall(r"Child \d+ (?:kept|dropped)", done.err)) == len(children) > 0
+        assert re.search(r"Child \d+ kept .*Mind kind", done.err) and f"of {len(children)} tried" in done.err
+
+        text, _, code = done.out.partition("To load them in Python:")
+        configured, names = {}, {}
+        monkeypatch.setattr(dspy, "configure", configured.update)
+        exec(code, names)
+        assert "Mind kind" in text and text.strip().endswith(str(names["ensemble"].prompts()))
+        with dspy.context(**configured):
+            assert names["ensemble"](text="Where is my parcel?").ballot.confidence > 0
 
 
 def test_estimate_makes_a_few_calls_and_stores_nothing(optimize, server):
@@ -241,7 +270,7 @@ def test_held_out_scores_of_the_first_format_are_shown_for_their_own_members_onl
     sample = (Path(__file__).parent / "samples" / "holdout-v1.json").read_text()
     Path("holdout.json").write_text(sample)
     members = tuple(json.loads(sample)["members"])
-    monkeypatch.setattr("dspy_cevolve.cli.commands.report.write_report", lambda run, path, holdout: path)
+    monkeypatch.setattr("dspy_cevolve.cli.commands.report.write_report", lambda run, path, **options: path)
     for group, shown in ((members, True), (members[:1], False)):
         run = dspy_cevolve.Run(members=group)
         monkeypatch.setattr("dspy_cevolve.cli.commands.report.load_run", lambda folder, run=run: run)

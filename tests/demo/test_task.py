@@ -7,8 +7,8 @@ from dspy_cevolve.demo import task
 
 def test_splits_are_disjoint_balanced_and_fixed():
     parts = task.splits()
-    assert len({example.text.casefold() for part in parts for example in part}) == 200
-    for part, each in zip(parts, (12, 18, 20), strict=True):
+    assert len({example.text.casefold() for part in parts for example in part}) == 320
+    for part, each in zip(parts, (12, 18, 50), strict=True):
         assert Counter(example.label for example in part) == dict.fromkeys(
             ("account", "billing", "delivery", "product"), each
         )

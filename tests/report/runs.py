@@ -36,13 +36,21 @@ def small_run(text="plain"):
         Birth("seed", (), None, "seed", 0, "seed", {"classify": SEED}, score=0.4, examples=10),
         child("a", ("seed",), 0, "warmup", 1, f"{SEED} Refunds are billing. {text}", score=0.6),
         child("b", ("seed",), 1, "warmup", 1, "Label the complaint.", score=0.7),
-        child("dropped", ("seed",), 2, "warmup", 1, "Guess.", score=None, examples=0, kept=False),
+        child("dropped", ("seed",), 2, "warmup", 1, "Guess.", score=None, examples=0, kept=False, reason="It lost."),
         child("shown", ("seed",), 2, "warmup", 2, SEED, "examples", demos={"classify": [{"text": text, "label": "x"}]}),
         child(merged, ("shown", "a"), 2, "voting", 3, f"{SEED} Refunds are billing. Be brief.", "merge"),
     )
     fitness = {1: (0.6, 0.7, 0.4), 2: (0.6, 0.7, 0.5), 3: (0.75, 0.72, 0.8)}
+    fittest = {1: ("a", "b", "seed"), 2: ("a", "b", "shown"), 3: ("a", "b", merged)}
     history = tuple(
-        Step("voting" if iteration == 3 else "warmup", iteration, island, "a", value, 30 * iteration)
+        Step(
+            "voting" if iteration == 3 else "warmup",
+            iteration,
+            island,
+            fittest[iteration][island],
+            value,
+            30 * iteration,
+        )
         for iteration, values in fitness.items()
         for island, value in enumerate(values)
     )
@@ -112,11 +120,11 @@ def long_run(iterations=100):
 
 def holdout(seed, member, vote, examples=100):
     """As `compare(...).to_dict()` gives it. Each program is right on so many of the first examples."""
-    rows = [("seed", seed, 1), ("best member", member, 1), ("vote", vote, 3)]
+    rows = [("seed", seed, 1, 51), ("best member", member, 1, 231), ("vote", vote, 3, 693)]
     return {
         "examples": examples,
         "rows": [
-            {"name": name, "scores": [1.0] * right + [0.0] * (examples - right), "calls": calls}
-            for name, right, calls in rows
+            {"name": name, "scores": [1.0] * right + [0.0] * (examples - right), "calls": calls, "tokens": tokens}
+            for name, right, calls, tokens in rows
         ],
     }

@@ -25,26 +25,48 @@ def bare(**changes):
     return replace(small_run(), **{"lineage": (), "history": (), "cases": (), **changes})
 
 
-def answers(page):
-    return [page.get(name).all("strong")[0].text for name in ("helped", "surely", "worth")]
+def headline(page):
+    return page.all("h1")[0].text
 
 
 def test_without_a_holdout_the_scores_are_marked_optimistic_and_nothing_is_confirmed(page):
-    assert page.all("h1")[0].text == "The vote scores 80.0% against the seed's 40.0% on the metric set (optimistic)"
-    assert page.get("scores").rows == [["Metric set, 10 examples (optimistic)", "40.0%", "70.0%", "80.0%"]]
-    assert answers(page) == ["+40.0 points", "Not tested on new data", "Not proven"]
-    assert "+10.0 points against its best member on the metric set" in page["worth"]
+    assert headline(page) == "Test the vote of 3 members on held-out examples, then deploy it if the gain holds"
+    assert [row[:2] for row in page.get("validation-scores").rows] == [
+        ["Seed", "40.0%"],
+        ["Member 2", "70.0%"],
+        ["Vote", "80.0%"],
+    ]
+    assert "(optimistic) +40.0 points" in page["gain"] and "expect less on new data" in page["gain"]
+    assert "+10.0 points against its best member" in page["reason"] and "not proven" in page["reason"]
+
+
+def test_the_papers_words_are_explained(page):
+    terms = {term.text for term in page.all("dfn")}
+    assert {"seed", "member", "vote", "rollout", "metric set", "evolver", "island", "migration"} <= terms
+
+
+def test_each_child_says_why_it_was_kept_or_dropped(page):
+    assert "Dropped. It lost." in page["record-3"]
+    assert "Kept: it was the best of island 3 in iteration 2." in page["record-4"]
+    assert "Kept: it is a member of the result." in page["record-1"]
+
+
+def test_a_run_from_an_ensemble_has_several_seeds(tmp_path):
+    seed, child, *_ = small_run().lineage
+    page = read_report(bare(lineage=(seed, replace(seed, id="other"), child)), tmp_path)
+    assert [option.text.partition(":")[0] for option in page.all("option")] == ["Seed", "Seed 2", "Child 1 (member 1)"]
+    assert "tried 1 child:" in page["lineage"] and "you gave an ensemble" in page["terms"]
 
 
 def test_a_child_that_ran_only_in_mixtures_shows_its_estimate(tmp_path):
     seed, child, *_ = small_run().lineage
     run = bare(lineage=(seed, replace(child, score=None, examples=0, estimate=0.615)))
     text = write_report(run, tmp_path / "report.html").read_text(encoding="utf-8")
-    assert "Estimated at 61.5%" in text and "Not scored alone on the metric set." in text
+    assert "Estimated at 61.5%" in text and "Not scored alone on the validation examples." in text
 
 
 def test_cost(page):
-    assert "$1.50 1,234 calls, 56,789 tokens and 1,200 rollouts in 5 min." in page["cost"]
+    assert "$1.50 1,234 calls and 56,789 tokens. The search took 5 min." in page["cost"]
     assert page.get("spend").rows[1:] == [["Evolver", "34", "6,789", "$0.50"], ["Total", "1,234", "56,789", "$1.50"]]
 
 
@@ -60,24 +82,36 @@ def test_an_unknown_price_is_not_shown_as_free(tmp_path, spend, said):
 
 
 @pytest.mark.parametrize(
-    ("right", "expected"),
+    ("right", "advice", "gain", "verdict"),
     [
-        ((40, 55, 70), ["Yes, +30.0 points", "Beyond chance", "Yes, it scores higher"]),
-        ((40, 41, 42), ["Maybe, +2.0 points", "Could be chance", "Not proven"]),
-        ((40, 70, 70), ["Yes, +30.0 points", "Beyond chance", "Not on this evidence"]),
-        ((60, 60, 40), ["No, \N{MINUS SIGN}20.0 points", "Clearly worse", "No"]),
+        ((40, 55, 70), "Deploy the vote of 3 members", "+30.0", "beyond chance"),
+        ((40, 41, 42), "Try the vote of 3 members, but its gain could be chance", "+2.0", "could be chance"),
+        ((40, 70, 70), "Deploy member 1 alone", "+30.0", "beyond chance"),
+        ((40, 70, 42), "Deploy member 1 alone", "+30.0", "beyond chance"),
+        ((60, 60, 40), "Keep the seed", "0.0", "could be chance"),
+        ((60, 30, 40), "Keep the seed", "\N{MINUS SIGN}20.0", "clearly worse"),
     ],
 )
-def test_the_verdict_follows_the_held_out_scores_not_the_metric_set(tmp_path, right, expected):
+def test_the_first_screen_judges_what_it_recommends_on_the_held_out_scores(tmp_path, right, advice, gain, verdict):
     page = read_report(bare(), tmp_path, holdout=holdout(*right))
-    assert answers(page) == expected
-    assert page.get("scores").rows[0] == ["Held out, 100 examples", *[f"{count}.0%" for count in right]]
-    assert "for 3.0 times the calls" in page["worth"]
+    assert headline(page) == advice
+    assert page.get("gain").all("strong")[0].text == f"{gain} points" and verdict in page["gain"]
+    assert [row[1] for row in page.get("held-out-scores").rows] == [f"{count}.0%" for count in right]
+    assert (page.get("load") is None) == (advice == "Keep the seed")
+    if "member 1" in advice:
+        assert "ensemble.members[0]" in page["load"] and "231 tokens in 1 call" in page["answer-cost"]
+
+
+def test_the_cost_includes_the_held_out_check_and_the_growth_of_an_answer(tmp_path):
+    page = read_report(bare(), tmp_path, holdout=holdout(40, 55, 70))
+    assert "693 tokens in 3 calls That is 13.6 times the seed's 51 tokens." in page["answer-cost"]
+    assert "for 3.0 times the calls" in page["reason"]
+    assert "1,734 calls and 154,289 tokens, with the held-out check" in page["cost"]
 
 
 def test_the_interval_is_paired(tmp_path):
     # Bonett and Price: 31/102 - 1/102 = 0.2941, and 1.96 * sqrt((32/102 - 0.2941^2) / 102) = 0.0925.
-    assert "+20.2 to +38.7 points" in read_report(bare(), tmp_path, holdout=holdout(40, 55, 70))["surely"]
+    assert "+20.2 to +38.7 points" in read_report(bare(), tmp_path, holdout=holdout(40, 55, 70))["gain"]
 
 
 def test_holdout_may_be_a_comparison_or_its_json(tmp_path):
@@ -88,19 +122,20 @@ def test_holdout_may_be_a_comparison_or_its_json(tmp_path):
     programs = {"vote": right_below(9), "seed": right_below(2), "best": right_below(5)}
     result = compare(programs, examples, lambda gold, pred: pred.right)
     for given in (result, json.loads(json.dumps(result.to_dict()))):
-        assert read_report(bare(), tmp_path, holdout=given).get("scores").rows[0][1:] == ["20.0%", "50.0%", "90.0%"]
+        rows = read_report(bare(), tmp_path, holdout=given).get("held-out-scores").rows
+        assert [row[1] for row in rows] == ["20.0%", "50.0%", "90.0%"]
 
 
 def test_agreement_cases_and_coverage(page):
     assert page.get("agreement-cases").rows == [
-        ["3 of 3", "3", "30.0%", "66.7%", "66.7%", "66.7%"],
-        ["2 of 3", "5", "50.0%", "20.0%", "80.0%", "100.0%"],
-        ["1 of 3", "2", "20.0%", "50.0%", "50.0%", "50.0%"],
+        ["3 of 3", "3 (few)", "30.0%", "66.7%", "66.7%", "66.7%"],
+        ["2 of 3", "5 (few)", "50.0%", "20.0%", "80.0%", "100.0%"],
+        ["1 of 3", "2 (few)", "20.0%", "50.0%", "50.0%", "50.0%"],
     ]
     assert page.get("coverage").rows == [
-        ["3 of 3", "3", "30.0%", "66.7%"],
-        ["2 or more of 3", "8", "80.0%", "87.5%"],
-        ["1 or more of 3", "10", "100.0%", "80.0%"],
+        ["agreement >= 3 / 3", "3 (few)", "30.0%", "66.7%"],
+        ["agreement >= 2 / 3", "8 (few)", "80.0%", "87.5%"],
+        ["agreement >= 1 / 3", "10 (few)", "100.0%", "80.0%"],
     ]
 
 
@@ -110,7 +145,7 @@ def test_fixed_and_broken_against_the_seed_and_the_best_member(page):
 
 
 def test_members_are_diffs_from_the_seed(page):
-    diffs = page.get("members").all("pre")
+    diffs = [pre for pre in page.get("members").all("pre") if pre.attributes["class"] == "diff"]
     marked = [([e.text for e in diff.all("del")], [e.text for e in diff.all("ins")]) for diff in diffs]
     assert marked == [
         ([], ["Refunds are billing. plain"]),
@@ -121,13 +156,17 @@ def test_members_are_diffs_from_the_seed(page):
 
 def test_a_run_with_nothing_in_it_yet(tmp_path):
     page = read_report(Run(), tmp_path)
-    assert page.all("h1")[0].text == "The seed has not been scored yet"
+    assert headline(page) == "The seed has not been scored yet"
     assert "still going" in page.all("header")[0].text
+
+
+def test_an_interrupted_run_says_so(tmp_path):
+    assert "was interrupted" in read_report(bare(stop_reason="interrupted"), tmp_path).all("header")[0].text
 
 
 def test_a_live_run_without_cases_gives_no_interval(tmp_path):
     page = read_report(bare(stop_reason=None), tmp_path)
-    assert answers(page)[1] == "Not known yet"
+    assert "there is no interval" in page["gain"]
     assert page.get("agreement") is None
 
 
@@ -142,8 +181,8 @@ def test_when_nothing_beat_the_seed(tmp_path):
     seed = small_run().lineage[:1]
     run = bare(lineage=seed, members=("seed",), scores=Scores(0.4, (0.4,), 0.4, 10))
     page = read_report(run, tmp_path, holdout=holdout(40, 45, 45))  # the same prompt, sampled again
-    assert page.all("h1")[0].text.startswith("Nothing beat the seed")
-    assert page.get("helped").all("strong")[0].text == "No"
+    assert (headline(page), page.get("load")) == ("Keep the seed", None)
+    assert page["reason"].startswith("Nothing beat the seed")
     assert SEED in page["members"]
 
 
@@ -152,7 +191,8 @@ def test_one_member_has_no_vote_and_a_failed_answer_says_so(tmp_path):
     scored = holdout(40, 60, 60)
     del scored["rows"][2]
     page = read_report(bare(members=("a",), scores=Scores(0.5, (0.5,), 0.5, 2), cases=cases), tmp_path, holdout=scored)
-    assert answers(page) == ["Yes, +20.0 points", "Beyond chance", "There is no vote"]
+    assert headline(page) == "Deploy the evolved prompt"
+    assert "+20.0 points" in page["gain"] and "there is no vote" in page["reason"]
     assert page.get("agreement") is None
     assert page.get("flips").all("table")[1].rows[0][3] == "failed (0%)"
 

@@ -5,10 +5,10 @@ import pytest
 from IPython.core.formatters import DisplayFormatter
 
 from dspy_cevolve import ConfigError, Run, report
-from dspy_cevolve.store.record import Birth
+from dspy_cevolve.store.record import Birth, Step
 from tests.report.runs import holdout, small_run
 
-PLOTS = [getattr(report, name) for name in report.__all__ if name.startswith("plot_")]
+PLOTS = [getattr(report, name) for name in report.__all__ if name.startswith("plot_") and name != "plot_holdout"]
 
 
 def lines(figure, label):
@@ -33,6 +33,50 @@ def test_fitness_has_a_line_for_each_island_and_stage():
     figure = report.plot_fitness(small_run())
     assert lines(figure, "Island 3") == [[[1, 0.4], [2, 0.5]], [[3, 0.8]]]
     assert lines(figure, "Best of all") == [[[1, 0.7], [2, 0.7]], [[3, 0.8]]]
+
+
+def test_measuring_an_individual_again_is_not_a_rise():
+    measured = [("seed", 0.1), ("seed", 0.3), ("a", 0.45), ("a", 0.6)]
+    history = tuple(Step("warmup", number, 0, *step, 0) for number, step in enumerate(measured, 1))
+    figure = report.plot_fitness(replace(small_run(), history=history))
+    assert lines(figure, "Island 1") == [[[1, 0.4], [2, 0.4], [3, 0.6], [4, 0.6]]]
+
+
+def test_fitness_and_lineage_agree_on_when_voting_began():
+    run = small_run()
+    run = replace(run, lineage=(*run.lineage[:-1], replace(run.lineage[-1], iteration=2)))
+    for plot in (report.plot_fitness, report.plot_lineage):
+        assert lines(plot(run), "Voting stage") == [[[2.5, 0], [2.5, 1]]]
+
+
+def test_several_runs_share_one_fitness_plot_under_any_names():
+    run = small_run()
+    figure = report.plot_fitness({"$\\frac{$": run, "_short": replace(run, history=run.history[:3])})
+    assert lines(figure, "$\\frac{$") == [[[1, 0.7], [2, 0.7]], [[3, 0.8]]]
+    assert lines(figure, "_short") == [[[1, 0.7]]]
+    assert [text.get_text() for text in figure.legends[0].texts][:2] == ["$\\frac{$", "_short"]
+    assert figure._repr_png_().startswith(b"\x89PNG")
+
+
+def test_the_held_out_score_by_iteration():
+    rows = [{"name": "10", "scores": [1, 1, 1, 0]}, {"name": "2", "scores": [1, 0, 0, 0]}]
+    assert lines(report.plot_holdout({"full": {"rows": rows}}), "full") == [[[2, 0.25], [10, 0.75]]]
+    with pytest.raises(ConfigError, match="must be named by iteration"):
+        report.plot_holdout({"full": holdout(1, 2, 3)})
+    with pytest.raises(ConfigError, match="a comparison for each run"):
+        report.plot_holdout(small_run())
+
+
+def test_height_in_the_lineage_is_the_score_whether_kept_or_dropped():
+    seed, child, *_ = small_run().lineage
+    children = [
+        replace(child, id="kept", score=0.33),
+        replace(child, id="dropped", score=0.6, kept=False),
+        replace(child, id="in full", score=0.5, estimate=0.1),
+        replace(child, id="estimated", score=1.0, examples=2, estimate=0.45),
+    ]
+    heights = [y for _, y in marks(report.plot_lineage(replace(small_run(), lineage=(seed, *children))))[1:]]
+    assert np.corrcoef(heights, [0.33, 0.6, 0.5, 0.45])[0, 1] == pytest.approx(1)
 
 
 def test_scores_prefer_the_held_out_examples():

@@ -3,7 +3,7 @@
 import dspy
 import pytest
 
-from dspy_cevolve import Budget, CEvolve, ProgressCallback, load_run
+from dspy_cevolve import Budget, CEvolve, ConfigError, ProgressCallback, load_run
 from dspy_cevolve.demo import task
 from tests.report import pupil
 from tests.report.reading import read_report
@@ -19,7 +19,7 @@ class Onlooker(ProgressCallback):
 
 
 @pytest.mark.parametrize("strategy", ["racing", "paper"])
-def test_a_stored_run_has_a_report_while_live_and_when_finished(tmp_path, strategy):
+def test_a_stored_run_has_a_report_while_live_and_when_finished(tmp_path, monkeypatch, strategy):
     folder, (train, val, _) = tmp_path / "run", task.splits()
     lm, onlooker = scripted_lm(pupil.reply), Onlooker(folder)
     options = {"budget": Budget(calls=350), "log_dir": folder, "callbacks": [onlooker], "progress": False}
@@ -32,8 +32,26 @@ def test_a_stored_run_has_a_report_while_live_and_when_finished(tmp_path, strate
 
     assert "still going" in read_report(onlooker.live, tmp_path).all("header")[0].text
     page = read_report(load_run(folder), tmp_path)
-    assert page.get("scores").rows[0][3] == f"{5 * right}.0%"
+    assert page.get("validation-scores").rows[-1][1] == f"{5 * right}.0%"
     assert page.get("spend").rows[-1][:2] == ["Total", str(calls)]
-    added = page.get("members").all("pre")[0].all("ins")[0].text
+    added = page.get("members").all("ins")[0].text
     assert added.startswith("Mind kind") and added in " ".join(ensemble.members[0].signature.instructions.split())
-    assert "<example>" in page["lineage"]
+    assert "<example" in page["lineage"]
+
+    # The page's messages are those that the model got, and its code loads the ensemble.
+    system = page.get("members").all("details")[0].all("pre")[0].raw
+    assert system in [sent for sent, *_ in lm.engine.requests]
+    names = {"ensemble": ensemble, "program": task.program()}
+    monkeypatch.chdir(tmp_path)
+    exec(page.get("load").all("pre")[0].raw, names)
+    assert names["ensemble"] is not ensemble and str(names["ensemble"].prompts()) == str(ensemble.prompts())
+
+    last = ensemble.run.history[-3:]
+    births = {birth.id: birth for birth in ensemble.run.lineage}
+    group = ensemble.run.ensemble(task.program(), iteration=last[0].iteration)
+    fittest = [births[step.individual] for step in sorted(last, key=lambda step: -step.fitness)]
+    assert [one.signature.instructions for one in group.members] == [one.instructions["self"] for one in fittest]
+    start = ensemble.run.ensemble(task.program(), iteration=0)
+    assert {one.signature.instructions for one in start.members} == {task.Route.instructions}
+    with pytest.raises(ConfigError, match="iteration must be from 0 to"):
+        ensemble.run.ensemble(task.program(), iteration=1000)

@@ -17,6 +17,7 @@ from ..console import Console, Result
 from ..running import budget_split
 from ..running.holdout import score_held_out
 from ..running.results import REPORT_FILE, holdout_table, save_holdout, search_data
+from ..task.load_code import load_code
 from ..task.predict_config import ENSEMBLE_FILE, read_config, save_ensemble
 from ..task.setup import Setup, prepare
 
@@ -51,11 +52,13 @@ def optimize(setup: Setup, console: Console) -> Result:
             ) from None
         held_out_spend = spent_in(database)
     if holdout:
+        holdout["spend"] = asdict(replace(held_out_spend, seconds=0.0))
         save_holdout(setup.folder, search, holdout)
     if not no_report:
         from ...report import write_report
 
-        write_report(search, setup.folder / REPORT_FILE, holdout=holdout)
+        code = load_code(setup.folder, search, setup.config)
+        write_report(search, setup.folder / REPORT_FILE, holdout=holdout, load_code=code)
     return _result(setup, search, holdout, held_out_spend, no_report)
 
 

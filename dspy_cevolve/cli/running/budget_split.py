@@ -14,8 +14,6 @@ from ...store.database import Database
 from ...store.folder import FILE_NAME
 from ..task.setup import Setup
 
-HELD_OUT_SHARE = 0.25  # of a cap, at most
-
 
 def search_caps(setup: Setup, held_out: Database | None = None) -> dict[str, float]:
     """The search's part of each cap. `held_out` is the store of the held-out scores, if the run has one."""
@@ -64,7 +62,7 @@ def refusals_in_whole_caps(setup: Setup, held_out: Database | None = None) -> It
             raise
         name, least = error.too_small
         needed = least + (getattr(spent_in(held_out), name) if held_out else 0)
-        whole = needed + _reserve(setup, name, needed / (1 - HELD_OUT_SHARE))
+        whole = needed + _reserve(setup, name, needed / (1 - setup.held_out_share))
         amount = math.ceil(whole * 10_000) / 10_000 if name == "dollars" else math.ceil(whole)
         raise BudgetError(
             f"--{name} {getattr(setup.budget, name)} is too small to score even the seed prompt. The least that would "
@@ -76,4 +74,4 @@ def _reserve(setup: Setup, name: str, cap: float) -> float:
     needed = math.inf if setup.held_out else 0
     if name == "rollouts" or (name == "calls" and setup.config.program is None):
         needed = held_out_rollouts(setup)
-    return min(needed, cap * HELD_OUT_SHARE)
+    return min(needed, cap * setup.held_out_share)

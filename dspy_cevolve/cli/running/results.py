@@ -10,7 +10,7 @@ from ...run import Run
 from ...voting import serialization
 
 HOLDOUT_FILE, REPORT_FILE = "holdout.json", "report.html"
-_VERSION = 2  # 1 had the scores alone, without each row's inputs, answers, confidence and tokens
+_VERSION = 2  # 1 had the scores alone, without each row's inputs, answers, confidence and tokens, or the spend
 
 
 def save_holdout(folder: Path, run: Run, holdout: dict[str, Any]) -> None:

@@ -39,6 +39,14 @@ class Model:
     def is_local(self) -> bool:
         return self.name == "local" or self.name.startswith("local:")
 
+    @property
+    def dspy_name(self) -> str:
+        return f"openai/{self.name}" if self.endpoint and not self.name.startswith(_PROTOCOLS) else self.name
+
+    @property
+    def adapter_name(self) -> str:
+        return self.adapter or ("plain" if self.is_local else "xml")
+
     def with_options(self, args: Namespace) -> "Model":
         """Another model starts afresh: the settings of one need not suit the next."""
         model = self
@@ -61,10 +69,9 @@ class Model:
         options["cache"] = False
         if self.is_local:
             return self._local_lm(options)
-        name = self.name
+        name = self.dspy_name
         if self.endpoint:
             check_endpoint(self.endpoint)
-            name = name if name.startswith(_PROTOCOLS) else f"openai/{name}"
             options.update(api_base=self.endpoint, api_key=_NO_KEY, model_type="chat")
         if key_variable:
             options["api_key"] = _key(key_variable)
@@ -77,7 +84,7 @@ class Model:
         return lm
 
     def make_adapter(self) -> dspy.Adapter:
-        name = self.adapter or ("plain" if self.is_local else "xml")
+        name = self.adapter_name
         if name == "plain":
             from ...local import PlainAdapter
 

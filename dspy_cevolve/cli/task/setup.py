@@ -49,6 +49,7 @@ class Setup:
     score_range: tuple[float, float] = (0, 1)
     islands: int = 3
     threads: int = THREADS
+    held_out_share: float = 0.25  # of a cap, at most
     options: dict[str, Any] = field(default_factory=dict)
 
     @property

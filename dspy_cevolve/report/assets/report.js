@@ -6,16 +6,27 @@ function show(index) {
   if (!record) return;
   picker.value = index;
   document.getElementById("individual").replaceChildren(record.content.cloneNode(true));
-  document.querySelector(".chosen")?.classList.remove("chosen");
-  document.getElementById(`individual-${index}`).classList.add("chosen");
+  for (const mark of document.querySelectorAll(".chosen")) mark.classList.remove("chosen");
+  for (const mark of document.querySelectorAll(`#individual-${index}, #point-${index}`)) mark.classList.add("chosen");
+}
+
+// Unlike navigator.clipboard, this also works in a notebook's frame.
+function copy(button) {
+  const text = button.closest(".copyable").querySelector("pre");
+  getSelection().selectAllChildren(text);
+  button.textContent = document.execCommand("copy") ? "Copied" : "Press Ctrl+C";
+  setTimeout(() => (button.textContent = "Copy"), 3000);
 }
 
 document.addEventListener("click", (event) => {
-  const mark = event.target.closest('[id^="individual-"]');
+  const mark = event.target.closest('[id^="individual-"], [id^="point-"]');
   const button = event.target.closest("[data-show], [data-step]");
   const link = event.target.closest("nav a");
-  if (mark) {
-    show(mark.id.replace("individual-", ""));
+  if (event.target.matches("[data-copy]")) {
+    copy(event.target);
+  } else if (mark) {
+    show(mark.id.split("-")[1]);
+    if (!mark.closest("#lineage")) document.getElementById("individual").scrollIntoView({ block: "nearest" });
   } else if (button?.dataset.step) {
     show(Number(picker.value) + Number(button.dataset.step));
   } else if (button) {

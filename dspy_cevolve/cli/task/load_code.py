@@ -1,0 +1,54 @@
+"""The Python that loads a run's ensemble and sets up its model, for the report and the closing lines."""
+
+from pathlib import Path
+from typing import Any
+
+from ...report.recommendation import aggregator_argument
+from ...run import Run
+from ..data.fields import Fields
+from .models import Model
+from .predict_config import ENSEMBLE_FILE, PredictConfig
+
+_ADAPTERS = {"plain": "PlainAdapter", "xml": "dspy.XMLAdapter", "chat": "dspy.ChatAdapter", "json": "dspy.JSONAdapter"}
+
+
+def load_code(folder: Path, run: Run, config: PredictConfig | None) -> str:
+    """Leaves the ensemble in `ensemble`. A folder that `compile` wrote has no `config`, and no ensemble file."""
+    if config is None:
+        arguments = f"program{aggregator_argument(run)}"
+        return f"from dspy_cevolve import load_run\n\nensemble = load_run({str(folder)!r}).ensemble({arguments})"
+    model = config.model
+    local_names = ["LocalLM"] if model.is_local else []
+    if model.adapter_name == "plain":
+        local_names.append("PlainAdapter")
+    lines = ["import dspy", "from dspy_cevolve import Consensus"]
+    if local_names:
+        lines.append(f"from dspy_cevolve.local import {', '.join(local_names)}")
+    lines += [
+        "",
+        f"dspy.configure(lm={_lm_code(model)}, adapter={_ADAPTERS[model.adapter_name]}())",
+        _program_code(config.fields, config.program),
+        f"ensemble = Consensus.from_file({str(folder / ENSEMBLE_FILE)!r}, program{aggregator_argument(run)})",
+    ]
+    return "\n".join(lines)
+
+
+def _program_code(fields: Fields, reference: str | None) -> str:
+    if reference:
+        return f"program = ...  # your own, from {reference!r}"
+    return f"program = dspy.Predict({str(fields)!r})"
+
+
+def _lm_code(model: Model) -> str:
+    options: dict[str, Any] = {"max_tokens": model.reply_tokens, "temperature": model.temperature}
+    if model.is_local:
+        name = model.name.partition(":")[2]
+        options.update(context=model.context, thinking=model.thinking)
+    else:
+        name = model.dspy_name
+    if model.endpoint:
+        # Given no key at all, the client would send the provider's key from the environment.
+        options.update(api_base=model.endpoint, api_key="none", model_type="chat")
+    arguments = [repr(name)] if name else []
+    arguments += [f"{option}={value!r}" for option, value in options.items() if value is not None]
+    return f"{'LocalLM' if model.is_local else 'dspy.LM'}({', '.join(arguments)})"
