@@ -11,7 +11,7 @@ from typing import Any
 import dspy
 import psutil
 
-from dspy_cevolve import Budget, CEvolve, Consensus, VoteError
+from dspy_cevolve import Budget, CEvolve, Consensus, Paper, VoteError
 
 from .search.problem import examples_of, program_for, with_feedback
 from .search.simulated import Simulated
@@ -20,16 +20,16 @@ from .search.world import FEEDBACK_SIZE, METRIC_SIZE
 from .server import Server, ServerProcess, text_of
 
 LISTED = "gpt-4.1-mini"  # after each call to a model that is not in its price table, DSPy searches the whole table
-SLOTS = 256
+SLOTS, CALL_SECONDS = 256, 2.0
 CALLERS, TIMEOUT, SAMPLES = 100, 4.0, 10
 
 
-def world() -> Simulated:
-    return Simulated("gentle", 0, FEEDBACK_SIZE, METRIC_SIZE, test=0)
+def world(valset_size: int) -> Simulated:
+    return Simulated("gentle", 0, FEEDBACK_SIZE, valset_size, test=0)
 
 
-def serve_slowly(seconds: float) -> Server:
-    return Server(Models(world()).reply, lambda body: seconds)
+def serve_slowly(valset_size: int) -> Server:
+    return Server(Models(world(valset_size)).reply, lambda body: CALL_SECONDS)
 
 
 def serve_all_but_one() -> Server:
@@ -37,17 +37,19 @@ def serve_all_but_one() -> Server:
 
 
 def busy_slots(args: argparse.Namespace) -> dict[str, Any]:
-    """The mean number of requests at the server over a whole `compile`, as a share of `num_threads`.
+    """By the size of the validation set, since `Paper`'s islands wait for each other and for the evolver."""
+    return {str(size): _compile_slowly(size) for size in (METRIC_SIZE, args.slot_examples)}
 
-    The strategy is `Paper`, since `Racing` keeps fewer rollouts in flight at this budget, so as to learn sooner.
-    """
-    task = world()
-    with ServerProcess("benchmarks.load:serve_slowly", seconds=args.call_seconds) as server:
+
+def _compile_slowly(valset_size: int) -> dict[str, Any]:
+    """`slots_busy` is the mean number of requests at the server over the whole `compile`, as a share of the threads."""
+    task = world(valset_size)
+    with ServerProcess("benchmarks.load:serve_slowly", valset_size=valset_size) as server:
         optimizer = CEvolve(
             with_feedback,
-            strategy="paper",
+            strategy=Paper(warmup_iterations=1, voting_iterations=1),
             evolver_lm=server.lm("evolver", temperature=1.0),
-            budget=Budget(calls=args.slot_calls),
+            budget=Budget(rollouts=20 * valset_size),  # more than the two iterations take
             num_threads=SLOTS,
             progress=False,
         )
@@ -56,7 +58,6 @@ def busy_slots(args: argparse.Namespace) -> dict[str, Any]:
             optimizer.compile(program_for(task), trainset=examples_of(task.feedback), valset=examples_of(task.metric))
         seconds, stats = time.monotonic() - started, server.stats()
     return {
-        "call_seconds": args.call_seconds,
         "requests": stats.requests,
         "seconds": seconds,
         "peak_concurrency": stats.peak_concurrency,
