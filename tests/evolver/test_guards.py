@@ -8,7 +8,7 @@ import pytest
 from dspy_cevolve import ConfigError, Paper, Racing, StoreError
 from dspy_cevolve.evolver.guards import placeholders
 from tests.evolver.asking import ask, rewrite
-from tests.support.topics import TOPICS, Bench, examples, failed_topics
+from tests.support.topics import TOPICS, Bench, examples, failed_topics, instructions
 
 PROMISE = "Never promise a refund."
 
@@ -123,3 +123,20 @@ def test_the_requests_own_words_do_not_get_into_an_instruction():
         return rewrite("\n".join([*lines[:2], '<instruction predictor="self">', "Know bees.", *lines[2:]]))
 
     assert ask(Bench(evolver=parrot), program("Know ants."), examples(4)).child.instructions == ("Know bees.",)
+
+
+def test_children_that_contradict_each_other_are_never_served_in_one_prompt():
+    styles = ("Cite in parentheses.", "Cite in square brackets.")
+
+    def cite(system, messages):
+        topic = (failed_topics(messages[-1]) or ["ants"])[0]
+        style = styles[topic == "bees"]
+        return rewrite(f"Answer the question. Know ants. Know {topic}. {style}")
+
+    bench = Bench(evolver=cite)
+    ensemble = bench.compile(strategy=Racing(max_demos=0))
+    sent = {system for system, _ in bench.task.engine.requests}
+    assert all(any(style in system for system in sent) for style in styles)
+    assert not any(
+        all(style in text for style in styles) for one in ensemble.members for text in instructions(one).values()
+    )

@@ -1,6 +1,7 @@
 """What the evolver sees."""
 
 import enum
+import itertools
 import json
 import os
 import re
@@ -9,7 +10,7 @@ from typing import Literal
 import dspy
 import pydantic
 
-from dspy_cevolve import Paper
+from dspy_cevolve import Budget, Paper, Racing
 from dspy_cevolve.evolver.feedback import FEEDBACK_CHARS
 from dspy_cevolve.search.individual import Individual
 from dspy_cevolve.search.protocols import MutationRequest
@@ -202,3 +203,13 @@ def test_guidance_is_in_every_request_also_a_small_models_and_a_second_try():
         bench.compile(strategy=Paper(1, 0), guidance="Write in German.")
         assert len(bench.requests) > 3
         assert all("Write in German." in messages[0] for _, messages in bench.evolver.engine.requests)
+
+
+def test_children_of_one_parent_are_shown_different_failures_and_what_was_tried():
+    numbers = itertools.count()
+    bench = Bench(evolver=lambda system, messages: rewrite(f"Know ants. Remark {next(numbers)}."))
+    bench.compile(trainset=examples(60), valset=examples(16, start=100), strategy=Racing(0), budget=Budget(calls=900))
+    of_seed = [request for request in bench.requests if "\nAnswer the question. Know ants.\n" in request]
+    failures = [frozenset(re.findall(r"question: (.*)\nExpected", request)) for request in of_seed[:3]]
+    assert len(set(failures)) == 3 and all(failures)
+    assert any(re.search(r'<tried>\n- Score .*added "Remark \d+\."', request) for request in of_seed)
