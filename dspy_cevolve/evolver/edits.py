@@ -4,13 +4,13 @@ import inspect
 import re
 from collections.abc import Mapping, Sequence
 
-from .._util.text import without_thinking
 from .blocks import apply_blocks, has_markers, parse_blocks
 from .markup import INSTRUCTION_TAGS
 from .problems import Unreadable, Unusable
-from .rewrites import tagged_rewrites, untagged_rewrite
+from .rewrites import has_rewrite, tagged_rewrites, untagged_rewrite
 
 _OUR_TAGS = re.compile(INSTRUCTION_TAGS, re.IGNORECASE)
+_THINKING_TAG = re.compile(r"<(?P<closes>/)?think(?:ing)?>", re.IGNORECASE)
 _PREDICTOR_LINE = re.compile(r"^[#* ]*Predictor:? \S+ .*->.*$", re.MULTILINE)
 _FEEDBACK = re.compile(r"</?(?:feedback|tried)>|^Score: \d\.\d\d$", re.MULTILINE)
 
@@ -53,7 +53,17 @@ def uses_blocks(reply: str, instructions: Mapping[str, str], focus: str) -> bool
 
 
 def _visible(reply: str | None) -> str:
-    return without_thinking(reply or "").replace("\r\n", "\n")
+    """Without the thinking before the edit. A tag such as `<thinking>` inside the edit is a part of the instruction."""
+    text = (reply or "").replace("\r\n", "\n")
+    while tag := _THINKING_TAG.search(text):
+        before, after = text[: tag.start()], text[tag.end() :]
+        if tag["closes"]:  # some chat templates write the opening tag themselves
+            return after
+        if has_markers(before) or has_rewrite(before):
+            break
+        end = re.search(r"</think(?:ing)?>", after, re.IGNORECASE)
+        text = before + (after[end.end() :] if end else "")
+    return text
 
 
 def _read(reply: str, instructions: Mapping[str, str], focus: str, cut_off: bool) -> dict[str, str]:

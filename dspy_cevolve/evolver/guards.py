@@ -62,7 +62,7 @@ class Guards:
                     f"The instruction of {name} would have {len(text):,} characters, and the limit is "
                     f"{self.max_chars:,} (max_instruction_chars). Make it shorter."
                 )
-            if lost := [part for part in self.kept(before[name]) if not holds(text, part)]:
+            if lost := [part for part in self.kept(before[name]) if not _keeps(before[name], text, part)]:
                 quoted = ", ".join(f'"{clip(part, 200)}"' for part in lost)
                 raise Unusable(f"The instruction of {name} must keep this text word for word: {quoted}.")
         if self._pasted(before, after, shown):
@@ -96,6 +96,15 @@ def holds(instruction: str, text: str) -> bool:
     """Word for word, though lines may be wrapped differently. `$user` is not held by `$username`."""
     ending = r"(?![A-Za-z0-9_])" if re.search(r"[A-Za-z0-9_]\Z", text) else ""
     return bool(re.search(r"\s+".join(map(re.escape, text.split())) + ending, instruction))
+
+
+def _keeps(before: str, after: str, part: str) -> bool:
+    """A placeholder must still be that placeholder, and one that is filled by position must be there as often."""
+    wanted = placeholders(before).count(part)
+    if not wanted:
+        return holds(after, part)
+    found = placeholders(after).count(part)
+    return found == wanted if part in ("%s", "%d") else found > 0
 
 
 def _without_lines(lines: Sequence[str], unwanted: Sequence[bool]) -> str:

@@ -28,6 +28,7 @@ The model that follows it will not see these examples, so write down what they t
 what each allowed value covers and how to tell confused ones apart; facts about the domain that the model lacked; and \
 a method. Keep what works, and say each thing once. Describe kinds of input in your own words, and never quote the \
 examples."""
+_GUIDANCE = "The program's author asks this of every instruction:"
 _KEEP = "These parts of the instruction must stay in it, word for word:"
 _LIMIT = "An instruction may have at most {limit:,} characters."
 _REWRITE = "Reply with the whole new instruction between <new_instruction> and </new_instruction>, and nothing else."
@@ -94,7 +95,7 @@ class EditRequest:
             sections += [escape_data(parent.errors), self._tried()]
         sections += [f"{_EXAMPLES}\n<feedback>\n{examples}\n</feedback>", self._ask()]
         if task.guidance:
-            sections.append(f"The program's author asks this of every instruction:\n{task.guidance}")
+            sections.append(f"{_GUIDANCE}\n{task.guidance}")
         if self.kept:
             sections.append("\n".join([_KEEP, *(f"- {escape_instruction(text)}" for text in self.kept)]))
         reply_form = [_LIMIT.format(limit=self.max_chars), _REWRITE if rewrite else _BLOCKS]
@@ -104,7 +105,7 @@ class EditRequest:
 
     def scaffolding(self) -> list[str]:
         """The sentences that are addressed to the evolver, and have no place in an instruction."""
-        fixed = [_ROLE, _EXAMPLES, _TRIED, _KEEP, _REWRITE, _BLOCKS, _NAMING, _RETRY]
+        fixed = [_ROLE, _EXAMPLES, _TRIED, _GUIDANCE, _KEEP, _REWRITE, _BLOCKS, _NAMING, _RETRY]
         texts = [*fixed, _LIMIT.format(limit=self.max_chars), self._ask(), self.parent.errors]
         sentences = [sentence for text in texts for sentence in _sentences(text)]
         return [sentence for sentence in sentences if len(sentence) >= _SCAFFOLDING_CHARS]

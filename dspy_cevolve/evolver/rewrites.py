@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from .blocks import named_predictor
-from .markup import unescape_instruction
+from .markup import INSTRUCTION_TAGS, unescape_instruction
 from .problems import Unreadable
 
 # An opening tag that is followed by another is only being talked about.
@@ -23,7 +23,8 @@ _COMMENTARY = re.compile(
     r"^[#* ]*(?:explanation|rationale|justification|why th(?:is|ese)[\w ]*|(?:key |summary of |explanation of )?"
     r"(?:the )?(?:changes|improvements)(?: made)?|what (?:I )?changed)[* ]*(?::|$)"
     rf"|^(?:This|These|The) (?:{_NEW} (?:instruction|prompt|version)|instruction|change|revision)s? "
-    r"(?:should|will|now|aims?|provides?|address|clarif|ensures?|helps?|adds?|keeps?)",
+    r"(?:should|will|now|aims?|provides?|address|clarif|ensures?|helps?|adds?|keeps?)"
+    r"|^(?:(?:Please )?let me know|I hope this|Hope this|Would you like me to|Feel free to)\b[^\n]*\Z",
     re.IGNORECASE | re.MULTILINE,
 )
 
@@ -63,6 +64,11 @@ def untagged_rewrite(reply: str, instructions: Mapping[str, str], focus: str) ->
     if len(texts) > 1:
         raise Unreadable("The reply holds several fenced texts. Give exactly one new instruction.")
     return {named_predictor(lines[:first_fence], instructions) or focus: _unwrapped(texts[0])}
+
+
+def has_rewrite(text: str) -> bool:
+    """Whether a tag, a heading or a fence has begun one."""
+    return bool(re.search(f"{INSTRUCTION_TAGS}|```", text, re.IGNORECASE) or _HEADING.search(text))
 
 
 def _heading(reply: str) -> re.Match[str] | None:

@@ -28,6 +28,7 @@ from .preflight import Setup, auto_rollouts
 from .progress import Bar
 from .recorder import Recorder, notify
 from .resume import check_resumable
+from .warm_start import serve_like
 from .wiring import Runtime, build_evaluator, probe, running
 
 logger = logging.getLogger(__name__)
@@ -160,6 +161,8 @@ class Session:
         lm = setup.aggregator_lm if self_contained else self._options.aggregator_lm
         rule = resolve_rule(load_rule(run.aggregator, None if spec == "auto" else spec), lm=lm)
         ensemble = run.ensemble(copy_program(setup.program), aggregator=rule)
+        if setup.ensemble is not None:
+            serve_like(ensemble, setup.ensemble)
         set_compiled(ensemble, True)
         return ensemble
 

@@ -116,3 +116,22 @@ def notes_on_group(run: RunRecord, evaluator: ProgramEvaluator) -> list[str]:
             named.append(f"and {len(regressed) - CLASSES_NAMED} more")
         notes.append(f"The result is worse than the seed on some classes: {'; '.join(named)}.")
     return notes
+
+
+def notes_on_start(
+    run: RunRecord, task: RolloutContext, evaluator: ProgramEvaluator, examples: Sequence[int]
+) -> list[str]:
+    """The score of the ensemble that was compiled, if the search got as far as comparing its result with it."""
+    indices = [int(index) for index in examples]
+    if len(task.template.initial_group) < 2 or run.scores is None or run.stop_reason in ("budget", "interrupted"):
+        return []
+    means = {one: float(evaluator.cached_scores(one, "metric")[indices].mean()) for one in task.template.initial_group}
+    group = tuple(sorted(means, key=lambda member: -round(means[member], 9)))
+    if np.isnan(list(means.values())).any() or not evaluator.fits_cost(group, indices):
+        return []
+    votes = np.array([_case(task, evaluator, group, index).vote_score for index in indices])
+    score = evaluator.estimator.expected_scores(group, tuple(indices), votes).mean()
+    return [
+        f"The ensemble that the run started from scores {score:.1%} on the same examples, and the result "
+        f"{run.scores.vote:.1%}. The seed is its first member."
+    ]

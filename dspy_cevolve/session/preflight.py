@@ -36,6 +36,7 @@ class Setup:
 
     options: Options
     program: dspy.Module  # for an ensemble, its first member without demos
+    ensemble: Consensus | None  # that the run starts from
     teacher: dspy.Module | None
     template: ProgramTemplate
     data: Data
@@ -61,8 +62,10 @@ def preflight(options: Options, program: Any, trainset: Any, valset: Any, teache
     first = members_of(program)[0]
     data = prepare(first, trainset, valset, options.seed)
     template = ProgramTemplate(first, options.frozen, shared_inputs([*data.feedback, *data.metric]))
-    if isinstance(program, Consensus):
-        options, template = with_ensembles_rule(options, program), ensemble_template(program, template)
+    ensemble = program if isinstance(program, Consensus) else None
+    if ensemble is not None:
+        options = with_ensembles_rule(options, ensemble)
+        template = ensemble_template(ensemble, template)
         program = template.program
     teacher = _checked_teacher(teacher, template)
     _check_lengths(template, options.max_instruction_chars)
@@ -86,6 +89,7 @@ def preflight(options: Options, program: Any, trainset: Any, valset: Any, teache
     setup = Setup(
         options=options,
         program=program,
+        ensemble=ensemble,
         teacher=teacher,
         template=template,
         data=data,

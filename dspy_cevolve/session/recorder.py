@@ -19,7 +19,7 @@ from ..search.protocols import Draft, Origin, StopReason
 from ..store.database import Database
 from ..store.record import Birth, Migration, Step
 from ..store.snapshot import KINDS, write_event, write_snapshot
-from .group_record import describe_group, notes_on_group
+from .group_record import describe_group, notes_on_group, notes_on_start
 
 logger = logging.getLogger(__name__)
 
@@ -136,7 +136,9 @@ class Recorder:
         )
         if stop_reason is None:
             return run
-        return replace(run, notes=(*run.notes, *self._problems(stop_reason), *notes_on_group(run, self._evaluator)))
+        notes = [*run.notes, *self._problems(stop_reason), *notes_on_group(run, self._evaluator)]
+        notes += notes_on_start(run, self._task, self._evaluator, self._choice[1])
+        return replace(run, notes=tuple(notes))
 
     def _add(self, event: Birth | Migration | Step) -> None:
         events = self._events[type(event)]

@@ -9,7 +9,7 @@ from typing import Any
 import dspy
 
 from .._util.values import Unencodable, encode
-from ..aggregators import Majority, dump_rule
+from ..aggregators import dump_rule, resolve_rule
 from ..consensus import Consensus
 from ..errors import ConfigError
 from ..program.copying import all_predictors, copy_program
@@ -24,10 +24,16 @@ def members_of(student: dspy.Module) -> list[dspy.Module]:
 
 
 def with_ensembles_rule(options: Options, ensemble: Consensus) -> Options:
-    """Under "auto" the run keeps the ensemble's rule, unless that is a default one, which "auto" chooses anew."""
-    rule = ensemble.aggregator
-    is_default = (type(rule) is Majority and rule.key is None) or dump_rule(rule)["name"] == "weighted"
+    """Under "auto" the run keeps the ensemble's rule, unless that is the default of `Consensus`, which nobody chose."""
+    rule = resolve_rule(ensemble.aggregator)
+    is_default = dump_rule(rule) == dump_rule(resolve_rule("majority"))
     return options if options.aggregator != "auto" or is_default else replace(options, aggregator=rule)
+
+
+def serve_like(result: Consensus, start: Consensus) -> None:
+    """The result keeps the serving settings of the ensemble that the run started from."""
+    result.lazy, result.timeout = start.lazy, start.timeout
+    result.min_votes = min(start.min_votes, len(result.members))
 
 
 def ensemble_template(ensemble: Consensus, first: ProgramTemplate) -> ProgramTemplate:

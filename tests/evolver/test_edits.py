@@ -35,6 +35,10 @@ PARENT = {"plan": "Think first.\nBe  brief.", "hops[1].solve": "Answer well.\nBe
         ("I use <new_instruction> tags.\n<new_instruction>All new.</new_instruction>", {"plan": "All new."}),
         ("<new_instruction>\n```\nAll new.\n```\n</new_instruction>", {"plan": "All new."}),
         ("<new_instruction>Go.</new_instruction> is in <new_instruction> and </new_instruction>", {"plan": "Go."}),
+        ("<new_instruction>Use <thinking> tags. Go.</new_instruction>", {"plan": "Use <thinking> tags. Go."}),
+        ("<think>Hm.</think>New instruction:\nUse <think>x</think>. Go.", {"plan": "Use <think>x</think>. Go."}),
+        (block("first", "in <thinking></thinking>"), {"plan": "Think in <thinking></thinking>.\nBe  brief."}),
+        ("New instruction:\nGo.\n\nLet me know if you would like further changes!", {"plan": "Go."}),
         ("<new_instruction>\nAll new.", {"plan": "All new."}),
         ("<new_instruction>Put it in <example> tags.</new_instruction>", {"plan": "Put it in <example> tags."}),
         ('<instruction predictor="hops[1].solve">\nSolve.\n</instruction>', {"hops[1].solve": "Solve."}),
@@ -125,8 +129,15 @@ def test_no_reply_crashes_the_parser_or_leaks_its_markup(lines):
     assert edited != PARENT
     for text in edited.values():
         assert text.strip()
-        assert not any(marker in text for marker in ("<<<<<<< SEARCH", ">>>>>>> REPLACE", "<think>", "</think>"))
+        assert not any(marker in text for marker in ("<<<<<<< SEARCH", ">>>>>>> REPLACE"))
         assert "instruction>" not in text and "<instruction" not in text
+
+
+@settings(derandomize=True)
+@given(st.lists(st.sampled_from([piece for piece in PIECES if "think>" not in piece]), max_size=8))
+def test_nothing_that_is_thought_before_the_edit_is_read(lines):
+    reply = "\n".join(["<think>", *lines, "</think>", "<new_instruction>Go.</new_instruction>"])
+    assert apply_reply(reply, PARENT, "plan") == {**PARENT, "plan": "Go."}
 
 
 words = st.lists(st.text("abcdefg.*+?()[]\\$", min_size=1, max_size=5), min_size=1, max_size=6).map(" ".join)

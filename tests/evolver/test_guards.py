@@ -45,6 +45,20 @@ def test_a_rewrite_that_loses_a_placeholder_is_refused_and_asked_for_again():
     assert "word for word:\n- {{policy}}\n" in bench.requests[0]
 
 
+@pytest.mark.parametrize(
+    ("seed", "child", "is_kept"),
+    [
+        ("Follow {policy}.", "Obey {{policy}}.", False),
+        ("Greet %s of %s.", "Greet %s.", False),
+        ("Greet $user.", "Greet $username.", False),
+        ("Greet {name}. Thank {name}.", "Greet and thank {name}.", True),
+    ],
+)
+def test_a_placeholder_must_still_be_filled_in_the_same_way(seed, child, is_kept):
+    draft = ask(Bench(evolver=lambda system, messages: rewrite(child)), program(seed), examples(1))
+    assert (draft.child is not None, "word for word" in draft.problem) == (is_kept, not is_kept)
+
+
 @pytest.mark.parametrize("strategy", [Racing(max_demos=0), Paper(3, 1)])
 def test_a_protected_sentence_is_in_every_child_word_for_word(strategy):
     def paraphrase(system, messages):
@@ -118,11 +132,14 @@ def test_quoted_inputs_are_taken_out_of_an_instruction_that_stands_without_them(
 def test_the_requests_own_words_do_not_get_into_an_instruction():
     def parrot(system, messages):
         request = messages[-1]
-        lines = re.findall(r"(?m)^(?:You improve|Predictor|The program scores|Work out|An instruction may).*$", request)
-        assert len(lines) == 5
+        lines = re.findall(
+            r"(?m)^(?:You improve|Predictor|The program scores|The program's|Work out|An instruction may).*$", request
+        )
+        assert len(lines) == 6
         return rewrite("\n".join([*lines[:2], '<instruction predictor="self">', "Know bees.", *lines[2:]]))
 
-    assert ask(Bench(evolver=parrot), program("Know ants."), examples(4)).child.instructions == ("Know bees.",)
+    draft = ask(Bench(evolver=parrot), program("Know ants."), examples(4), guidance="Be terse.")
+    assert draft.child.instructions == ("Know bees.",)
 
 
 def test_children_that_contradict_each_other_are_never_served_in_one_prompt():

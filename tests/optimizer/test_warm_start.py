@@ -1,9 +1,11 @@
 """`compile` of an ensemble, whose members seed the islands."""
 
+import re
+
 import dspy
 import pytest
 
-from dspy_cevolve import CEvolve, ConfigError, Consensus, Majority, Paper, StoreError
+from dspy_cevolve import CEvolve, ConfigError, Consensus, Majority, Paper, StoreError, Weighted
 from dspy_cevolve.session.preflight import preflight
 from tests.support.scripted import scripted_lm
 from tests.support.topics import Bench, accuracy, exact, examples, instructions, seed_program
@@ -75,6 +77,8 @@ def test_protected_text_must_be_in_every_member():
 def test_a_rule_that_was_chosen_for_the_ensemble_is_kept():
     members, rule = [member("Know ants."), member("Know bees.")], Majority(key=len)
     assert set_up(Consensus(members, rule)).options.aggregator.key is len
+    assert set_up(Consensus(members, Weighted(key=len))).options.aggregator.key is len
+    assert set_up(Consensus(members, Majority(fields=["answer"], skip_empty=True))).options.aggregator.skip_empty
     assert set_up(Consensus(members)).options.aggregator == "auto"
     assert set_up(Consensus(members, rule), aggregator="medoid").options.aggregator == "medoid"
 
@@ -99,3 +103,15 @@ def test_the_members_seed_the_islands_and_stand_if_nothing_beats_their_vote(stra
     first_parents = {birth.island: birth.parents for birth in run.lineage if birth.iteration == 1}
     assert first_parents and all(parents == (list(starts)[island],) for island, parents in first_parents.items())
     assert (set(run.members), run.scores.vote, run.scores.examples) == (set(starts), 0.75, 16)
+
+
+@pytest.mark.parametrize("strategy", ["racing", Paper(2, 2)])
+def test_the_result_is_served_like_its_start_and_the_summary_compares_them(strategy):
+    members = [member("Know ants."), member("Know ants. Know bees."), member("Know bees. Know cats.")]
+    last_month, bench = Consensus(members, lazy=True, timeout=30, min_votes=3), Bench()
+    ensemble = bench.compile(last_month, strategy=strategy)
+    assert (ensemble.lazy, ensemble.timeout, ensemble.min_votes) == (True, 30, len(ensemble.members))
+    scores = re.search(
+        r"started from scores ([\d.]+)% on the same examples, and the result ([\d.]+)%", ensemble.run.summary()
+    )
+    assert 50 <= float(scores[1]) <= float(scores[2]) == round(100 * ensemble.run.scores.vote, 1)
