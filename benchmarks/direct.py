@@ -133,6 +133,9 @@ class WorldEvaluator:
         calls, rollouts = self._caps
         return min(PLANNED_SHARE * calls - self.rollouts - self.edits, PLANNED_SHARE * rollouts - self.rollouts)
 
+    def rollout_cost(self, answer_cost: float) -> float:
+        return 1.0
+
     def edit_cost(self) -> float:
         return float(self._caps[0] < math.inf)
 

@@ -22,7 +22,7 @@ from .rollout_scores import RolloutScores
 from .serving import ServingEstimator
 from .worker import RolloutContext, RolloutJob
 
-NO_ROOM = "The evolver's max_tokens no longer fitted under the cap. Lower it, or raise the cap."
+REPLY_DOES_NOT_FIT = "The evolver's max_tokens no longer fitted under the cap. Lower it, or raise the cap."
 
 
 class ProgramEvaluator:
@@ -37,10 +37,11 @@ class ProgramEvaluator:
         votes: GroupScorer,
         evolver: Evolver,
         classes: Sequence[str],
+        initial_group: Group,
         max_answer_cost: float = math.inf,
     ) -> None:
         self.seed, self.classes = task.template.seed, classes
-        self.initial_group: Group = task.template.initial_group
+        self.initial_group = initial_group
         self.feedback_size, self.metric_size = len(task.examples["feedback"]), len(task.examples["metric"])
         self.max_answer_cost = max_answer_cost
         self.estimator = ServingEstimator(task, rollout_scores, votes, max_answer_cost)
@@ -77,8 +78,8 @@ class ProgramEvaluator:
 
     async def evolve(self, mutation: MutationRequest) -> Draft:
         if not self.plan.fits("edit"):
-            self.problems[NO_ROOM] += 1
-            return Draft(None, problem=NO_ROOM)
+            self.problems[REPLY_DOES_NOT_FIT] += 1
+            return Draft(None, problem=REPLY_DOES_NOT_FIT)
         parent, examples = self._feedback.parent(mutation), self._feedback.examples(mutation)
         limits = self._evolver.tracker.limits
 
@@ -116,6 +117,9 @@ class ProgramEvaluator:
 
     def remaining_rollouts(self) -> float:
         return self.plan.remaining_rollouts()
+
+    def rollout_cost(self, answer_cost: float) -> float:
+        return self.plan.rollout_cost(answer_cost * self.rollout_scores.mean_spend(self.seed).tokens)
 
     def edit_cost(self) -> float:
         return self.plan.cost("edit") if self.plan.fits("edit") else math.inf

@@ -24,6 +24,8 @@ class Runner(Protocol):
 
 
 class Executor(Protocol):
+    """What a user passes as `executor`: the settings of a `Runner`."""
+
     def start(self, task: RolloutContext, ledger: Ledger) -> Runner:
         """Called on the thread of `compile`, in its DSPy context, before any request."""
 

@@ -28,7 +28,7 @@ FIRST_VOTES = 8  # if the rule or the metric raises on all of these, it is broke
 
 
 @dataclass(frozen=True)
-class Outcome:
+class VoteOutcome:
     """A vote on one example: its score, its answer as text, and how many members gave that answer."""
 
     score: float
@@ -110,20 +110,20 @@ class GroupScorer:
                     )
         return [self._scores[slot] if isinstance(slot, str) else slot for slot in slots]
 
-    def outcome(self, group: Group, split: Split, example: int, predictions: Sequence[Any]) -> Outcome:
+    def outcome(self, group: Group, split: Split, example: int, predictions: Sequence[Any]) -> VoteOutcome:
         """Of a vote that has been collected; `predictions` are the members'."""
         voted = self.voting(group, split, example, predictions)
         voters = [(member, self._rollout_scores.entries(member, split)[example]) for member, _ in voted]
         if not voters:
-            return Outcome(0.0, "", 0)
+            return VoteOutcome(0.0, "", 0)
         if (index := self._plain_winner(voters, split, example)) is not None:
             backers = sum(entry.choice == voters[index][1].choice for _, entry in voters)
-            return Outcome(voters[index][1].score, self.text(voted[index][1]), backers)
+            return VoteOutcome(voters[index][1].score, self.text(voted[index][1]), backers)
         keys = [key for kind in ("vote", "stand-in") if (key := _key(kind, split, example, voters)) in self._scores]
         if not keys:  # a checkpoint of one member, which the user's own rule has not seen
-            return Outcome(voters[0][1].score, self.text(voted[0][1]), 1)
+            return VoteOutcome(voters[0][1].score, self.text(voted[0][1]), 1)
         result = self._dispatcher.stored_result(keys[0])
-        return Outcome(result["score"], result["text"], result["backers"])
+        return VoteOutcome(result["score"], result["text"], result["backers"])
 
     def voting(self, group: Group, split: Split, example: int, predictions: Sequence[Any]) -> list[tuple[Any, Any]]:
         """The members that do not abstain, each with its prediction."""

@@ -43,21 +43,27 @@ class Kind:
 
 
 class Plan:
-    def __init__(self, clock: "Clock") -> None:
+    """Books the cost of each kind of job, and turns what is left under every cap into a number of rollouts."""
+
+    def __init__(self, clock: "Clock", losses: "Losses | None", edit: Kind, vote: Kind) -> None:
         self.caps: Mapping[str, float] = {}
-        self.kinds = {name: Kind() for name in ("rollout", "edit", "vote", "stand-in")}
-        self.losses: Losses | None = None
-        self.shortened = False  # by them
+        self.kinds = {"rollout": Kind(), "edit": edit, "vote": vote, "stand-in": Kind()}
+        self.losses = losses
+        self.shortened = False  # by the losses
         self._lost = Spend()
         self._clock = clock
         self._counted: set[str] = set()
 
+    def set_caps(self, caps: Mapping[str, float]) -> None:
+        """A run plans for each budget that it has had, in turn."""
+        self.caps = caps
+
     def expect(self, kind: str) -> None:
         self.kinds[kind].waiting += 1
 
-    def book(self, name: str, bill: JobCost) -> None:
-        cost = bill.own + ONE_ROLLOUT if name == "rollout" else bill.own
-        for key, spend in bill.shared.items():
+    def book(self, name: str, job: JobCost) -> None:
+        cost = job.own + ONE_ROLLOUT if name == "rollout" else job.own
+        for key, spend in job.shared.items():
             if key not in self._counted:
                 self._counted.add(key)
                 cost += spend
@@ -69,32 +75,46 @@ class Plan:
         kind.recent = Spend(
             *[old + (new - old) * weight for old, new in zip(kind.recent.row(), cost.row(), strict=True)]
         )
-        if bill.ceiling.tokens > kind.ceiling.tokens:
-            kind.ceiling = bill.ceiling
+        if job.ceiling.tokens > kind.ceiling.tokens:
+            kind.ceiling = job.ceiling
 
     def remaining_rollouts(self) -> float:
-        """In rollouts."""
         if self.losses:
             self._lost = self.losses.read(self.caps)
-        room, rollout = self._untimed_room(), self.kinds["rollout"]
-        self.shortened = bool(self._lost.calls) and room < self._untimed_room(faultless=True)
+        remaining, rollout = self._untimed_rollouts(), self.kinds["rollout"]
+        self.shortened = bool(self._lost.calls) and remaining < self._untimed_rollouts(faultless=True)
         if "seconds" in self.caps:
-            room = min(room, self._clock.remaining_rollouts(self.caps["seconds"], rollout.count) - rollout.waiting)
-        return round(room, 6)
+            remaining = min(
+                remaining, self._clock.remaining_rollouts(self.caps["seconds"], rollout.count) - rollout.waiting
+            )
+        return round(remaining, 6)
 
     def fits(self, name: str) -> bool:
         """Whether the reservation for such a job still fits under every cap."""
         return all(self._committed(cap) + self._to_reserve(name, cap) <= self.caps[cap] for cap in self._capped())
 
     def cost(self, name: str) -> float:
-        """What one job takes from `room`."""
+        """What one job takes from `remaining_rollouts`."""
         kind, rollout = self.kinds[name], self.kinds["rollout"]
-        room, costs = self._untimed_room(), [0.0]
+        remaining, costs = self._untimed_rollouts(), [0.0]
         for cap in self._capped():
             if each := kind.each(cap):
-                # A cap with room to spare for rollouts binds less, in proportion.
+                # A cap with more to spare for rollouts binds less, in proportion.
                 left = max(self._planned(cap) - self._committed(cap), each)
-                costs.append(each * room / left if 0 < room < math.inf else each / (rollout.each(cap) or each))
+                costs.append(
+                    each * remaining / left if 0 < remaining < math.inf else each / (rollout.each(cap) or each)
+                )
+        return round(max(costs), 6)
+
+    def rollout_cost(self, tokens: float) -> float:
+        """What a rollout of that many tokens takes from `remaining_rollouts`, which counts average ones."""
+        rollout, remaining = self.kinds["rollout"], self._untimed_rollouts()
+        growth = tokens / rollout.each("tokens") if rollout.each("tokens") else 1.0
+        costs = [1.0]
+        for cap in ("tokens", "dollars"):
+            if cap in self.caps and (each := rollout.each(cap)) and 0 < remaining < math.inf:
+                left = max(self._planned(cap) - self._committed(cap), each)
+                costs.append(growth * each * remaining / left)
         return round(max(costs), 6)
 
     def fraction(self, seconds: float) -> float:
@@ -102,17 +122,17 @@ class Plan:
         return min(1.0, max([*shares, seconds / (PLANNED_SHARE * self.caps.get("seconds", math.inf))]))
 
     def _to_reserve(self, name: str, cap: str) -> float:
-        """A job's ceiling, and what other lanes may spend while it waits to be sent."""
+        """A job's ceiling, and what other tasks may spend while it waits to be sent."""
         ceiling = getattr(self.kinds[name].ceiling, cap)
         meanwhile = sum(count * self.kinds[kind].each(cap) for kind, count in _MEANWHILE.items())
         return ceiling + (min(ceiling, meanwhile) if cap in ("tokens", "dollars") else 0)
 
-    def _untimed_room(self, *, faultless: bool = False) -> float:
+    def _untimed_rollouts(self, *, faultless: bool = False) -> float:
         planned, rollout = self._share if faultless else self._planned, self.kinds["rollout"]
-        rooms = [
+        counts = [
             (planned(name) - self._committed(name)) / each for name in self._capped() if (each := rollout.each(name))
         ]
-        return min(rooms, default=math.inf)
+        return min(counts, default=math.inf)
 
     def _capped(self) -> list[str]:
         return [name for name in _PLANNED if name in self.caps]
@@ -157,7 +177,7 @@ class Losses:
 
     def read(self, caps: Mapping[str, float]) -> Spend:
         self._readings += 1
-        if self._readings > self._replayed and self._ledger.has_sent:  # until then, it retraces an earlier sitting
+        if self._readings > self._replayed and self._ledger.has_sent:  # until then, it retraces what was done before
             lost = self._ledger.lost()
             if lost != self._lost and any(_takes_margin(getattr(lost, name), cap) for name, cap in caps.items()):
                 self._database.set_event("loss", len(self._changes), [self._readings, lost.row()])
@@ -169,11 +189,11 @@ class Losses:
 class Clock:
     """A replay cannot work out the time again, so each reading is stored."""
 
-    def __init__(self, database: Database, seconds: Callable[[], float], slots: int) -> None:
+    def __init__(self, database: Database, seconds: Callable[[], float], slots: int, latency: float) -> None:
         self._database, self._seconds, self._slots = database, seconds, slots
         self._stored = database.events("clock")
         self._read = 0
-        self.latency = 0.0  # of a rollout, from the first few
+        self.latency = latency  # of a rollout, from the first few
 
     def remaining_rollouts(self, cap: float, rollouts: int) -> float:
         """The rollouts that fit in the time left, at the pace so far."""
@@ -184,6 +204,6 @@ class Clock:
         pace = rollouts / max(spent, 1e-3)
         if rollouts < 4 * self._slots and self.latency:  # so far the slots have not all been busy
             pace = max(pace, min(4 * pace, 0.5 * self._slots / self.latency))
-        room = 0.85 * pace * (PLANNED_SHARE * cap - spent)
-        self._database.set_event("clock", self._read - 1, room)
-        return room
+        remaining = 0.85 * pace * (PLANNED_SHARE * cap - spent)
+        self._database.set_event("clock", self._read - 1, remaining)
+        return remaining

@@ -63,7 +63,7 @@ class Evaluator(Protocol):
     """Examples are numbered from 0 in each set. Any first part of the validation set is a fair sample of it."""
 
     seed: Individual
-    initial_group: Group  # the members of the ensemble that is being compiled, the seed first; else the seed alone
+    initial_group: Group  # the ensemble that the search starts from, or else the seed alone
     feedback_size: int
     metric_size: int
     max_answer_cost: float  # the limit on an answer's mean tokens, as a multiple of the seed's; may be infinite
@@ -105,6 +105,9 @@ class Evaluator(Protocol):
     def remaining_rollouts(self) -> float:
         """How many more rollouts the plan can pay for."""
 
+    def rollout_cost(self, answer_cost: float) -> float:
+        """What one rollout with this `answer_cost` takes from that: more than 1 under a cap on tokens or dollars."""
+
     def edit_cost(self) -> float:
         """What one `evolve` takes from `remaining_rollouts`; infinite once it no longer fits under a cap."""
 
@@ -142,6 +145,11 @@ class Search(Protocol):
         """Search until the budget is used. Called again after the budget is raised."""
 
     def forecast(self) -> Forecast: ...
+
+
+def founders(evaluator: Evaluator) -> Group:
+    """The individuals that have no parent, the seed first."""
+    return tuple(dict.fromkeys([evaluator.seed, *evaluator.initial_group]))
 
 
 def seeded_rng(seed: int, *purpose: object) -> random.Random:

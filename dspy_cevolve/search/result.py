@@ -31,7 +31,7 @@ async def choose_result(
     """The group, unless its best member scores more alone; and what the search began with, unless that is beaten."""
     choice = await _vote_or_best_member(evaluator, group, seats, examples, exact)
     starts: list[Group] = [(evaluator.seed,)]
-    if len(evaluator.initial_group) > 1:
+    if evaluator.initial_group not in starts:
         starts.append(evaluator.initial_group)
     for start in starts:
         fallback = await _vote_or_best_member(evaluator, start, len(start), examples, exact)

@@ -19,6 +19,7 @@ class CarriedOver:
     """The earlier search's best members, and the part of its spend that the present one cannot use again."""
 
     members: Group = ()
+    examples: int = 0  # the first validation examples, on which the seed and the members have all been run
     spent: Spend = NOTHING
 
     def left_of(self, caps: dict[str, float]) -> dict[str, float]:
@@ -30,19 +31,19 @@ def carry_over(database: Database, setup: Setup) -> CarriedOver:
     revision = setup.options.strategy.revision
     if database.meta("legs") and database.meta("search_revision", 1) != revision:
         run = read_run(database)
-        births = [birth for birth in run.lineage if birth.id in run.members]
-        members = [_individual(setup.template, birth) for birth in births]
-        jobs = [
-            RolloutJob(individual, "metric", example)
-            for individual in dict.fromkeys([setup.template.seed, *members])
-            for example in range(len(setup.data.metric))
-        ]
-        reused = sum(database.result(job.key) is not None for job in jobs) / max(1, run.spend.rollouts)
+        births = {birth.id: birth for birth in run.lineage}
+        members = [_individual(setup.template, births[member]) for member in run.members]
+        scored = {setup.template.seed, *members}
+        examples = 0
+        while all(database.result(RolloutJob(one, "metric", examples).key) is not None for one in scored):
+            examples += 1
+        reused = examples * len(scored) / max(1, run.spend.rollouts)
         spent = (run.spend - Spend(seconds=run.spend.seconds)) * (1 - reused)  # the clock carries over by itself
         stored = [[one.instructions, [demo.steps for demo in one.demos]] for one in members]
+        carried = {"members": stored, "examples": examples, "spent": spent.row()}
         with database.transaction():
             database.archive_search()
-            database.set_meta(search_revision=revision, carried_over={"members": stored, "spent": spent.row()})
+            database.set_meta(search_revision=revision, carried_over=carried)
     elif database.meta("search_revision") is None:
         database.set_meta(search_revision=revision)
     carried = database.meta("carried_over")
@@ -52,7 +53,7 @@ def carry_over(database: Database, setup: Setup) -> CarriedOver:
         Individual(tuple(instructions), tuple(Demo(NO_EXAMPLE, tuple(map(tuple, steps))) for steps in demos))
         for instructions, demos in carried["members"]
     )
-    return CarriedOver(group, Spend(*carried["spent"]))
+    return CarriedOver(group, carried["examples"], Spend(*carried["spent"]))
 
 
 def _individual(template: ProgramTemplate, birth: Birth) -> Individual:

@@ -16,7 +16,7 @@ from ..evaluation.plan import Losses
 from ..program.copying import copy_program
 from ..program.template import field_names
 from ..run import Run
-from ..search.protocols import Search, StopReason
+from ..search.protocols import Search, StopReason, founders
 from ..search.scheduler import drive
 from ..store.budgets import is_over, mark_live, to_enforce
 from ..store.database import Database
@@ -49,15 +49,17 @@ def start_search(setup: Setup, evaluator: ProgramEvaluator, observer: Any) -> Se
 
 
 def plan_for(setup: Setup, evaluator: ProgramEvaluator, caps: dict[str, float]) -> None:
-    evaluator.plan.caps = caps
+    evaluator.plan.set_caps(caps)
     if evaluator.remaining_rollouts() == math.inf:  # a dollar cap on a free model
         size = auto_rollouts(
             "light", len(evaluator.seed.instructions), evaluator.metric_size, setup.options.num_islands
         )
-        evaluator.plan.caps = {**caps, "rollouts": size}
+        evaluator.plan.set_caps({**caps, "rollouts": size})
 
 
 class Session:
+    """Runs the search, or reads a finished one back, and turns whatever stops it into a record."""
+
     def __init__(self, setup: Setup, database: Database) -> None:
         self._setup, self._options, self._database = setup, setup.options, database
         self._bar = Bar(setup.options.progress)
@@ -87,10 +89,12 @@ class Session:
     def _search(self, runtime: Runtime) -> Run:
         """A resumed run replays from the start, through each budget that it has had."""
         setup = self._setup
-        evaluator, notes = build_evaluator(setup, runtime, probe(runtime))
+        rollouts = probe(runtime)
         carried = carry_over(self._database, setup)
-        evaluator.initial_group = tuple(dict.fromkeys([*evaluator.initial_group, *carried.members]))
-        evaluator.plan.losses = Losses(self._database, runtime.ledger)
+        losses = Losses(self._database, runtime.ledger)
+        evaluator, notes = build_evaluator(setup, runtime, rollouts, losses, carried.members)
+        for individual in founders(evaluator):
+            drive(evaluator.run(individual, "metric", range(carried.examples)))
         budgets = mark_live(self._database, setup.planned, setup.caps)
         self._settings["aggregator"] = evaluator.votes.rule.name
         callbacks = [self._bar, *self._options.callbacks]

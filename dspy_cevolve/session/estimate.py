@@ -17,7 +17,7 @@ from .wiring import build_evaluator, probe, running
 
 EVOLVER_SLOWNESS = 8  # an evolver request is taken to last as long as this many of the program's
 ROLLOUTS_IN_AN_EDIT = 4  # an evolver request is about as long as this many rollouts, up to its limit
-TOKEN_GROWTH = 1.5  # evolved instructions and worked examples make prompts longer than the seed's
+TOKEN_GROWTH = 1.5  # evolved instructions and demos make prompts longer than the seed's
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from ..evaluation.worker import RolloutContext
 from ..lm.ledger import Ledger
 from ..run import Run
 from ..search.individual import Group, Individual
-from ..search.protocols import Draft, Origin, StopReason
+from ..search.protocols import Draft, Origin, StopReason, founders
 from ..store.database import Database
 from ..store.record import Birth, Migration, Step
 from ..store.snapshot import KINDS, write_event, write_snapshot
@@ -58,7 +58,7 @@ class Recorder:
         self._due = 0.0
         # While a resumed run replays, the stored record is further on than this one.
         self._replayed_steps = len(self._database.events("step"))
-        for member in evaluator.initial_group:
+        for member in founders(evaluator):
             self._add_birth(member, Birth(member.id, (), None, "seed", 0, "seed", {}))
 
     def on_child(

@@ -14,13 +14,14 @@ from ..evaluation.dispatch import Dispatcher
 from ..evaluation.evaluator import ProgramEvaluator
 from ..evaluation.executor import ThreadRunner, Threads
 from ..evaluation.group_scorer import GroupScorer
-from ..evaluation.plan import Clock, Kind, Plan
+from ..evaluation.plan import Clock, Kind, Losses, Plan
 from ..evaluation.rollout_scores import RolloutScores, failure
 from ..evaluation.worker import Rollout, RolloutContext, RolloutJob, Worker
 from ..evolver.evolver import Evolver
 from ..evolver.guards import Guards
 from ..lm.ledger import Ledger
 from ..lm.pricing import max_tokens_of
+from ..search.individual import Group
 from ..search.scheduler import drive
 from ..spend import Spend
 from ..store.database import Database
@@ -75,28 +76,35 @@ def probe(runtime: Runtime) -> list[Rollout]:
     return rollouts
 
 
-def build_evaluator(setup: Setup, runtime: Runtime, rollouts: Sequence[Rollout]) -> tuple[ProgramEvaluator, list[str]]:
-    """The lab, with the probe's rollouts booked, and notes for the user."""
+def build_evaluator(
+    setup: Setup, runtime: Runtime, rollouts: Sequence[Rollout], losses: Losses | None = None, carried: Group = ()
+) -> tuple[ProgramEvaluator, list[str]]:
+    """The evaluator, with the probe's rollouts booked, and notes for the user.
+
+    `carried` are the members that an earlier version of the search found.
+    """
     options = setup.options
     rule, fields, notes = _choose_rule(setup, rollouts)
     task, dispatcher = runtime.worker.task, runtime.dispatcher
-    clock = Clock(runtime.database, runtime.ledger.seconds, runtime.slots)
-    clock.latency = sum(rollout.seconds for rollout in rollouts) / len(rollouts)
-    plan = Plan(clock)
+    latency = sum(rollout.seconds for rollout in rollouts) / len(rollouts)
+    clock = Clock(runtime.database, runtime.ledger.seconds, runtime.slots, latency)
+    likely, ceiling = edit_guess(setup)
+    edit = Kind(likely, trust=1, ceiling=ceiling)
+    plan = Plan(clock, losses, edit, vote=Kind(_vote_guess(setup, rule, rollouts), trust=20))
     rollout_scores = RolloutScores(task, dispatcher, plan, rule, options.max_errors)
     guards = Guards(setup.data.feedback, options.max_instruction_chars, setup.protected)
     answers = [name if setup.data.answers else "" for name in setup.data.classes]
     evolver = Evolver(setup.evolver_lm, setup.evolver_task, answers, guards, setup.evolver_limits, options.seed)
     votes = GroupScorer(runtime.worker, dispatcher, rollout_scores, plan, rule, fields, setup.aggregator_lm)
     cost_limit = options.max_answer_cost or math.inf
-    evaluator = ProgramEvaluator(task, dispatcher, plan, rollout_scores, votes, evolver, setup.data.classes, cost_limit)
+    start = carried or task.template.initial_group
+    evaluator = ProgramEvaluator(
+        task, dispatcher, plan, rollout_scores, votes, evolver, setup.data.classes, start, cost_limit
+    )
     drive(evaluator.run(evaluator.seed, "metric", range(len(rollouts))))
     for warning in check_predictors_are_used(evaluator, setup.template.names, rollouts):
         logger.warning(warning)
         notes.append(warning)
-    likely, ceiling = edit_guess(setup)
-    plan.kinds["edit"] = Kind(likely, trust=1, ceiling=ceiling)
-    plan.kinds["vote"] = Kind(_vote_guess(setup, rule, rollouts), trust=20)
     if rule.custom:  # only trying it shows whether it calls a model
         drive(evaluator.vote((evaluator.seed,), "metric", range(len(rollouts))))
     return evaluator, notes

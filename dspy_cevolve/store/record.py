@@ -54,6 +54,8 @@ class Birth:
 
 @dataclass(frozen=True)
 class Migration:
+    """A copy of an individual went from one island to another."""
+
     individual: str
     source: int
     target: int

@@ -10,6 +10,7 @@ import pytest
 
 from dspy_cevolve import Budget, Majority, Paper, ProgressCallback, Racing, load_run
 from dspy_cevolve.evaluation.evaluator import ProgramEvaluator
+from tests.support.scripted import scripted_lm
 from tests.support.topics import (
     QUESTION,
     Bench,
@@ -299,3 +300,15 @@ def test_a_rule_of_ones_own_that_calls_a_model_is_planned_for():
 def test_an_answer_that_the_key_cannot_read_abstains():
     rule = Majority(key=lambda text: int(text.split("-")[1]))
     assert Bench().compile(aggregator=rule).run.scores.vote == 1
+
+
+def test_a_cap_on_tokens_leaves_enough_to_score_members_whose_demos_make_them_dear():
+    def helped_by_demos(system, messages):
+        knows = random.Random(repr(messages)).random() < (0.75 if len(messages) > 1 else 0.4)
+        return answer("Know bees. " * knows + "<answer>", messages)
+
+    bench = Bench(helped_by_demos, any_style, max_tokens=300)
+    bench.task = scripted_lm(helped_by_demos, max_tokens=20)
+    run = bench.compile(trainset=examples(360, topics=["bees"]), budget=Budget(tokens=200_000)).run
+    assert run.stop_reason in ("finished", "perfect") and len(run.members) == 3
+    assert run.scores.vote_tokens > 6 * run.scores.seed_tokens

@@ -107,6 +107,16 @@ def test_a_raised_budget_goes_on_from_the_members_that_the_earlier_racing_found(
     assert again.calls == 0
 
 
+@pytest.mark.parametrize("more", [1, 20, 40])
+def test_a_slightly_raised_budget_keeps_what_the_earlier_racing_found(more, monkeypatch):
+    unpack("racing-finished")
+    earlier = load_run("run")
+    monkeypatch.setattr(task, "CALLS", task.CALLS + more)
+    run = task.compile_run("racing", "run", task.Model()).run
+    assert run.spend.calls <= task.CALLS and len(run.members) <= 3
+    assert (run.scores.examples, run.scores.vote >= earlier.scores.vote) == (earlier.scores.examples, True)
+
+
 def test_a_finished_command_repeats_without_a_call(capsys):
     expected, model = unpack("command-finished"), task.Model()
     holdout = read_json("run/holdout.json")

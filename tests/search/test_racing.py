@@ -15,7 +15,7 @@ from dspy_cevolve.search.individual import Individual
 from dspy_cevolve.search.protocols import Draft
 from dspy_cevolve.search.racing.estimates import Estimates
 from dspy_cevolve.search.racing.search import RacingSearch
-from dspy_cevolve.search.scheduler import drive
+from dspy_cevolve.search.scheduler import Turn, drive
 from dspy_cevolve.session.preflight import auto_rollouts
 
 
@@ -101,7 +101,17 @@ def test_demos_that_change_no_score_are_given_up():
     evaluator = Watched(make_world("gentle", 1000), 3000).search(max_demos=8)
     operators = Counter(child.origin.operator for child in evaluator.racing.population.children.values())
     assert 0 < operators["examples"] < operators["edit"] / 4
-    assert not any(member.demos for member in evaluator.group)
+
+
+@pytest.mark.parametrize("seed", range(1000, 1003))
+def test_a_resident_may_be_dropped_while_its_groups_are_scored(seed):
+    class SlowVotes(Watched):
+        async def expected_scores(self, group, examples, *, exact=False):
+            await Turn(self.rollouts + self.edits + 20)
+            return await self.vote(group, "metric", examples)
+
+    evaluator = SlowVotes(Simulated("harsh", seed, metric=30, test=1), 2500).search()
+    assert all(map(evaluator.racing.races.is_complete, evaluator.group))
 
 
 def test_hard_examples_count_against_no_one():

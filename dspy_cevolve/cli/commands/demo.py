@@ -13,7 +13,7 @@ from ..task.load_code import load_code
 from ..task.models import Model
 from ..task.predict_config import PredictConfig
 from ..task.programs import choose_fields
-from ..task.setup import Setup
+from ..task.setup import CommandSetup
 from .optimize import optimize
 
 _REPLY_TOKENS = 100
@@ -25,7 +25,7 @@ def run(args: Namespace, console: Console) -> Result:
     model = Model(reply_tokens=_REPLY_TOKENS)
     held_out_calls = _CALLS_PER_ROW * len(held_out)
     calls = args.calls or task.CALLS + held_out_calls
-    setup = Setup(
+    setup = CommandSetup(
         program=program,
         metric=task.metric,
         trainset=trainset,

@@ -19,7 +19,7 @@ from ..running.holdout import score_held_out
 from ..running.results import REPORT_FILE, holdout_table, save_holdout, search_data
 from ..task.load_code import load_code
 from ..task.predict_config import ENSEMBLE_FILE, read_config, save_ensemble
-from ..task.setup import Setup, prepare
+from ..task.setup import CommandSetup, prepare
 
 _RESUME = "The same command resumes, and pays again only for requests that were in flight."
 
@@ -28,7 +28,7 @@ def run(args: Namespace, console: Console) -> Result:
     return optimize(prepare(args, console), console)
 
 
-def optimize(setup: Setup, console: Console) -> Result:
+def optimize(setup: CommandSetup, console: Console) -> Result:
     no_report = _why_no_report(setup.folder)
     console.remark(*filter(None, [no_report]))
     with (
@@ -71,7 +71,7 @@ def _why_no_report(folder: Path) -> str | None:
     )
 
 
-def _search(setup: Setup, caps: dict[str, float], console: Console) -> Consensus:
+def _search(setup: CommandSetup, caps: dict[str, float], console: Console) -> Consensus:
     if spent := [name for name, cap in caps.items() if cap <= 0]:
         raise BudgetError(f"--{spent[0]} is used up. It counts all that {setup.folder} has spent; raise it.")
     optimizer = setup.optimizer(caps, log_dir=setup.folder, progress=not console.quiet)
@@ -87,7 +87,7 @@ def _search(setup: Setup, caps: dict[str, float], console: Console) -> Consensus
         raise
 
 
-def _save_unfinished(setup: Setup, ensemble: Consensus) -> str:
+def _save_unfinished(setup: CommandSetup, ensemble: Consensus) -> str:
     path = setup.folder / ENSEMBLE_FILE
     if path.exists() and (earlier := read_config(path)) and earlier.finished:
         path = path.with_stem("ensemble-interrupted")  # the best so far may be worse than a finished run's
@@ -95,7 +95,9 @@ def _save_unfinished(setup: Setup, ensemble: Consensus) -> str:
     return f"The best ensemble so far is in {path}."
 
 
-def _result(setup: Setup, search: Run, holdout: dict[str, Any] | None, extra: Spend, no_report: str | None) -> Result:
+def _result(
+    setup: CommandSetup, search: Run, holdout: dict[str, Any] | None, extra: Spend, no_report: str | None
+) -> Result:
     total, scored = search.spend + extra, holdout["examples"] if holdout else 0
     lines = holdout_table(holdout) if holdout else ["There are no held-out scores; the search's own are optimistic."]
     if scored < len(setup.held_out):

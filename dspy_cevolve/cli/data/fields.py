@@ -36,6 +36,8 @@ class Field:
 
 @dataclass(frozen=True)
 class Fields:
+    """The inputs and outputs that a file must supply."""
+
     inputs: tuple[Field, ...]
     outputs: tuple[Field, ...]
 

@@ -44,18 +44,23 @@ class Source:
         name = Path(self.name.removeprefix("hf:")).resolve().name.removesuffix(".gz")
         return Path(name).stem if self.suffix in _FILE_ENDINGS else name
 
+    def _error(self, problem: str) -> DataError:
+        error = DataError(f"{self.name}: {problem}")
+        error.file = self.name
+        return error
+
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
         try:
             yield
         except DataError as error:
-            if str(error).startswith(f"{self.name}: "):
+            if error.file is not None:
                 raise
-            raise DataError(f"{self.name}: {error}") from error
+            raise self._error(str(error)) from error
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise DataError(f"{self.name}: The compressed file is damaged or cut short ({error}).") from error
+            raise self._error(f"The compressed file is damaged or cut short ({error}).") from error
         except OSError as error:
-            raise DataError(f"{self.name}: Cannot be read: {error.strerror or error}.") from error
+            raise self._error(f"Cannot be read: {error.strerror or error}.") from error
 
     def open(self, wanted: Sequence[str] = ()) -> Table:
         """`wanted` are the column names by which the header, the separator and the sheet are recognised."""

@@ -26,6 +26,8 @@ Line = tuple[int, Sequence[Any]]
 class DataError(ConfigError):
     """A data file cannot be read, or does not fit the signature."""
 
+    file: str | None = None  # set once the message names it
+
 
 @dataclass(frozen=True)
 class Row:

@@ -12,10 +12,10 @@ from ...run import Run, load_run
 from ...spend import Spend
 from ...store.database import Database
 from ...store.folder import FILE_NAME
-from ..task.setup import Setup
+from ..task.setup import CommandSetup
 
 
-def search_caps(setup: Setup, held_out: Database | None = None) -> dict[str, float]:
+def search_caps(setup: CommandSetup, held_out: Database | None = None) -> dict[str, float]:
     """The search's part of each cap. `held_out` is the store of the held-out scores, if the run has one."""
     spent = spent_in(held_out) if held_out else Spend()
     caps = {}
@@ -28,11 +28,11 @@ def search_caps(setup: Setup, held_out: Database | None = None) -> dict[str, flo
     return caps
 
 
-def remember(setup: Setup, caps: dict[str, float], held_out: Database) -> None:
+def remember(setup: CommandSetup, caps: dict[str, float], held_out: Database) -> None:
     held_out.set_meta(allowance={"caps": caps, "auto": setup.options.get("auto")})
 
 
-def _adds_nothing(setup: Setup, caps: dict[str, float], earlier: dict[str, Any]) -> bool:
+def _adds_nothing(setup: CommandSetup, caps: dict[str, float], earlier: dict[str, Any]) -> bool:
     return (
         earlier["auto"] == setup.options.get("auto")
         and earlier["caps"].keys() == caps.keys()
@@ -42,18 +42,18 @@ def _adds_nothing(setup: Setup, caps: dict[str, float], earlier: dict[str, Any])
     )
 
 
-def held_out_caps(setup: Setup, run: Run) -> dict[str, float]:
+def held_out_caps(setup: CommandSetup, run: Run) -> dict[str, float]:
     """What the search left."""
     return {name: cap - getattr(run.spend, name) for name, cap in caps_of(setup.budget).items()}
 
 
-def held_out_rollouts(setup: Setup) -> int:
+def held_out_rollouts(setup: CommandSetup) -> int:
     """The seed and each member, on every held-out row."""
     return len(setup.held_out) * (setup.seeds + setup.islands)
 
 
 @contextmanager
-def refusals_in_whole_caps(setup: Setup, held_out: Database | None = None) -> Iterator[None]:
+def refusals_in_whole_caps(setup: CommandSetup, held_out: Database | None = None) -> Iterator[None]:
     """The search knows only its part, but the user has to be told the smallest cap for the whole command."""
     try:
         yield
@@ -70,7 +70,7 @@ def refusals_in_whole_caps(setup: Setup, held_out: Database | None = None) -> It
         ) from error
 
 
-def _reserve(setup: Setup, name: str, cap: float) -> float:
+def _reserve(setup: CommandSetup, name: str, cap: float) -> float:
     needed = math.inf if setup.held_out else 0
     if name == "rollouts" or (name == "calls" and setup.config.program is None):
         needed = held_out_rollouts(setup)

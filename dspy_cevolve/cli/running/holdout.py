@@ -11,11 +11,11 @@ from ...consensus import Consensus
 from ...program.metric import Metric
 from ...rollouts.batch import Answer, BatchRunner
 from ...run import Run
-from ..task.setup import Setup
+from ..task.setup import CommandSetup
 
 
 def score_held_out(
-    setup: Setup, ensemble: Consensus, run: Run, runner: BatchRunner, quiet: bool
+    setup: CommandSetup, ensemble: Consensus, run: Run, runner: BatchRunner, quiet: bool
 ) -> dict[str, Any] | None:
     """As `compare(...).to_dict()`, on as many rows as the caps allow. None if that is none."""
     metric = Metric(setup.metric, setup.score_range)

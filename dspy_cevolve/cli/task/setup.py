@@ -33,7 +33,7 @@ SEARCH_ROWS, LOCAL_SEARCH_ROWS = 450, 150
 
 
 @dataclass(frozen=True)
-class Setup:
+class CommandSetup:
     """`budget` is the user's, for the search and the held-out rows together. `options` go to `CEvolve`."""
 
     program: dspy.Module
@@ -72,7 +72,7 @@ class Setup:
         )
 
 
-def prepare(args: Namespace, console: Console) -> Setup:
+def prepare(args: Namespace, console: Console) -> CommandSetup:
     if args.instructions and (args.program or args.start_from):
         raise ConfigError("--instructions is for --signature alone. --program and --start-from bring their own.")
     start = ensemble_path(args.start_from) if args.start_from else None
@@ -90,7 +90,7 @@ def prepare(args: Namespace, console: Console) -> Setup:
         [dspy.Example(row).with_inputs(*inputs) for row in part] for part in split(data, args.holdout, most, args.seed)
     )
     program = program or signature_program(data.fields, args.instructions or data.instructions)
-    setup = Setup(
+    setup = CommandSetup(
         program=Consensus.from_file(start, program) if start else program,
         metric=metric,
         trainset=trainset,
@@ -159,7 +159,7 @@ def _search_options(args: Namespace, model: Model, fields: Fields) -> dict[str, 
     return options
 
 
-def _introduction(setup: Setup, data: Labelled, source: Source) -> list[str]:
+def _introduction(setup: CommandSetup, data: Labelled, source: Source) -> list[str]:
     caps = ", ".join(f"{cap:,} {name}" for name, cap in caps_of(setup.budget).items())
     preset = f"a {setup.options['auto'] or 'light'} search, then the held-out rows; --calls or --dollars caps both"
     unused = len(data.examples) - len(setup.trainset) - len(setup.held_out)

@@ -44,7 +44,7 @@ class WorkerPayload:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ProgramSource:
     """In place of the template: the factory, and the state that the caller's program has in its predictors."""
 
     factory: Callable[[], dspy.Module]
@@ -99,7 +99,7 @@ def unpack(secret: bytes, arrays: Sequence[np.ndarray], paths: Sequence[str]) ->
             del cache["disk_cache_dir"]
         dspy.configure_cache(**cache)
     dspy.configure(**settings)
-    if isinstance(source, Recipe):
+    if isinstance(source, ProgramSource):
         source = source.build()
         dspy.configure(**settings)  # they outrank any that the factory made
         if dspy.settings.lm is None and any(predictor.lm is None for predictor in source.predictors.values()):
@@ -109,12 +109,12 @@ def unpack(secret: bytes, arrays: Sequence[np.ndarray], paths: Sequence[str]) ->
     return replace(task, template=source), [kind for kind, _ in named]
 
 
-def _recipe(template: ProgramTemplate, factory: Callable[[], dspy.Module]) -> Recipe:
+def _recipe(template: ProgramTemplate, factory: Callable[[], dspy.Module]) -> ProgramSource:
     states = {}
     for name, predictor in template.predictors.items():
         state = {key: getattr(predictor, key) for key in ("signature", "demos", "config", "lm")}
         states[name] = {key: value for key, value in state.items() if not obstacle(key, value)}
-    return Recipe(factory, states, [name for name in template.predictors if name not in template.names])
+    return ProgramSource(factory, states, [name for name in template.predictors if name not in template.names])
 
 
 def _settings(*, lenient: bool) -> dict[str, Any]:

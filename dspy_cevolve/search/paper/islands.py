@@ -25,6 +25,8 @@ class Resident:
 
 
 class Island:
+    """A population, whose residents breed among themselves."""
+
     def __init__(self, residents: Sequence[Resident]) -> None:
         self.residents = {resident.individual: resident for resident in residents}
 

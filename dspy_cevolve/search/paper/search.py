@@ -40,7 +40,7 @@ class PaperSearch:
         self, settings: PaperSettings, evaluator: Evaluator, observer: SearchObserver, num_islands: int, seed: int
     ) -> None:
         self.settings, self.evaluator, self.observer = settings, evaluator, observer
-        self.num_islands, self.seed = num_islands, seed
+        self.num_islands, self.random_seed = num_islands, seed
         self.schedule = Schedule(settings, evaluator, num_islands)
         self.islands: list[Island] = []
         self.examples = range(0)  # the validation set, or as much of it as the budget allows
@@ -56,6 +56,7 @@ class PaperSearch:
         if not self.islands:
             await self._seed_islands()
         if self.iteration == 0 and is_perfect(self.islands[0].fittest().score):
+            await self._choose_result(exact=True)
             return "perfect"
         if self.stage == "warmup":
             await self._warm_up(self.schedule.warmup_iterations(len(self.examples)))
@@ -94,7 +95,7 @@ class PaperSearch:
         self.failed_iterations = 0 if len(self.seen) > before else self.failed_iterations + 1
 
     def _form_groups(self) -> list[Group]:
-        rng = seeded_rng(self.seed, "groups", self.iteration)
+        rng = seeded_rng(self.random_seed, "groups", self.iteration)
         return [sample_group(self.islands, self.settings.temperature, rng) for _ in range(self.settings.groups)]
 
     async def _evaluate_consensus(self, groups: list[Group]) -> list[tuple[Group, float]]:
@@ -110,7 +111,7 @@ class PaperSearch:
                     island.put(replace(updated(resident, scored, self.settings), minibatch=minibatch, groups=shown))
 
     def _migrate_and_eliminate(self) -> None:
-        rng = seeded_rng(self.seed, "migration", self.iteration)
+        rng = seeded_rng(self.random_seed, "migration", self.iteration)
         for individual, source, target in migrate(self.islands, self.settings.migration_rate, rng):
             self.observer.on_migration(individual, source, target, self.iteration)
         for island in self.islands:
@@ -130,7 +131,7 @@ class PaperSearch:
 
     async def _add_child(self, index: int) -> None:
         island = self.islands[index]
-        parent = island.sample(self.settings.temperature, seeded_rng(self.seed, "parent", self.iteration, index))
+        parent = island.sample(self.settings.temperature, seeded_rng(self.random_seed, "parent", self.iteration, index))
         assert parent is not None
         shown = [(parent.individual,), *(group for group, _ in parent.groups)]
         await gather(self.evaluator.vote(group, "feedback", parent.minibatch) for group in shown)
@@ -169,7 +170,7 @@ class PaperSearch:
 
     def _minibatch(self, *purpose: object) -> tuple[int, ...]:
         size = min(self.settings.minibatch, self.evaluator.feedback_size)
-        rng = seeded_rng(self.seed, "minibatch", self.iteration, *purpose)
+        rng = seeded_rng(self.random_seed, "minibatch", self.iteration, *purpose)
         return tuple(rng.sample(range(self.evaluator.feedback_size), size))
 
 

@@ -71,7 +71,11 @@ class GroupFitness:
         full = [option for option in options.values() if len(self.in_order(option)) == most]
         full.sort(key=lambda option: -sum(map(self._estimates.gain, self.in_order(option))))
         await self._score_groups([option for option in full if self.score(option) is None])
-        return sorted((option for option in full if self.score(option) is not None), key=self.fitness, reverse=True)
+        # While the votes were scored, a resident may have been dropped and forgotten.
+        remembered = [option for option in full if all(map(self._estimates.tracks, self.in_order(option)))]
+        return sorted(
+            (option for option in remembered if self.score(option) is not None), key=self.fitness, reverse=True
+        )
 
     def decisive_first(self, partners: Group, examples: np.ndarray) -> np.ndarray:
         """Where the partners disagree, the third member decides. Next come the examples that they both miss."""

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from ..protocols import Evaluator
+from ..protocols import Evaluator, founders
 from .tuning import Tuning
 
 FEWEST_EXAMPLES = 32  # of the validation set that are used, where the budget can score a group on them at all
@@ -22,11 +22,16 @@ class BudgetPlan:
     batch: int
 
 
-def plan_budget(evaluator: Evaluator, tuning: Tuning, num_islands: int, examples: int, scored: int) -> BudgetPlan:
-    """`examples` are in use already, and `scored` rollouts on them count towards scoring the result."""
+def plan_budget(
+    evaluator: Evaluator, tuning: Tuning, num_islands: int, growth: float, examples: int, scored: int
+) -> BudgetPlan:
+    """`examples` are in use already, and `scored` rollouts on them count towards scoring the result.
+
+    A member is expected to take `growth` times the seed's tokens.
+    """
     budget, whole = evaluator.remaining_rollouts() + scored, evaluator.metric_size
-    starts = len(evaluator.initial_group)
-    per_example = starts + num_islands + evaluator.vote_cost() * (1 + (starts > 1))
+    starts = len(founders(evaluator))
+    per_example = starts + num_islands * evaluator.rollout_cost(growth) + evaluator.vote_cost() * (1 + (starts > 1))
     size = tuning.validation_share * budget / per_example
     # An earlier ensemble is replaced only on the evidence of the whole set, if that can be had.
     wanted = whole if starts > 1 else FEWEST_EXAMPLES

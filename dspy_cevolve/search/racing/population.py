@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..individual import Group, Individual
-from ..protocols import Draft, Evaluator, Origin, SearchObserver
+from ..protocols import Draft, Evaluator, Origin, SearchObserver, founders
 from .estimates import Estimates
 from .tuning import Tuning
 
@@ -41,7 +41,7 @@ class Population:
         return list(dict.fromkeys(one for island in self.islands for one in island))
 
     def is_known(self, individual: Individual) -> bool:
-        return individual in self.children or individual in self._evaluator.initial_group
+        return individual in self.children or individual in founders(self._evaluator)
 
     def add(self, child: Child) -> None:
         self.children[child.individual] = child

@@ -35,6 +35,12 @@ class Races:
         """The rollouts that it takes to score them all in full."""
         return sum(self.size - self._given[one] for one in dict.fromkeys(individuals))
 
+    def cost(self, individuals: Iterable[Individual]) -> float:
+        """What those rollouts take from the budget, where a longer prompt may cost more."""
+        evaluator = self._evaluator
+        unfinished = [one for one in dict.fromkeys(individuals) if self.missing([one])]
+        return sum(self.missing([one]) * evaluator.rollout_cost(evaluator.answer_cost(one)) for one in unfinished)
+
     def scores(self, individual: Individual) -> np.ndarray:
         return self._estimates.scores(individual)[: self.size]
 

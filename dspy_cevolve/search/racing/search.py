@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._util.checks import check_count
 from ..individual import Group, Individual
-from ..protocols import Evaluator, Forecast, Origin, Search, SearchObserver, StopReason, seeded_rng
+from ..protocols import Evaluator, Forecast, Origin, Search, SearchObserver, StopReason, founders, seeded_rng
 from ..result import EPSILON, Choice, choose_result, is_perfect
 from ..scheduler import gather, run_tasks
 from .estimates import Estimates
@@ -24,6 +24,7 @@ from .warm_up import WarmUp
 
 PATIENCE = 60  # children in a row of which none takes a seat, after which a stage ends
 OVERDRAFT = 0.04  # of the rollouts for scoring the members, which may come from the part of a cap that is not planned
+GROWTH, GROWTH_WITH_DEMOS = 2.0, 4.0  # a member's tokens as a multiple of the seed's, until there are members
 MOST_UNWRITTEN = 18  # children being made at once
 
 
@@ -63,7 +64,9 @@ class RacingSearch:
     ) -> None:
         self.evaluator, self.observer, self.num_islands = evaluator, observer, num_islands
         self.tuning = tuning = tuning or Tuning()
-        self.estimates = estimates = Estimates(evaluator.initial_group, evaluator.metric_size)
+        self.growth = GROWTH_WITH_DEMOS if settings.max_demos else GROWTH
+        self.founders = founders(evaluator)
+        self.estimates = estimates = Estimates(self.founders, evaluator.metric_size)
         self.races = races = Races(evaluator, estimates)
         self.population = population = Population(evaluator, observer, estimates, tuning, num_islands)
         self.fitness = GroupFitness(evaluator, estimates, races, tuning, self._affords)
@@ -99,6 +102,9 @@ class RacingSearch:
         if await self._seed_is_perfect():
             self.observer.on_best_group((self.evaluator.seed,), self.races.examples)
             return "perfect"
+        if len(self.founders) > 1 and self.result is None:  # from the start, a stopped run keeps what it was given
+            await gather(self.races.run(one, self.races.examples) for one in self.founders)
+            await self._last_check(self.evaluator.initial_group, exact=False)
         if self.stage is self.warm_up:
             await self._run_stage(plan, until=plan.voting, ahead=self.tuning.first_children * self.num_islands)
         if self.num_islands > 1:
@@ -114,35 +120,38 @@ class RacingSearch:
         return self._stop_reason()
 
     def _plan(self) -> BudgetPlan:
-        probed = int((~np.isnan(self.evaluator.cached_scores(self.evaluator.seed, "metric"))).sum())
-        scored = sum(map(self.races.count, self._to_score())) if self.result else probed
-        return plan_budget(self.evaluator, self.tuning, self.num_islands, max(self.races.size, probed), scored)
+        evaluator = self.evaluator
+        known = {one: int((~np.isnan(evaluator.cached_scores(one, "metric"))).sum()) for one in self._to_score()}
+        examples = max(self.races.size, known[evaluator.seed])
+        return plan_budget(evaluator, self.tuning, self.num_islands, self.growth, examples, sum(known.values()))
 
     def _to_score(self) -> Group:
-        return tuple(dict.fromkeys([*self.evaluator.initial_group, *self.population.group]))
+        return tuple(dict.fromkeys([*self.founders, *self.population.group]))
 
     def _available(self) -> float:
         """The rollouts that are left after the votes of the last check."""
         evaluator = self.evaluator
-        votes = self.races.size * (1 + (len(evaluator.initial_group) > 1))
+        votes = self.races.size * (1 + (len(self.founders) > 1))
         return evaluator.remaining_rollouts() - votes * evaluator.vote_cost()
 
     def _spare(self) -> float:
         """The rollouts that are not needed to score the seed and a full group on the examples in use."""
-        needed = self.races.missing(self._to_score())
+        needed = self.races.cost(self._to_score())
         if self.stage is self.warm_up:  # a seat may yet go to a child that has not been made
-            children = sum(member in self.population.children for member in self.population.group)
-            needed += (self.num_islands - children) * self.races.size
+            children = [member for member in self.population.group if member in self.population.children]
+            growth = max(map(self.evaluator.answer_cost, children), default=self.growth)
+            needed += (self.num_islands - len(children)) * self.races.size * self.evaluator.rollout_cost(growth)
         return self._available() - needed
 
     def _affords(self, rollouts: float) -> bool:
         return self._spare() >= rollouts
 
     async def _seed_is_perfect(self) -> bool:
-        """Takes in the seed's first rollouts, and goes on while it makes no mistake."""
+        """Takes in the rollouts that came before the search, and goes on while the seed makes no mistake."""
         seed = self.evaluator.seed
-        probed = np.flatnonzero(~np.isnan(self.evaluator.cached_scores(seed, "metric")))
-        await self.races.run(seed, probed.tolist())
+        for founder in self.founders:
+            known = np.flatnonzero(~np.isnan(self.evaluator.cached_scores(founder, "metric")))
+            await self.races.run(founder, known.tolist())
         if self.races.is_flawless(seed):
             await self.races.run(seed, self.races.examples)
         return self.races.is_flawless(seed)
@@ -153,7 +162,7 @@ class RacingSearch:
         first_attempt = self.attempts
         allowance = self._spare() - until
         ahead = max(self.num_islands, min(ahead, int(allowance / plan.per_child / 2)))
-        scoring = [one for one in self.evaluator.initial_group if self.races.missing([one])]
+        scoring = [one for one in self.founders if self.races.missing([one])]
 
         def next_task() -> Coroutine[Any, Any, None] | None:
             if self.stage.is_perfect():
@@ -180,7 +189,7 @@ class RacingSearch:
         if waiting >= MOST_UNWRITTEN or self.unrewarded >= PATIENCE:
             return None
         if self.attempts < self.num_islands:  # on a tiny budget, a smaller group is scored
-            spare = self._available() - self.races.missing(self.evaluator.initial_group) - self.races.size
+            spare = self._available() - self.races.missing(self.founders) - self.races.size
         else:
             untried = sum(not self.races.count(one) for one in self.population.residents())
             spare -= self.stage.cost_of_judging(plan.batch) + (waiting + untried) * plan.batch
@@ -217,31 +226,31 @@ class RacingSearch:
             self.proposer.note_new_parent()
 
     def _judge_against_parent(self, race: Race) -> None:
-        runner, population = race.runner, self.population
-        child = population.children.get(runner)
+        entrant, population = race.entrant, self.population
+        child = population.children.get(entrant)
         if child is None or not self.estimates.tracks(parent := child.origin.parents[0]):
             return
-        self.proposer.note_result(child, self.estimates.gap(runner, parent))
-        if not self.races.scores_alike(runner, parent):
+        self.proposer.note_result(child, self.estimates.gap(entrant, parent))
+        if not self.races.scores_alike(entrant, parent):
             return
         if self.stage is self.warm_up:
-            population.seats = [None if seat == runner else seat for seat in population.seats]
-        if self._may_drop(runner, race.island):
+            population.seats = [None if seat == entrant else seat for seat in population.seats]
+        if self._may_drop(entrant, race.island):
             self.proposer.note_no_effect(child)
-            population.drop(runner, race.island, "It scored the same as its parent on every example.")
+            population.drop(entrant, race.island, "It scored the same as its parent on every example.")
 
     def _eliminate(self, index: int) -> None:
         island = self.population.islands[index]
         weakest_first = [one for one in self.stage.weakest_first(index) if self._may_drop(one, index)]
         for individual in weakest_first[: max(0, len(island) - self.tuning.island_size)]:
             self.population.drop(individual, index, self.stage.reason_to_drop)
-        racing = [one for race in self.running for one in (race.challenger, race.runner)]
-        in_use = {*self.population.residents(), *self.evaluator.initial_group, *self.parents_in_use, *racing}
+        racing = [one for race in self.running for one in (race.challenger, race.entrant)]
+        in_use = {*self.population.residents(), *self.founders, *self.parents_in_use, *racing}
         self.estimates.forget_oldest(in_use | set(self.result.group if self.result else ()))
 
     def _may_drop(self, individual: Individual, index: int) -> bool:
         island = self.population.islands[index]
-        is_busy = any(individual in (race.challenger, race.runner) for race in self.running)
+        is_busy = any(individual in (race.challenger, race.entrant) for race in self.running)
         return individual in island and len(island) > 1 and individual not in self.population.seats and not is_busy
 
     def _report_iteration(self) -> None:
@@ -262,13 +271,13 @@ class RacingSearch:
 
     async def _score_seats(self) -> None:
         """Seat each island's best, as far as the budget can score them on all the examples in use."""
-        starts = self.evaluator.initial_group
+        starts = self.founders
         available = self._available()
         overdraft = OVERDRAFT * available
 
         def may_sit(individual: Individual, seated: Group) -> bool:
-            cost = self.races.missing([*starts, *seated, individual])
-            return cost <= max(available + overdraft, self.races.missing([*starts, *seated]))
+            cost = self.races.cost([*starts, *seated, individual])
+            return cost <= max(available + overdraft, self.races.cost([*starts, *seated]))
 
         self.warm_up.migrate(self.iteration)
         self.population.seat_best(may_sit)
@@ -279,12 +288,16 @@ class RacingSearch:
         for member in group:
             self.population.record(member, kept=True)
         earlier, examples = self.result, self.races.examples
-        self.result = await choose_result(self.evaluator, self.observer, group, self.num_islands, examples)
+        self.result = await self._last_check(group, exact=True)
         if earlier and earlier.examples == examples and earlier.score >= self.result.score - EPSILON:
             self.result = earlier  # a raised budget must not make things worse
             self.observer.on_best_group(earlier.group, examples)
         for individual in self.population.residents():
             self.population.record(individual, kept=False, reason="It had won no seat when the search ended.")
+
+    async def _last_check(self, group: Group, *, exact: bool) -> Choice:
+        examples = self.races.examples
+        return await choose_result(self.evaluator, self.observer, group, self.num_islands, examples, exact=exact)
 
     def _stop_reason(self) -> StopReason:
         if self.result and is_perfect(self.result.score):

@@ -13,7 +13,7 @@ class Race:
 
     challenger: Individual
     island: int
-    runner: Individual
+    entrant: Individual
     examples: tuple[int, ...]
 
 

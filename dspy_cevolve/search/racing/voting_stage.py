@@ -39,16 +39,16 @@ class VotingStage:
     def parent(self, index: int) -> tuple[Individual, Group]:
         seat, seats = self._population.seats[index], self._population.seats
         if seat is None:
-            return self._population.ranked(list(self._population.group) or [self._evaluator.seed])[0], ()
+            return self._population.ranked(self._population.islands[index])[0], ()
         return seat, self._fitness.in_order(seats) if len(self._population.group) > 1 else ()
 
     def next_race(self, running: Sequence[Race], batch: int, spare: float) -> Race | None:
         """The most promising challenger that could still be scored in full, after those that are more promising."""
         busy = {race.challenger for race in running}
-        per_example = 1 + self._evaluator.vote_cost(exact=False)
+        vote_cost = self._evaluator.vote_cost(exact=False)
         challengers = [(one, index) for index in range(len(self._population.islands)) for one in self._open(index)]
         for one, index in sorted(challengers, key=lambda pair: (self._races.count(pair[0]) > 0, -self._promise(*pair))):
-            cost = self._races.missing([one]) * per_example
+            cost = self._races.cost([one]) + self._races.missing([one]) * vote_cost
             if cost > spare:
                 continue
             if one in busy:
@@ -121,10 +121,11 @@ class VotingStage:
         return any(map(self._races.is_flawless, group)) or is_perfect(self._fitness.score(group) or 0)
 
     def fittest(self) -> list[tuple[Individual, float]]:
-        """A member's voting score is the score of its group, or its own while that has not been paid for."""
+        """A member's voting score is that of its group. Any other resident has only its own score."""
         score = self._fitness.score(self._population.seats)
         members = [self.parent(index)[0] for index in range(len(self._population.islands))]
-        return [(one, self._population.level(one) if score is None else score) for one in members]
+        group = self._population.group if score is not None else ()
+        return [(one, score or 0.0) if one in group else (one, self._population.level(one)) for one in members]
 
     def _open(self, index: int) -> list[Individual]:
         return [one for one in self._population.islands[index] if not self._races.is_complete(one)]

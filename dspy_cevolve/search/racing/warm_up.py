@@ -58,14 +58,14 @@ class WarmUp:
         if not doubts or max(doubts.values()) < SETTLED:
             return None
         challenger, holder, index = max(doubts, key=doubts.__getitem__)
-        runner = max((challenger, holder), key=lambda one: self._races.missing([one]))
-        examples = self._next_examples(runner, batch)
-        if len(examples) > spare and runner not in self._population.seats:  # a member's rollouts are set aside
+        entrant = max((challenger, holder), key=lambda one: self._races.missing([one]))
+        examples = self._next_examples(entrant, batch)
+        if len(examples) > spare and entrant not in self._population.seats:  # a member's rollouts are set aside
             return None
-        return Race(challenger, index, runner, examples)
+        return Race(challenger, index, entrant, examples)
 
     async def run(self, race: Race) -> None:
-        await self._races.run(race.runner, race.examples)
+        await self._races.run(race.entrant, race.examples)
         self._population.seat_best(lambda one, seated: self._has_evidence(one))
         self.report_best()
 
@@ -90,19 +90,21 @@ class WarmUp:
     def report_best(self) -> None:
         """The best so far, for a run that is stopped."""
         seed, leader = self._evaluator.seed, self._best(self._population.residents())
+        if self._evaluator.initial_group != (seed,):
+            return  # an ensemble that the search began with stands until a group has been scored in full
         lead = self._races.scores(leader) - self._races.scores(seed)
         if np.nansum(lead) <= 0:
             leader, lead = seed, self._races.scores(seed)
         self._population.record(leader, kept=True)
         self._observer.on_best_group((leader,), np.flatnonzero(~np.isnan(lead)).tolist())
 
-    def _next_examples(self, runner: Individual, batch: int) -> tuple[int, ...]:
+    def _next_examples(self, entrant: Individual, batch: int) -> tuple[int, ...]:
         """Siblings start on the same examples. Their children start on others, where the parent has had no luck."""
-        examples = self._races.open_examples(runner)
-        if child := self._population.children.get(runner):
+        examples = self._races.open_examples(entrant)
+        if child := self._population.children.get(entrant):
             start = self._starts.setdefault(child.origin.parents[0], 2 * batch * len(self._starts))
             examples = np.roll(examples, -np.searchsorted(examples, start % self._races.size))
-        return tuple(examples[: self._races.step(runner, batch)].tolist())
+        return tuple(examples[: self._races.step(entrant, batch)].tolist())
 
     def _holder(self, index: int) -> Individual:
         return self._population.seats[index] or self._best(self._population.islands[index])
@@ -111,5 +113,5 @@ class WarmUp:
         return max(filter(self._has_evidence, individuals), key=self._estimates.gain, default=self._evaluator.seed)
 
     def _has_evidence(self, individual: Individual) -> bool:
-        is_start = individual in self._evaluator.initial_group
+        is_start = individual not in self._population.children
         return is_start or self._races.count(individual) >= min(self._tuning.batch, self._races.size)
