@@ -88,5 +88,5 @@ assert rule({}, answers).toDict() == {"item": "lamps", "quantity": 12, "town": "
 assert holdout["vote"].difference > 0 and ensemble.run.failures == 0
 assert threshold is not None and fmean(accepted) >= 0.8
 """
-    execute("04-extraction", 0.6, check)
+    execute("04-extraction", 1, check)
     assert "Results by field" in (tmp_path / "extraction.html").read_text(encoding="utf-8")
