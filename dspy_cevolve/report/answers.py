@@ -46,7 +46,7 @@ class Answers:
 def review(run: RunRecord, evidence: Sequence[Evidence], role: str) -> Answers | None:
     """From the held-out examples if their answers were stored, and otherwise from the validation examples."""
     for sample in evidence:
-        fields = []
+        fields: list[FieldRow] = []
         if sample.data.get("expected"):
             cases, fields = _held_out(sample, role)
         elif run.cases and not sample.held_out:

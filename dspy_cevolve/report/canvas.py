@@ -86,7 +86,13 @@ def mark_voting_stage(axes: Any, run: RunRecord) -> None:
 
 
 def legend(figure: "Figure", handles: list[Any]) -> None:
-    style = {"loc": "outside upper left", "ncols": 3, "frameon": False, "fontsize": 9, "labelcolor": INK}
+    style: dict[str, Any] = {
+        "loc": "outside upper left",
+        "ncols": 3,
+        "frameon": False,
+        "fontsize": 9,
+        "labelcolor": INK,
+    }
     # The labels are set afterwards, since matplotlib would hide one that starts with an underscore.
     texts = figure.legend(handles, ["label"] * len(handles), **style).texts
     for text, handle in zip(texts, handles, strict=True):
