@@ -1,7 +1,6 @@
 """One draw: choose and calibrate a group on some rows of a recorded set, and serve the others."""
 
 import random
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -87,10 +86,9 @@ class Draw:
 
     @cached_property
     def _patterns(self) -> list[tuple[Any, ...]]:
-        """For each held-out row: which answers are equal, and by name those that recur in the fitted rows."""
-        rows = [set(map(canonical, (*self._answers(i), self.rows[i]["gold"]))) for i in self.fitted]
-        counts = Counter(answer for answers in rows for answer in answers)
-        named = {None, "", *(answer for answer, count in counts.items() if count > 1)}
+        """For each held-out row: which answers are equal, and by name those that occur in the fitted rows."""
+        seen = [answer for i in self.fitted for answer in (*self._answers(i), self.rows[i]["gold"])]
+        named = {None, "", *map(canonical, seen)}
         held_out = [[canonical(answer) for answer in self._answers(i)] for i in self.held_out]
         return [tuple(answer if answer in named else row.index(answer) for answer in row) for row in held_out]
 

@@ -32,7 +32,7 @@ class Trust:
     accuracy: list[float]  # of each member
     collision: float  # how often two wrong members give the same answer
     invalid: list[int]  # answers that abstain
-    labels: list[int]  # if not empty, every other answer abstains too
+    labels: list[int]  # the right answers, if they seem to be all there are; `invalid` then has all others seen
     distinct: int = 2  # right answers seen
     shrinkage: float = 1.0
     classes: tuple[int, ...] = ()  # the right answers that recur, sorted; none if the members show no leanings
@@ -55,6 +55,8 @@ class Trust:
         accuracy = (scores.sum(axis=0) + ACCURACY_SHRINKAGE * pooled) / (examples + ACCURACY_SHRINKAGE)
         wrong = (scores < RIGHT) & (answers != ABSENT) & ~np.isin(answers, invalid)
         leanings = _leanings(answers, truths, accuracy, seen, counts)
+        if closed:
+            invalid = np.setdiff1d([EMPTY, *answers[answers != ABSENT]], right).tolist()
         return cls(accuracy.tolist(), _collision(answers, wrong), invalid, right.tolist() if closed else [], **leanings)
 
     def dump(self) -> dict[str, Any]:
@@ -76,9 +78,17 @@ class Trust:
             return _is_in(answers, self.labels)
         return (answers != ABSENT) & ~_is_in(answers, self.invalid)
 
+    def is_new_label(self, answers: np.ndarray) -> np.ndarray:
+        """Where answers are labels, those that calibration never saw: each is a rare class or a malformed answer."""
+        return (answers != ABSENT) & ~self.is_valid(answers) & ~_is_in(answers, self.invalid)
+
+    def _votes(self, answers: np.ndarray) -> np.ndarray:
+        """The answers that do not abstain. A new label votes if more than half of the members give it."""
+        return self.is_valid(answers) | (self.is_new_label(answers) & (2 * _backers(answers) > self.size))
+
     def winners(self, answers: np.ndarray) -> np.ndarray:
         """For each row of the first members' answers, the first member that gave the winning answer."""
-        votes = self.is_valid(answers)
+        votes = self._votes(answers)
         votes |= (answers != ABSENT) & ~votes.any(axis=1, keepdims=True)  # an invalid answer is better than none
         evidence = self._prior[index_among(answers, self.classes)]
         for member in range(answers.shape[1]):
@@ -101,8 +111,10 @@ class Trust:
 
     def _settled(self, answers: tuple[int, ...], waiting: int) -> bool:
         codes = np.array(answers, dtype=np.int64)
-        voters = np.flatnonzero(self.is_valid(codes)).tolist()
-        if not voters:
+        votes = self._votes(codes)
+        may_yet_vote = self.is_new_label(codes) & ~votes & (2 * (_backers(codes) + waiting) > self.size)
+        voters = np.flatnonzero(votes).tolist()
+        if not voters or may_yet_vote.any():
             return False
         # Those given come first, in the members' order, which also breaks ties.
         voted = list(dict.fromkeys(codes[voters].tolist()))
@@ -151,6 +163,11 @@ class Trust:
     @cached_property
     def _prior(self) -> np.ndarray:
         return np.log(np.array([*self.sizes, 1]) + self.shrinkage)
+
+
+def _backers(answers: np.ndarray) -> np.ndarray:
+    """For each answer, the number of members in its row that give it."""
+    return (answers[..., :, None] == answers[..., None, :]).sum(axis=-1)
 
 
 def _truths(answers: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -39,7 +39,9 @@ class Features:
         rows = np.arange(len(codes))
         leading = codes[rows, leaders]
         backs = valid & (codes == leading[:, None])
-        agreement = (backs.sum(axis=1) - (valid & ~backs).sum(axis=1)) / codes.shape[1]
+        # A new label may be right, so it speaks against another leader. Nothing shows that it speaks for itself.
+        dissents = (valid | trust.is_new_label(codes) if trust else valid) & (codes != leading[:, None])
+        agreement = (backs.sum(axis=1) - dissents.sum(axis=1)) / codes.shape[1]
         overlaps = np.ones(len(codes))
         if not rule.counts_answers:  # such answers are often alike without being equal
             overlaps = np.array([_overlap(row, leader) for row, leader in zip(answers, leaders, strict=True)])

@@ -105,9 +105,27 @@ def test_an_empty_answer_abstains(rule):
 def test_an_answer_that_is_no_label_abstains():
     rng = random.Random(0)
     truths = rng.choices(["yes", "no"], k=100)
-    ensemble = calibrated([noisy(truths, 0.8, rng, {"yes": "no", "no": "yes"}.get) for _ in range(3)], truths)
+    columns = [noisy(truths, 0.8, rng, {"yes": "no", "no": "yes"}.get) for _ in range(3)]
+    columns[0][0] = "maybe"
+    ensemble = calibrated(columns, truths)
     assert vote(ensemble, "maybe", "maybe", "no").answer == "no"
     assert vote(ensemble, "maybe", "", "maybe").ballot.confidence < 0.2
+    assert vote(ensemble, "perhaps", "dunno", "no").answer == "no"
+
+
+@pytest.mark.parametrize("leanings", [False, True])
+def test_a_label_that_calibration_never_saw_wins_with_a_majority_and_lowers_the_confidence(leanings):
+    rng = random.Random(0)
+    labels = ["account", "billing", "bug", "other"]
+    truths = rng.choices(labels, k=200)
+    even = [noisy(truths, 0.85, rng, lambda _: rng.choice(labels)) for _ in range(3)]
+    ensemble = calibrated(leaning(truths, rng) if leanings else even, truths)
+    assert bool(ensemble.calibration.trust.classes) == leanings
+    for answers in {*itertools.permutations(["fraud", "fraud", "billing"]), ("fraud",) * 3}:
+        result = vote(ensemble, *answers)
+        assert result.answer == "fraud" and result.ballot.confidence < 0.5
+    disputed, abstained = vote(ensemble, "bug", "bug", "fraud"), vote(ensemble, "bug", "bug", "")
+    assert disputed.answer == "bug" and disputed.ballot.confidence < abstained.ballot.confidence
 
 
 def test_an_open_answer_that_was_never_right_abstains():
@@ -124,13 +142,13 @@ def test_an_empty_answer_votes_where_it_can_be_right():
     assert vote(ensemble, "made up", None, None).answer is None
 
 
-@pytest.mark.parametrize("size, choices", [(3, 5), (4, 3)])
+@pytest.mark.parametrize("size, choices", [(3, 5), (4, 4)])
 def test_lazy_gives_the_same_answers_with_fewer_calls(size, choices):
     rng = random.Random(0)
     truths = rng.choices(["account", "billing", "bug", "other"], k=200)
     ensemble = calibrated([*leaning(truths, rng), noisy(truths, 0.7, rng, lambda _: "bug")][:size], truths)
     skipped = 0
-    for answers in itertools.product(["account", "billing", ValueError(), "bug", "junk"][:choices], repeat=size):
+    for answers in itertools.product(["account", "billing", ValueError(), "junk", "bug"][:choices], repeat=size):
         if not all(isinstance(answer, Exception) for answer in answers):
             ensemble.lazy = False
             full = vote(ensemble, *answers)
