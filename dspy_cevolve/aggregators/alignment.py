@@ -1,13 +1,11 @@
 """Which items of several lists stand for the same thing."""
 
-import re
+from collections import Counter
 from collections.abc import Hashable, Sequence
-from difflib import SequenceMatcher
+from itertools import combinations
 
-from .answers import overlap, plurality, words
-
-ALIKE = 0.5  # the least similarity of two wordings of one item
-SPELT_ALIKE = 0.75  # and the least likeness of their letters, where their words differ
+from .answers import plurality
+from .likeness import ALIKE, common_fields, similarity
 
 Column = dict[int, int]  # for each list that has the item: the list's index, and the item's place in it
 Lists = Sequence[Sequence[Hashable]]  # of canonical forms
@@ -16,14 +14,16 @@ Lists = Sequence[Sequence[Hashable]]  # of canonical forms
 def align(lists: Lists) -> list[Column]:
     """A column for each item that any list has, in the order that the lists mostly give them.
 
-    Lists of tags, which repeat, are matched by position. Lists of things are matched by likeness, in any order.
+    Lists of tags are matched by position: their items repeat, or each position has a majority. Lists of things are
+    matched by likeness, in any order.
     """
     by_likeness = _by_likeness(lists)
     if any(isinstance(form, tuple) for forms in lists for form in forms):
         return by_likeness
     same_length = len(set(map(len, lists))) == 1
     by_position = [dict.fromkeys(range(len(lists)), place) for place in range(len(lists[0]))]
-    if same_length and all(len(set(column.values())) == 1 for column in by_likeness):  # nothing has moved
+    nothing_moved = all(len(set(column.values())) == 1 for column in by_likeness)
+    if same_length and (nothing_moved or all(map(_has_majority, zip(*lists, strict=True)))):
         return by_position
     if any(len(set(forms)) < len(forms) for forms in lists):
         in_order = by_position if same_length else _in_order(lists)
@@ -37,51 +37,41 @@ def shared(columns: list[Column], lists: int) -> list[Column]:
     return [column for column in columns if 2 * len(column) > lists]
 
 
-def similarity(first: Hashable, second: Hashable) -> float:
-    """Of two canonical forms, on 0 to 1. In a record, a field counts by its length."""
-    if first == second:
-        return 1.0
-    if isinstance(first, str) and isinstance(second, str):
-        numbers = [set(re.findall(r"\d+", text)) for text in (first, second)]
-        if not (numbers[0] <= numbers[1] or numbers[1] <= numbers[0]):  # "room 12" is not "room 21"
-            return 0.0
-        letters = SequenceMatcher(None, first, second)
-        spelling = letters.ratio() if letters.quick_ratio() >= SPELT_ALIKE else 0.0
-        return max(overlap(words(first), words(second)), spelling if spelling >= SPELT_ALIKE else 0.0)
-    if isinstance(first, tuple) and isinstance(second, tuple) and first[0] == second[0] == "dict":
-        ours, theirs = dict(first[1:]), dict(second[1:])
-        lengths = {key: len(f"{ours.get(key) or ''}{theirs.get(key) or ''}") for key in {**ours, **theirs}}
-        alike = sum(length * similarity(ours.get(key), theirs.get(key)) for key, length in lengths.items())
-        return alike / max(1, sum(lengths.values()))
-    return overlap(words(first), words(second))
+def _has_majority(forms: Sequence[Hashable]) -> bool:
+    return 2 * forms.count(forms[plurality(forms)]) > len(forms)
+
+
+def _equal_items(lists: Lists) -> list[tuple[Hashable, Column]]:
+    """A column for each form, and another for each time that a list repeats it."""
+    columns: dict[tuple[Hashable, int], Column] = {}
+    for index, forms in enumerate(lists):
+        seen: Counter[Hashable] = Counter()
+        for place, form in enumerate(forms):
+            seen[form] += 1
+            columns.setdefault((form, seen[form]), {})[index] = place
+    return [(form, column) for (form, _), column in columns.items()]
 
 
 def _by_likeness(lists: Lists) -> list[Column]:
-    columns: list[Column] = []
-    for index, forms in enumerate(lists):
-        waiting = dict(enumerate(forms))
-        # Equal items are paired first, which leaves few to compare letter by letter.
-        for column in columns:
-            known = {lists[other][place] for other, place in column.items()}
-            if equal := [place for place, form in waiting.items() if form in known]:
-                column[index] = equal[0]
-                del waiting[equal[0]]
-        pairs = [
-            (max(similarity(form, lists[other][at]) for other, at in column.items()), number, place)
-            for number, column in enumerate(columns)
-            if index not in column
-            for place, form in waiting.items()
-        ]
-        for likeness, number, place in sorted(pairs, key=lambda pair: -pair[0]):
-            if likeness >= ALIKE and place in waiting and index not in columns[number]:
-                columns[number][index] = place
-                del waiting[place]
-        columns += [{index: place} for place in waiting]
+    """Joins the columns of equal items, the most alike first. Two items that one list has apart are never joined."""
+    equal, common = _equal_items(lists), common_fields(lists)
+    pairs = [
+        (similarity(equal[first][0], equal[second][0], common), first, second)
+        for first, second in combinations(range(len(equal)), 2)
+        if equal[first][1].keys().isdisjoint(equal[second][1])
+    ]
+    columns = {number: column for number, (_, column) in enumerate(equal)}
+    homes = list(columns)  # for each column of equal items, the one that it is now part of
+    for likeness, first, second in sorted(pairs, key=lambda pair: -pair[0]):
+        kept, joining = sorted((homes[first], homes[second]))
+        if likeness >= ALIKE and columns[kept].keys().isdisjoint(columns[joining]):
+            columns[kept] = dict(sorted({**columns[kept], **columns.pop(joining)}.items()))
+            homes = [kept if home == joining else home for home in homes]
 
     def mean_position(column: Column) -> float:
         return sum((place + 0.5) / len(lists[index]) for index, place in column.items()) / len(column)
 
-    return sorted(columns, key=mean_position)
+    return sorted(columns.values(), key=mean_position)
 
 
 def _in_step(lists: Lists, columns: list[Column]) -> bool:

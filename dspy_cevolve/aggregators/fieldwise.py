@@ -1,15 +1,17 @@
 """A vote on each part of a record or a sequence."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import dspy
 import pydantic
 
 from .._util.values import model_fields
-from .alignment import align, shared, similarity
+from .alignment import align, shared
 from .answers import canonical, medoid, plurality
+from .likeness import similarity
 from .rule import FieldRule
 from .setvote import common_items
 
@@ -20,7 +22,8 @@ class Fieldwise(FieldRule):
         Fieldwise(fields=["invoice"])
 
     A record that fails its class's validation gives way to the member's that is closest to it.
-    `prediction.ballot.fields` has the agreement on each leaf, by its path.
+    `prediction.ballot.fields` has the agreement on each leaf, by its path. Where items or keys were dropped, the path
+    of their list or dict has the lowest agreement on dropping one.
     """
 
     name = "fieldwise"
@@ -34,8 +37,11 @@ class Fieldwise(FieldRule):
     def count_backers(self, name: str, merged: Any, values: list[Any]) -> dict[str, int]:
         alike = [value for value in values if _shape(value) == _shape(merged)]
         counts: dict[str, int] = {}
-        for step, part, theirs in _matching_parts(merged, alike):
+        kept, dropped = _matching_parts(merged, alike)
+        for step, part, theirs in kept:
             counts.update(self.count_backers(name + step, part, theirs))
+        if dropped:
+            counts[name] = len(alike) - max(dropped)
         return counts or super().count_backers(name, merged, values)
 
 
@@ -132,23 +138,32 @@ def _align(lists: list[Any]) -> list[dict[int, int]]:
     return align([[canonical(item) for item in items] for items in lists])
 
 
-def _matching_parts(merged: Any, values: list[Any]) -> list[tuple[str, Any, list[Any]]]:
-    """For each part of the merged value: the step of its path, itself, and the members' values of it."""
+def _matching_parts(merged: Any, values: list[Any]) -> tuple[list[tuple[str, Any, list[Any]]], list[int]]:
+    """The parts that the merged value has, and those that it dropped.
+
+    For a kept part: the step of its path, itself, and the members' values of it. For a dropped one: how many have it.
+    """
     shape = _shape(merged)
     if shape is None:
-        return []
+        return [], []
     if shape is set:
         forms = [set(map(canonical, value)) for value in values]
         items = sorted(merged, key=repr)
-        return [(f"[{item!r}]", item, [item for found in forms if canonical(item) in found]) for item in items]
+        kept = [(f"[{item!r}]", item, [item for found in forms if canonical(item) in found]) for item in items]
+        return kept, _count_others(forms, set(map(canonical, merged)))
     if shape is list:
         lists = [merged, *values]
-        columns = sorted((column for column in _align(lists) if 0 in column), key=lambda column: column[0])
-        return [
+        columns = _align(lists)
+        kept = [
             (f"[{column[0]}]", merged[column[0]], [lists[index][place] for index, place in column.items() if index])
-            for column in columns
+            for column in sorted((column for column in columns if 0 in column), key=lambda column: column[0])
         ]
-    tables = [_fields(value) for value in values]
-    return [
-        (f".{key}", part, [table[key] for table in tables if key in table]) for key, part in _fields(merged).items()
-    ]
+        return kept, [len(column) for column in columns if 0 not in column]
+    tables, fields = [_fields(value) for value in values], _fields(merged)
+    kept = [(f".{key}", part, [table[key] for table in tables if key in table]) for key, part in fields.items()]
+    return kept, _count_others(tables, fields)
+
+
+def _count_others(collections: Sequence[Collection[Any]], kept: Collection[Any]) -> list[int]:
+    """For each item or key that was not kept, the number of collections that have it."""
+    return list(Counter(item for collection in collections for item in collection if item not in kept).values())

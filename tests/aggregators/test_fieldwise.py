@@ -87,6 +87,54 @@ def test_tags_are_aligned_when_a_member_drops_one():
     assert merged(*tags) == ["O", "PER", "O", "O", "LOC", "O"]
 
 
+def test_tags_of_equal_length_keep_it_when_every_position_has_a_majority():
+    tags = [text.split() for text in ("B-LOC O I-PER I-ORG", "B-LOC B-PER I-PER I-ORG", "B-LOC O B-PER I-ORG")]
+    result = Consensus(map(Fixed, tags), "fieldwise")()
+    assert result.answer == tags[0] and list(result.ballot.fields.values()) == [1, 2 / 3, 2 / 3, 1]
+
+
+def organization(text):
+    return {"text": text, "type": "ORGANIZATION"}
+
+
+@pytest.mark.parametrize("item", [str, organization, lambda text: (text, "ORGANIZATION")])
+@pytest.mark.parametrize(
+    "lists, expected",
+    [
+        ((["Apple"], ["Sony"], ["Sony", "Apple"]), ["Apple", "Sony"]),
+        ((["IBM", "Apple"], ["IBM", "Sony"], ["IBM"]), ["IBM"]),
+        ((["Apple"], ["Sony"], []), []),
+        ((["Bank of America"], ["Bank of England"], []), []),
+        ((["Austria"], ["Australia"], ["Australia", "Austria"]), ["Australia", "Austria"]),
+        ((["Sony Music Group"], ["The Sony Music Group"], []), ["Sony Music Group"]),
+    ],
+)
+def test_different_things_of_one_type_are_not_merged(item, lists, expected):
+    result = merged(*([item(text) for text in texts] for texts in lists))
+    assert sorted(result, key=repr) == [item(text) for text in expected]
+
+
+def test_fields_that_most_items_share_do_not_make_two_items_one():
+    def rows(*names):
+        return [{"name": name, "country": "United Kingdom", "sector": "Retail banking"} for name in names]
+
+    assert merged(rows("HSBC", "TSB"), rows("HSBC", "Monzo"), rows("HSBC")) == rows("HSBC")
+
+
+def test_a_lone_record_that_each_member_gets_wrong_in_another_field_is_kept():
+    right = {"name": "Ana Lopez", "employer": "Acme Tools", "city": "Barcelona", "role": "Accountant"}
+    assert merged(*([{**right, key: "none"}] for key in ("name", "city", "role"))) == [right]
+    assert merged(*([Item(description="Blue widget", price=price)] for price in (5, 50, 7)))[0].price == 5
+
+
+@pytest.mark.parametrize("shape", [list, set, dict.fromkeys, lambda items: {"cart": items}])
+def test_dropped_items_and_keys_lower_the_agreement(shape):
+    lists = (["milk", "eggs"], ["milk", "tea", "jam"], ["milk"])
+    result = Consensus([Fixed(shape(items)) for items in lists], "fieldwise")()
+    assert result.answer == shape(["milk"])
+    assert result.ballot.agreement == 2 / 3 and sorted(result.ballot.fields.values()) == [2 / 3, 1]
+
+
 @pytest.mark.parametrize("rule", [Fieldwise(), SetVote()])
 def test_an_item_that_all_list_twice_stays_twice(rule):
     items = [*"abcdefgh", "c"]
