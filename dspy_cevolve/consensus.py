@@ -169,7 +169,7 @@ class Consensus(Calibrated, dspy.Module, Parameter):
         if calibration := self.calibration:
             if self._stop_at is not None:
                 parts.append(f"stop_at={self._stop_at:g}")
-            vote = calibration.served(self._stop_at).scores.mean()
+            vote = calibration.served(self._stop_at, self.min_votes).scores.mean()
             members = " / ".join(f"{score:.1%}" for score in calibration.member_scores)
             parts.append(f"scores on {calibration.examples} examples: vote {vote:.1%}, members {members}")
         return f"Consensus({', '.join(parts)})"

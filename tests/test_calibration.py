@@ -1,16 +1,20 @@
 import asyncio
 import copy
+import enum
 import json
 import pickle
 import random
 import re
 import statistics
+from functools import partial
+from operator import methodcaller
 from pathlib import Path
+from typing import Literal
 
 import dspy
 import pytest
 
-from dspy_cevolve import ConfigError, Consensus, Select, StoreError
+from dspy_cevolve import ConfigError, Consensus, Select, StoreError, Weighted
 from tests.support.scripted import scripted_lm
 from tests.support.voters import Listed, is_right, noisy, numbered
 
@@ -143,6 +147,19 @@ def test_stop_at_respects_min_votes_and_a_custom_rule():
         assert [vote.status for vote in ensemble(question=0).ballot.votes].count("voted") == asked
 
 
+@pytest.mark.parametrize("min_votes", [2, 3])
+def test_tradeoffs_and_thresholds_follow_min_votes(ensemble, min_votes):
+    ensemble.stop_at, ensemble.min_votes = 0, min_votes
+    assert {row.calls for row in ensemble.tradeoffs() if row.stop_at == 0} == {min_votes}
+    assert all(row.calls >= min_votes for row in list(ensemble.tradeoffs())[1:])
+    ensemble = calibrated(min_votes=min_votes)
+    full = ensemble.threshold(0.9)
+    ensemble.stop_at = 0
+    threshold = ensemble.threshold(0.9)
+    assert threshold in ensemble.calibration.stages[min_votes - 1].confidences
+    assert (threshold == full) == (min_votes == 3)
+
+
 def test_stop_at_goes_on_after_a_member_fails():
     ensemble = calibrated(count=10)
     ensemble.stop_at = 0
@@ -251,6 +268,75 @@ def test_another_model_brings_one_warning(ensemble, caplog):
     ensemble.set_lm(scripted_lm(reply, model="scripted/other"))
     behaviour(ensemble)
     assert caplog.text.count("now run on ['scripted/other'") == 1
+
+
+def test_other_sampling_settings_of_the_lm_bring_one_warning_each(ensemble, lm, caplog, tmp_path):
+    ensemble.save(tmp_path / "saved.json")
+    ensemble = Consensus.from_file(tmp_path / "saved.json", prompted(9))
+    for count, settings in enumerate([{}, {"temperature": 1.8}, {"max_tokens": 500}]):
+        other = scripted_lm(reply)
+        other.kwargs.update(settings)
+        ensemble.set_lm(other)
+        behaviour(ensemble)
+        assert caplog.text.count("calibrated with the LM settings") == count
+
+
+def typed(annotation):
+    return dspy.Predict(prompted(0).signature.with_updated_fields("answer", type_=annotation))
+
+
+@pytest.mark.parametrize("labels", [lambda *all: Literal[all], lambda *all: enum.Enum("N", {f"n{n}": n for n in all})])
+def test_a_program_with_other_labels_loses_the_calibration(lm, tmp_path, caplog, labels):
+    path = tmp_path / "saved.json"
+    Consensus([typed(labels(1, 2, 3, 4))]).calibrate(EXAMPLES[:3], is_right, num_threads=1).save(path)
+    assert Consensus.from_file(path, typed(labels(4, 3, 2, 1))).calibration
+    assert Consensus.from_file(path, typed(labels(1, 2, 3, 4, 5))).calibration is None
+    assert "types or labels of the members' fields have changed" in caplog.text
+
+
+def nth(inputs, predictions, place):
+    return predictions[place]
+
+
+class Nth:
+    def __init__(self, place):
+        self.place, self.calls = place, 0
+
+    def __call__(self, inputs, predictions):
+        self.calls += 1
+        return predictions[self.place]
+
+
+def counting(place):
+    calls = 0
+
+    def choose(inputs, predictions):
+        nonlocal calls
+        calls += 1
+        return predictions[place]
+
+    return choose
+
+
+OWN_CODE = {
+    "lambda": lambda n: [lambda _, given: given[0], lambda _, given: given[1]][n],
+    "key": lambda n: Weighted(key=[lambda value: value + 1, lambda value: value - 1][n]),
+    "operator": lambda n: Weighted(key=methodcaller("__add__", n)),
+    "closure": counting,
+    "partial": lambda n: partial(nth, place=n),
+    "object": Nth,
+}
+
+
+@pytest.mark.parametrize("make", OWN_CODE.values(), ids=OWN_CODE)
+def test_other_code_of_the_same_name_loses_the_calibration(make, tmp_path, caplog):
+    ensemble, path = calibrated(make(0), count=5), tmp_path / "saved.json"
+    assert ensemble(question=0).ballot.confidence
+    ensemble.save(path)
+    assert Consensus.from_file(path, ensemble.members, aggregator=make(0)).calibration
+    assert Consensus.from_file(path, ensemble.members, aggregator=make(1)).calibration is None
+    ensemble.aggregator = make(1)
+    assert ensemble.calibration is None and caplog.text.count("the aggregator has changed") == 2
 
 
 def test_one_prompt_on_several_models():

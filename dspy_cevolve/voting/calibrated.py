@@ -11,17 +11,25 @@ from .._util.checks import check_number
 from ..aggregators import as_rule
 from ..errors import ConfigError
 from .calibration import Calibration
-from .prompts import model_names, prompt_digest
+from .prompts import lm_sampling, model_names, prompt_digest, types_digest
+from .rule_code import same_code
 from .sample import run_members
 from .tradeoffs import Tradeoffs
 
 logger = logging.getLogger(__name__)
+MAX_WARNINGS = 5  # of other LMs, since a seed may differ on every call
 Self = TypeVar("Self", bound="Calibrated")
 
 
 def made_for(calibration: Calibration, members: Sequence[dspy.Module]) -> Calibration:
     """The calibration, with a record of the members' prompts and models as they are now."""
-    return replace(calibration, prompts=list(map(prompt_digest, members)), models=list(map(model_names, members)))
+    return replace(
+        calibration,
+        prompts=list(map(prompt_digest, members)),
+        types=list(map(types_digest, members)),
+        models=list(map(model_names, members)),
+        sampling=list(map(lm_sampling, members)),
+    )
 
 
 def read_calibration(state: dict[str, Any] | None, stop_at: Any) -> tuple[Calibration | None, float | None]:
@@ -38,12 +46,13 @@ class Calibrated:
 
     members: list[dspy.Module]
     lazy: bool
+    min_votes: int
     _aggregator: Any
     # The defaults also serve pickles from before calibration.
     _calibration: Calibration | None = None
     _calibrated_members: tuple[dspy.Module, ...] = ()
     _stop_at: float | None = None
-    _warned_of_models = False
+    _warned_of: tuple[str, ...] = ()
 
     def calibrate(
         self: Self,
@@ -87,25 +96,28 @@ class Calibrated:
 
         sure = prediction.ballot.confidence >= ensemble.threshold(precision=0.95)
 
-        It holds for the present `stop_at` and `lazy`, which change the confidences.
+        It holds for the present `stop_at`, `lazy` and `min_votes`, which change the confidences.
         """
         calibration = self._require_calibration("threshold")
         # A lazy vote ends where it is settled, as it does under a `stop_at` that no confidence reaches.
         lazy = 1.0 if self.lazy else None
-        return calibration.threshold(precision, lazy if self._stop_at is None else self._stop_at)
+        return calibration.threshold(precision, lazy if self._stop_at is None else self._stop_at, self.min_votes)
 
     def tradeoffs(self) -> Tradeoffs:
         """The expected score, calls and tokens of the best member, of some values of `stop_at` and of the full vote."""
-        return self._require_calibration("tradeoffs").tradeoffs(self._stop_at)
+        return self._require_calibration("tradeoffs").tradeoffs(self._stop_at, self.min_votes)
 
     def _check_calibration(self) -> None:
         calibration = self._calibration
         if calibration is None:
             return
+        rule = as_rule(self._aggregator)
         same_members = list(map(id, self.members)) == list(map(id, self._calibrated_members))
         if not same_members or calibration.prompts != list(map(prompt_digest, self.members)):
             change = "the members or their prompts have"
-        elif calibration.rule != as_rule(self._aggregator).dump():
+        elif calibration.types and calibration.types != list(map(types_digest, self.members)):
+            change = "the types or labels of the members' fields have"
+        elif calibration.rule != rule.dump() or not same_code(calibration.rule_code, rule):
             change = "the aggregator has"
         else:
             return
@@ -119,7 +131,7 @@ class Calibrated:
     def _use(self, calibration: Calibration | None, stop_at: float | None) -> None:
         self._calibrated_members = tuple(self.members) if calibration else ()
         self._calibration, self._stop_at = calibration, stop_at
-        self._warned_of_models = False
+        self._warned_of = ()
         self._check_calibration()
 
     def _require_calibration(self, wanted: str) -> Calibration:
@@ -128,12 +140,18 @@ class Calibrated:
         raise ConfigError(f"{wanted} needs a calibrated ensemble. Call ensemble.calibrate(examples, metric) first.")
 
     def _warn_of_other_models(self, calibration: Calibration) -> None:
-        """One model can go by several names, so another name is no proof that the calibration is wrong."""
-        if not self._warned_of_models and (models := list(map(model_names, self.members))) != calibration.models:
-            self._warned_of_models = True
+        """The calibration stays: one model can go by several names, and a `dspy.context` may last for one call."""
+        models, sampling = list(map(model_names, self.members)), list(map(lm_sampling, self.members))
+        if models != calibration.models:
+            change = f"on {calibration.models}, and now run on {models}. If these are other models"
+        elif calibration.sampling and sampling != calibration.sampling:
+            change = f"with the LM settings {calibration.sampling}, and now have {sampling}. If that alters answers"
+        else:
+            return
+        if change not in self._warned_of and len(self._warned_of) < MAX_WARNINGS:
+            self._warned_of += (change,)
             logger.warning(
-                "The members were calibrated on %s, and now run on %s. If these are other models, the weights and "
-                "the confidence do not hold: call calibrate(examples, metric).",
-                calibration.models,
-                models,
+                "The members were calibrated %s, the weights and the confidence do not hold: "
+                "call calibrate(examples, metric).",
+                change,
             )

@@ -13,6 +13,7 @@ from ..aggregators.rule import given
 from ..aggregators.trust import Trust
 from ..spend import Spend
 from .confidence import ConfidenceModel, Features, fit_confidence
+from .rule_code import rule_code
 from .sample import Sample
 from .tradeoffs import Tradeoff, Tradeoffs
 
@@ -54,6 +55,10 @@ class Calibration:
     rule: dict[str, Any] = field(default_factory=dict)
     prompts: list[str] = field(default_factory=list)  # a digest for each member
     models: list[str] = field(default_factory=list)
+    # The first files of format 2 lack these, which are then not compared.
+    rule_code: dict[str, str] = field(default_factory=dict)
+    types: list[str] = field(default_factory=list)  # a digest for each member
+    sampling: list[dict[str, Any]] = field(default_factory=list)  # of each member's LMs
 
     @classmethod
     def fit(cls, sample: Sample) -> "Calibration":
@@ -75,6 +80,7 @@ class Calibration:
             calls=[float(cost.calls) for cost in costs],
             tokens=[float(cost.tokens) for cost in costs],
             rule=sample.rule.dump(),
+            rule_code=rule_code(sample.rule),
         )
 
     def dump(self) -> dict[str, Any]:
@@ -99,36 +105,39 @@ class Calibration:
         features = Features.of(rule, self.trust, [answers], np.array([rule.leader(inputs, answers)]))
         return float(self.stages[len(answers) - 1].model.predict(features)[0])
 
-    def served(self, stop_at: float | None = None) -> Served:
+    def served(self, stop_at: float | None = None, min_votes: int = 1) -> Served:
         scores = np.array([stage.scores for stage in self.stages])
         confidences = np.array([stage.confidences for stage in self.stages])
         examples, size = np.arange(self.examples), len(self.stages)
         asked, result = np.full(self.examples, size), scores[-1]
         if stop_at is not None:
-            settled = np.arange(1, size + 1)[:, None] >= self.settled_after
-            asked = 1 + (settled | (confidences >= stop_at)).argmax(axis=0)
+            counts = np.arange(1, size + 1)[:, None]
+            settled = counts >= self.settled_after
+            stops = (settled | (confidences >= stop_at)) & (counts >= min(min_votes, size))
+            asked = 1 + stops.argmax(axis=0)
             result = np.where(settled[asked - 1, examples], scores[-1], scores[asked - 1, examples])
         return Served(asked, result, np.maximum(confidences[asked - 1, examples], 0))
 
-    def cost(self, stop_at: float | None = None) -> Spend:
+    def cost(self, stop_at: float | None = None, min_votes: int = 1) -> Spend:
         """The mean calls and tokens of an answer."""
-        asked, size = self.served(stop_at).asked, len(self.stages)
+        asked, size = self.served(stop_at, min_votes).asked, len(self.stages)
         shares = [np.mean(asked > member) for member in range(size)]
         shares.append(np.mean(np.minimum(asked, self.settled_after) == size))
         return Spend(calls=float(np.dot(shares, self.calls)), tokens=float(np.dot(shares, self.tokens)))
 
-    def threshold(self, precision: float, stop_at: float | None = None) -> float | None:
+    def threshold(self, precision: float, stop_at: float | None = None, min_votes: int = 1) -> float | None:
         check_number("precision", precision, 0, 1)
-        served = self.served(stop_at)
+        served = self.served(stop_at, min_votes)
         for confidence in np.unique(served.confidences):
             if _lower_bound(served.scores[served.confidences >= confidence]) >= precision:
                 return float(confidence)
         return None
 
-    def early_stops(self) -> list[float]:
+    def early_stops(self, min_votes: int = 1) -> list[float]:
         """Cheapest first, the values of `stop_at` that differ in cost and lie between one member and all."""
-        confidences = {confidence for stage in self.stages[:-1] for confidence in stage.confidences}
-        by_asked = {int(self.served(value).asked.sum()): value for value in sorted({*confidences, 1.0} - {NO_STOP})}
+        confidences = {confidence for stage in self.stages[min_votes - 1 : -1] for confidence in stage.confidences}
+        values = sorted({*confidences, 1.0} - {NO_STOP})
+        by_asked = {int(self.served(value, min_votes).asked.sum()): value for value in values}
         one, everyone = self.examples, self.examples * len(self.stages)
         return [value for asked, value in by_asked.items() if one < asked < everyone]
 
@@ -136,19 +145,19 @@ class Calibration:
         """The highest `stop_at` under which an answer takes at most these tokens on average, if there is one."""
         return next((value for value in reversed(self.early_stops()) if self.cost(value).tokens <= tokens), None)
 
-    def tradeoffs(self, in_use: float | None = None) -> Tradeoffs:
+    def tradeoffs(self, in_use: float | None = None, min_votes: int = 1) -> Tradeoffs:
         """Among the early stops that are listed is the one `in_use`."""
         best = int(np.argmax(self.member_scores))
         rows = [Tradeoff(f"members[{best}] alone", self.member_scores[best], self.calls[best], self.tokens[best])]
-        stops = self.early_stops()
+        stops = self.early_stops(min_votes)
         if len(stops) > EARLY_STOPS_SHOWN:
-            asked = np.array([self.served(value).asked.mean() for value in stops])
-            evenly = np.linspace(1, asked[-1], EARLY_STOPS_SHOWN + 1)[1:]
+            asked = np.array([self.served(value, min_votes).asked.mean() for value in stops])
+            evenly = np.linspace(min_votes, asked[-1], EARLY_STOPS_SHOWN + 1)[1:]
             stops = [stops[np.abs(asked - target).argmin()] for target in evenly]
         for value in [*sorted({*stops, *given([in_use])}), None]:
             name = "full vote" if value is None else f"stop_at={value:g}"
-            cost = self.cost(value)
-            rows.append(Tradeoff(name, float(self.served(value).scores.mean()), cost.calls, cost.tokens, value))
+            score, cost = float(self.served(value, min_votes).scores.mean()), self.cost(value, min_votes)
+            rows.append(Tradeoff(name, score, cost.calls, cost.tokens, value))
         return Tradeoffs(tuple(rows), self.examples)
 
 

@@ -1,16 +1,19 @@
 """The members' prompts, for people to read or take, and as digests that show when they have changed."""
 
+import json
 import typing
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import dspy
+import pydantic
 
 from .._util.digest import digest
 from .._util.text import show, show_fields
 from ..program.copying import all_predictors
-from .serialization import field_wording, sampling_settings
+from .serialization import SAMPLING, field_wording, sampling_settings
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,37 @@ def prompt_digest(member: dspy.Module) -> str:
         wording = {key: field_wording(field) for key, field in predictor.signature.fields.items()}
         parts[name] = predictor.signature.instructions, wording, _demos(predictor), sampling_settings(predictor)
     return digest(parts)
+
+
+def types_digest(member: dspy.Module) -> str:
+    """Of the fields' types, with their labels. A saved ensemble takes them from the program that it is loaded with."""
+    return digest({name: _field_types(predictor.signature) for name, predictor in all_predictors(member).items()})
+
+
+@lru_cache(maxsize=256)
+def _field_types(signature: Any) -> str:
+    return digest({name: _schema(field.annotation) for name, field in signature.fields.items()})
+
+
+def _schema(annotation: Any) -> Any:
+    def sort_labels(part: dict[str, Any]) -> dict[str, Any]:  # labels taken from a set come in any order
+        return {**part, "enum": sorted(part["enum"], key=repr)} if isinstance(part.get("enum"), list) else part
+
+    try:
+        return json.loads(json.dumps(pydantic.TypeAdapter(annotation).json_schema()), object_hook=sort_labels)
+    except Exception:  # not every type has a schema
+        return getattr(annotation, "__name__", None)
+
+
+def lm_sampling(member: dspy.Module) -> dict[str, Any]:
+    """The sampling settings that the member would take from its LMs now, as JSON values."""
+    settings = {}
+    for name, predictor in all_predictors(member).items():
+        options = getattr(predictor.lm or dspy.settings.lm, "kwargs", {})
+        for key in (*SAMPLING, "max_completion_tokens"):
+            if options.get(key) is not None and key not in predictor.config:
+                settings[key if name == "self" else f"{name}.{key}"] = options[key]
+    return json.loads(json.dumps(settings, default=str))
 
 
 def model_names(member: dspy.Module) -> str:

@@ -15,7 +15,7 @@ from ..program.copying import all_predictors, copy_program
 
 FORMAT, VERSION = "dspy-cevolve-ensemble", 2
 # Of a predictor's settings, those that shape its answers. Others may be endpoints or keys.
-_SAMPLING = ("temperature", "top_p", "max_tokens", "n", "seed", "stop", "rollout_id", "reasoning_effort")
+SAMPLING = ("temperature", "top_p", "max_tokens", "n", "seed", "stop", "rollout_id", "reasoning_effort")
 
 
 def dump_member(member: dspy.Module, ensemble: type) -> dict[str, Any]:
@@ -99,7 +99,7 @@ def _dump_predictor(name: str, predictor: dspy.Predict) -> dict[str, Any]:
 
 
 def sampling_settings(predictor: dspy.Predict) -> dict[str, Any]:
-    return {key: value for key, value in predictor.config.items() if key in _SAMPLING}
+    return {key: value for key, value in predictor.config.items() if key in SAMPLING}
 
 
 def field_wording(field: Any) -> dict[str, str]:
@@ -137,4 +137,4 @@ def _load_predictor(predictor: dspy.Predict, state: dict[str, Any]) -> None:
     if signature.instructions != instructions:  # DSPy dedents all lines but the first, so the text must start lower
         signature = signature.with_instructions("\n" + instructions)
     predictor.signature, predictor.demos, predictor.fields = signature, demos, decode(state["decisions"])
-    predictor.config.update({key: value for key, value in decode(state["config"]).items() if key in _SAMPLING})
+    predictor.config.update({key: value for key, value in decode(state["config"]).items() if key in SAMPLING})

@@ -17,6 +17,7 @@ def run(args: Namespace, console: Console) -> Result:
     with serialization.loading(path):
         state = serialization.read(path)
         calibration, stop_at = read_calibration(state.get("calibration"), state.get("stop_at"))
+        min_votes = int(state["min_votes"])
     if calibration is None:
         raise uncalibrated(path)
     options = f" --program {shlex.quote(config.program)}" if config and config.program else ""
@@ -25,8 +26,8 @@ def run(args: Namespace, console: Console) -> Result:
         options += f" --stop-at {stop_at}"
     elif stop_at is None and state["lazy"]:
         stop_at = 1.0  # a lazy vote ends where it is settled
-    threshold = calibration.threshold(args.precision, stop_at)
-    tradeoffs = calibration.tradeoffs(stop_at)
+    threshold = calibration.threshold(args.precision, stop_at, min_votes)
+    tradeoffs = calibration.tradeoffs(stop_at, min_votes)
     data: dict[str, Any] = {
         "precision": args.precision,
         "threshold": threshold,
@@ -41,7 +42,7 @@ def run(args: Namespace, console: Console) -> Result:
             "confidence. Ask for less, or optimize on more rows (see --search-rows)."
         ]
     else:
-        data["reviewed"] = float((calibration.served(stop_at).confidences < threshold).mean())
+        data["reviewed"] = float((calibration.served(stop_at, min_votes).confidences < threshold).mean())
         lines = [
             f"From a confidence of {threshold}, answers score {args.precision:.1%} or more, judging by "
             f"{calibration.examples:,} validation rows. About {data['reviewed']:.0%} of rows would be reviewed.",
