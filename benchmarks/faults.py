@@ -162,16 +162,25 @@ def bad_replies(args: argparse.Namespace) -> Figures:
     scripts["usage: reasoning outside max_tokens"] = lambda server, number, body: with_reasoning(server, body, 2_000)
     # An example that can never be answered changes the scores, so its clean run is one in which it is too long.
     without_one = _under(trial, one_example(error(400, "context_length_exceeded")))
-    figures: Figures = {"token_cap": capped.size, "share_with_no_fault": clean(capped)["tokens"] / capped.size}
-    for name, script in scripts.items():
-        result, expected = _under(trial, script), without_one if name.startswith("one example") else clean(trial)
-        figures[name] = {
-            "same_result": None if expected["is_seed"] else result.get("prompts") == expected["prompts"],
+
+    def measure(name: str) -> Figures:
+        result = _under(trial, scripts[name])
+        expected = without_one if name.startswith("one example") else clean(trial)
+        return {
+            "same_result": all(result.get(part) == expected[part] for part in ("prompts", "tried")),
             "extra_requests": result["requests"] - expected["requests"],
-            "share_of_token_cap": _under(capped, script)["tokens"] / capped.size,
+            "share_of_token_cap": _under(capped, scripts[name])["tokens"] / capped.size,
             "stopped": result["stopped"],
         }
-    return figures
+
+    with ThreadPoolExecutor(6) as pool:
+        figures = dict(zip(scripts, pool.map(measure, scripts), strict=True))
+    return {
+        "clean_run": {"tried": len(clean(trial)["tried"]), "is_seed": clean(trial)["is_seed"]},
+        "token_cap": capped.size,
+        "share_with_no_fault": clean(capped)["tokens"] / capped.size,
+        **figures,
+    }
 
 
 def _under(trial: Trial, script: Script) -> Figures:

@@ -59,13 +59,16 @@ def optimize(trial: Trial, url: str, folder: str) -> Figures:
         gepa = dspy.GEPA(with_feedback, max_metric_calls=trial.size, reflection_lm=evolver, track_stats=True, **shared)
         best = gepa.compile(program_for(world), **data)
         members, rollouts = [best], best.detailed_results.total_metric_calls
+        tried = []
     else:
         caps: dict[str, Any] = {trial.cap: trial.size}
         optimizer = CEvolve(with_feedback, evolver_lm=evolver, budget=Budget(**caps), progress=False, **shared)
         ensemble: Any = optimizer.compile(program_for(world), **data)
         members, rollouts = ensemble.members, ensemble.run.spend.rollouts
+        tried = [(birth.id, birth.score) for birth in ensemble.run.lineage]
     prompts = [(member.signature.instructions, [dict(demo) for demo in member.demos]) for member in members]
-    return {"prompts": prompts, "rollouts": rollouts, "is_seed": prompts == [(world.seed_instruction, [])]}
+    is_seed = prompts == [(world.seed_instruction, [])]
+    return {"prompts": prompts, "tried": tried, "rollouts": rollouts, "is_seed": is_seed}
 
 
 def _child(pipe: Any, trial: Trial, url: str, folder: str) -> None:

@@ -105,6 +105,14 @@ def test_a_timeout_ends_a_reply_that_trickles_from_any_kind_of_member(wrap, ask)
         assert eventually(lambda: server.stats().active == 0)
 
 
+def test_a_timeout_ends_a_reply_that_trickles_on_litellm():
+    with serve(last_member("trickle")) as server:
+        ensemble = ensemble_on(server.lm(engine="litellm"), timeout=3)
+        Consensus(ensemble.members[:1], timeout=WAIT)(question="The first request sets up the engine.")
+        assert ensemble(question="q1?").answer == "A"
+        assert eventually(lambda: server.stats().active == 0)
+
+
 @engines
 @askers
 def test_no_retry_follows_a_timeout(ask, engine):

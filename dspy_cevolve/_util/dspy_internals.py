@@ -45,6 +45,7 @@ try:
     from dspy.clients.backend_selection import select_backend
     from dspy.clients.call_result import CallResult, combine
     from dspy.clients.call_result import response_text as response_text
+    from dspy.clients.lm import LM  # a user's tests may replace `dspy.LM`
     from dspy.clients.requests import build_request as build_request
     from dspy.predict.parameter import Parameter as Parameter
     from dspy.utils.saving import get_dependency_versions as get_dependency_versions
@@ -381,9 +382,9 @@ class _SelfTest:
         self.steps: list[str] = []
 
     def run(self) -> None:
-        lm = dspy.LM("local/dspy-cevolve-self-test", engine=self)
+        lm = LM("local/dspy-cevolve-self-test", engine=self)
         with dspy.context(**{_HANDLER: self}, callbacks=[], usage_tracker=None, send_stream=None, disable_history=True):
-            _stand_in(dspy.LM("openai/unused"))
+            _stand_in(LM("openai/unused"))
             outputs = lm("sync", n=2) + asyncio.run(lm.acall("async"))
         if outputs != ["replayed"] * 3 or self.steps != ["handler", "engine"] * 3:
             raise RuntimeError(f"three test requests took the steps {self.steps} and gave {outputs}")

@@ -15,9 +15,10 @@ from ..spend import Spend
 # An empty account or a spending limit, which providers report as a 400 or as a 429 that no wait mends.
 _NO_CREDIT = re.compile(
     r"credit.balance.(is too low|exhausted)|reached your [\w ]*usage limits|spend_limit_(exceeded|reached)"
-    r"|usage_limit_exceeded|insufficient_quota|blocked_api_access|\blimit: 0(?![\d.])",
+    r"|usage_limit_exceeded|insufficient_quota|blocked_api_access",
     re.IGNORECASE,
 )
+_NO_QUOTA = re.compile(r"\blimit: 0(?![\d.])")
 _NEVER_FITS = re.compile(r"request too large", re.IGNORECASE)  # a 429 for one request above the limit per minute
 _BAD_OPTION = ("unsupported_parameter", "unsupported_value", "unknown_parameter")
 _BROKEN_OFF = re.compile(r"error|insufficient_system_resource|abort")  # a finish reason
@@ -90,7 +91,7 @@ def classify(error: BaseException, lm: dspy.BaseLM) -> Fault:
         return replace(fault, kind="fatal", message=f"{fault.message} {advice}")
     # The status comes first: DSPy takes Anthropic's "would exceed ... tokens per minute" for a context overflow.
     overflow = isinstance(error, dspy.ContextWindowExceededError) and status not in _BUSY
-    if overflow or status == 413 or _NEVER_FITS.search(fault.message):
+    if overflow or status == 413 or (status == 429 and _NEVER_FITS.search(fault.message)):
         return replace(fault, kind="request", too_large=True)
     if status in _BUSY or (status is None and isinstance(error, dspy.LMRateLimitError)):
         return replace(fault, kind="busy", retry_after=_wait(error, http))
@@ -169,7 +170,10 @@ def _tokens_in(body: dict[str, Any]) -> tuple[int, int] | None:
 def _advice(error: dspy.LMError, status: int | None, detail: dict[str, Any]) -> str | None:
     """What to change, if the reply itself shows that the provider would refuse every request."""
     code = error.provider_code or detail.get("type")
-    if status == 402 or isinstance(error, dspy.LMBillingError) or _NO_CREDIT.search(f"{code} {error} {detail}"):
+    # Other fields of the body may quote the user's input, and so may any part of a 403 from moderation.
+    words = f"{code} {detail.get('code')} {detail.get('message') or error}" if status != 403 else ""
+    no_credit = _NO_CREDIT.search(words) or (status == 429 and _NO_QUOTA.search(words))
+    if status == 402 or isinstance(error, dspy.LMBillingError) or no_credit:
         return "Add credit or raise the account's quota."
     if status == 401 or code == "permission_error" or (isinstance(error, dspy.LMAuthError) and status != 403):
         return KEY_ADVICE  # any other 403 may be moderation

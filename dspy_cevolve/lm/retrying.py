@@ -7,6 +7,8 @@ from .._util.dspy_internals import Call, Reply, handling, is_handled
 from . import backoff
 from .faults import classify, for_the_caller, send_checked
 
+LONGEST_WAIT = 60.0  # seconds; a caller is waiting for the answer
+
 
 def retrying() -> AbstractContextManager[None]:
     """An LM makes its own `num_retries`, but for the faults that a run would retry. Inside a run, nothing changes."""
@@ -24,9 +26,10 @@ class _Retrying:
                 reply = send_checked(call)
             except Exception as error:
                 fault = classify(error, call.lm)
-                if fault.kind not in ("busy", "passing") or attempts > call.lm.num_retries:
+                wait = fault.retry_after or backoff.wait_after(attempts)
+                if fault.kind not in ("busy", "passing") or attempts > call.lm.num_retries or wait > LONGEST_WAIT:
                     raise for_the_caller(error, fault) from error.__cause__
-                time.sleep(fault.retry_after or backoff.wait_after(attempts))
+                time.sleep(wait)
             else:
                 call.cache(reply)
                 return reply

@@ -88,6 +88,20 @@ def test_an_example_that_always_fails_is_named_and_the_others_are_scored(case, n
     assert run.spend.calls == server.requests <= 8 + 8
 
 
+@engines
+@pytest.mark.parametrize(
+    "fault",
+    [
+        (403, {"error": {"message": "Flagged", "metadata": {"flagged_input": "my credit balance is too low"}}}, None),
+        (400, {"error": {"message": "Failed to call a function", "failed_generation": "limit: 0 EUR"}}, None),
+    ],
+    ids=["flagged input", "failed generation"],
+)
+def test_an_input_that_an_error_quotes_is_not_taken_for_the_providers_words(fault, engine):
+    with quiz.serve(fault=hitting(3, fault)) as server:
+        assert quiz.run(server.lm(engine=engine), **SEED_ONLY).run.failures == 1
+
+
 @cache
 def with_an_example_that_does_not_fit():
     with quiz.serve(fault=hitting(3, error(400, "context_length_exceeded"))) as server:
@@ -129,16 +143,16 @@ def test_a_fault_of_every_request_stops_the_run_at_once_in_the_providers_words(c
     assert server.requests <= 2
 
 
-@pytest.mark.parametrize("threads", [1, 16])
-def test_a_billing_limit_in_mid_run_scores_nothing_and_the_run_resumes(threads, tmp_path):
+@pytest.mark.parametrize(("threads", "engine"), [(1, "lm15"), (16, "litellm")])
+def test_a_billing_limit_in_mid_run_scores_nothing_and_the_run_resumes(threads, engine, tmp_path):
     limit = 120
     with quiz.serve(fault=lambda n, body: LASTING["400 billing limit"] if n >= limit else None) as server:
         with pytest.raises(ProviderError, match=r"(?s)Billing hard limit.*resumes") as raised:
-            quiz.run(server.lm(), log_dir=tmp_path, num_threads=threads)
+            quiz.run(server.lm(engine=engine), log_dir=tmp_path, num_threads=threads)
         assert server.requests <= limit + threads + 2
         assert raised.value.ensemble.members and raised.value.ensemble.run.failures == 0
         limit = 10_000
-        assert quiz.outcome(quiz.run(server.lm(), log_dir=tmp_path)) == clean().outcome
+        assert quiz.outcome(quiz.run(server.lm(engine=engine), log_dir=tmp_path)) == clean().outcome
 
 
 def test_an_engine_that_is_broken_is_tried_three_times():
@@ -221,6 +235,13 @@ def test_select_waits_out_a_limit_on_tokens_per_minute(engine):
     with provider("anthropic", lambda n, body: error(429, "rate_limit_error", TOKEN_RATE) if n < 2 else None) as server:
         choose(server, "anthropic", engine)
     assert (server.requests, server.stats().served) == (3, 1)
+
+
+def test_select_does_not_keep_a_caller_waiting_for_hours():
+    with quiz.serve(fault=lambda n, body: error(429, "quota", headers={"Retry-After": "43200"})) as server:
+        with pytest.raises(dspy.LMRateLimitError):  # an ensemble then decides by word overlap
+            choose(server, "openai", "lm15")
+        assert server.requests == 1
 
 
 def test_select_in_an_ensemble_still_raises_for_a_wrong_key():
