@@ -23,6 +23,8 @@ def reply(system, messages):
         return block("", f"Rule {rng.randrange(999)}.")
     found = re.search(r"Ticket (\d+)", messages[-1])
     label = LABELS[int(found[1]) % 3] if found and rng.random() < 0.5 + 0.1 * system.count("Rule") else "other"
+    if "'delivery'" in system:  # the demo's task, which has other labels
+        label = rng.choice(["billing", "delivery"])
     outputs = re.findall(r"\d\. `(\w+)`", system.partition("Your output fields are")[2])
     return "".join(f"<{name}>{label}</{name}>" for name in outputs) or label
 

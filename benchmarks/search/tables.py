@@ -13,6 +13,12 @@ from .tasks import OTHER_RECORDED, RECORDED, SIMULATED
 Row = dict[str, Any]
 Worlds = dict[tuple[str, int], Row]  # one method's rows, by task and seed
 
+SUITES = {
+    "Recorded answers": RECORDED,
+    "Other recorded answers": OTHER_RECORDED,
+    "Simulated rewrites": SIMULATED[:1],
+    "Simulated one-line edits": SIMULATED[1:],
+}
 NAMES = {
     "seed": "Seed",
     "gepa": "GEPA",
@@ -58,7 +64,7 @@ def table(head: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
 
 def markdown(rows: list[Row]) -> str:
     parts = ["# Held-out accuracy on simulated and replayed tasks\n\nWritten by `python -m benchmarks.search`."]
-    for kind, tasks in (("Simulated", SIMULATED), ("Replayed", RECORDED), ("Other recorded sets", OTHER_RECORDED)):
+    for kind, tasks in SUITES.items():
         for budget in sorted({row["budget"] for row in rows if row["task"] in tasks}):
             methods: dict[str, Worlds] = defaultdict(dict)
             for row in rows:
