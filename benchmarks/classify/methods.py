@@ -18,7 +18,7 @@ from .tasks import Task, exact_match, metric
 DEMOS = 8
 SMALL_VALSET = 30
 PROPOSER_TEMPERATURE = 0.8
-THREADS = 8  # of C-Evolve, whose result does not depend on them
+THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def seed_only(setup: Setup) -> Outcome:
 
 def gepa(setup: Setup, valset_size: int | None = None, proposals: int = 1) -> Outcome:
     task = setup.task
-    job = baselines.Job(task.program(), task.train, task.val, setup.proposer, setup.calls, setup.seed)
+    job = baselines.Job(task.program(), task.train, task.val, setup.proposer, setup.calls, setup.seed, THREADS)
     proposer = InstructionProposer(adapter=PlainAdapter())
     ranked = baselines.gepa(job, metric, lambda: setup.meter.spend["calls"], valset_size, proposals, proposer)
     spend = setup.meter.spend.copy()
@@ -63,7 +63,7 @@ def mipro(setup: Setup) -> Outcome:
         max_bootstrapped_demos=DEMOS // 2,
         max_labeled_demos=DEMOS,
         init_temperature=PROPOSER_TEMPERATURE,
-        num_threads=1,
+        num_threads=THREADS,
         seed=setup.seed + 9,  # 9 is its default, and it takes 0 for "not given".
     )
     optimizer.num_instruct_candidates = 3
@@ -88,7 +88,7 @@ def random_search(setup: Setup) -> Outcome:
         max_bootstrapped_demos=DEMOS // 2,
         max_labeled_demos=DEMOS,
         num_candidate_programs=candidates - 3,  # It always adds three of its own.
-        num_threads=1,
+        num_threads=THREADS,
     )
     best = optimizer.compile(setup.task.program(), trainset=setup.task.train, valset=setup.task.val)
     return {"single": best}, {"candidate_scores": [entry["score"] / 100 for entry in best.candidate_programs]}
