@@ -85,7 +85,7 @@ def mipro(job: Job, metric: Callable) -> dspy.Module:
 
 
 def bootstrap(job: Job, metric: Callable) -> dspy.Module:
-    """BootstrapFewShotWithRandomSearch with as many sets of worked examples as the budget buys."""
+    """BootstrapFewShotWithRandomSearch with as many sets of demos as the budget buys."""
     valset = job.valset[:100] if job.calls < 3000 else job.valset
     programs = round(job.calls / (len(valset) + 5))  # three of them are built in
     optimizer = dspy.BootstrapFewShotWithRandomSearch(

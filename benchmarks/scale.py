@@ -77,16 +77,16 @@ def metric(example: dspy.Example, prediction: dspy.Prediction) -> bool:
 
 
 def stand_in() -> dspy.Module:
-    """A factory that makes its worker nearly free: a rollout claims and settles one request, and skips DSPy."""
+    """A factory that makes its worker nearly free: a rollout reserves and charges one request, and skips DSPy."""
 
     def roll(worker: Worker, job: RolloutJob) -> Rollout:
         assert job.individual is not None
         example, paid = worker.task.examples[job.split][job.example], Spend(calls=1, tokens=200, unpriced_calls=1)
-        claim = Reservation(
+        reservation = Reservation(
             f"{crc32(job.key.encode())}{job.key}", "task", "scripted/model", Spend(calls=1), shared=False
         )
-        if worker.meter.gate.open(claim) is None:
-            worker.meter.gate.settle(claim, paid, "r" * REPLY_CHARS if worker.task.keeps_replies else None)
+        if worker.meter.gate.open(reservation) is None:
+            worker.meter.gate.charge(reservation, paid, "r" * REPLY_CHARS if worker.task.keeps_replies else None)
         label = answer(job.individual.instructions[0], int(example.text.split()[1]))
         steps = [["sort", f"text: {example.text}", f"label: {label}"]] if job.split == "feedback" else []
         return Rollout(float(label == example.label), encoded={"label": label}, steps=steps, bill=JobCost(paid))

@@ -105,7 +105,7 @@ class Trial:
     def search(self) -> Found:
         if self.method == "seed":
             return Found([self.task.program])
-        return _evolve(self) if self.method in STRATEGIES else _rival(self)
+        return _evolve(self) if self.method in STRATEGIES else _baseline(self)
 
 
 def _evolve(trial: Trial) -> Found:
@@ -147,7 +147,7 @@ class _Rollouts(dspy.utils.BaseCallback):
             next(self.counter)
 
 
-def _rival(trial: Trial) -> Found:
+def _baseline(trial: Trial) -> Found:
     """GEPA or MIPROv2, with C-Evolve's retries and stored replies: a second try replays what the first paid for."""
     task, rollouts = trial.task, _Rollouts(trial.task.program)
     feedback, metric_set = list(task.splits.feedback), list(task.splits.metric)
@@ -156,7 +156,7 @@ def _rival(trial: Trial) -> Found:
     )
 
     def score(example: dspy.Example, prediction: dspy.Prediction, trace: Any = None) -> float:
-        """MIPROv2 passes a trace when it picks worked examples, which have to be wholly right."""
+        """MIPROv2 passes a trace when it picks demos, which have to be wholly right."""
         value = task.metric(example, prediction).score
         return value if trace is None else value == 1
 

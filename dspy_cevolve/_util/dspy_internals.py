@@ -364,7 +364,7 @@ def _execute(lm: dspy.BaseLM, prepared: Any) -> CallResult:
 
 
 async def _aexecute(lm: dspy.BaseLM, prepared: Any) -> CallResult:
-    if is_handled():  # on a thread of its own, a request is settled and stored even if the program cancels it
+    if is_handled():  # on a thread of its own, a request is charged and stored even if the program cancels it
         return await asyncio.to_thread(_execute, lm, prepared)
     if (cancellation := current_cancellation()) is None:
         return await _patch.aexecute(lm, prepared)

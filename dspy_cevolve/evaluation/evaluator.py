@@ -34,7 +34,7 @@ class ProgramEvaluator:
         dispatcher: Dispatcher,
         plan: Plan,
         rollout_scores: RolloutScores,
-        votes: GroupScorer,
+        group_scorer: GroupScorer,
         evolver: Evolver,
         classes: Sequence[str],
         initial_group: Group,
@@ -44,11 +44,11 @@ class ProgramEvaluator:
         self.initial_group = initial_group
         self.feedback_size, self.metric_size = len(task.examples["feedback"]), len(task.examples["metric"])
         self.max_answer_cost = max_answer_cost
-        self.estimator = ServingEstimator(task, rollout_scores, votes, max_answer_cost)
-        self.rollout_scores, self.votes, self.plan = rollout_scores, votes, plan
+        self.estimator = ServingEstimator(task, rollout_scores, group_scorer, max_answer_cost)
+        self.rollout_scores, self.group_scorer, self.plan = rollout_scores, group_scorer, plan
         self.problems: Counter[str] = Counter()  # why drafts gave no child
         self._dispatcher, self._evolver, self._task = dispatcher, evolver, task
-        self._feedback = FeedbackBuilder(task, rollout_scores, votes, classes)
+        self._feedback = FeedbackBuilder(task, rollout_scores, group_scorer, classes)
         self._demos = DemoSource(task)
         self._clock = 0  # jobs handed out
 
@@ -62,9 +62,9 @@ class ProgramEvaluator:
 
     async def vote(self, group: Group, split: Split, examples: Sequence[int], *, exact: bool = True) -> np.ndarray:
         await self._roll(group, split, examples)
-        slots = self.votes.request(group, split, examples, exact)
+        slots = self.group_scorer.request(group, split, examples, exact)
         await self._turn(sum(isinstance(slot, str) for slot in slots))
-        return np.array(self.votes.collect(slots), dtype=float)
+        return np.array(self.group_scorer.collect(slots), dtype=float)
 
     async def expected_scores(self, group: Group, examples: Sequence[int], *, exact: bool = False) -> np.ndarray:
         vote_scores = await self.vote(group, "metric", examples, exact=exact)
@@ -125,7 +125,7 @@ class ProgramEvaluator:
         return self.plan.cost("edit") if self.plan.fits("edit") else math.inf
 
     def vote_cost(self, *, exact: bool = True) -> float:
-        return self.plan.cost(self.votes.kind(exact))
+        return self.plan.cost(self.group_scorer.kind(exact))
 
     async def _roll(self, members: Sequence[Individual | None], split: Split, examples: Sequence[int]) -> None:
         jobs = [job for member in members for job in self.rollout_scores.request(member, split, examples)]

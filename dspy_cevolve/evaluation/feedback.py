@@ -20,9 +20,9 @@ class FeedbackBuilder:
     """Turns the individuals and example numbers of a `MutationRequest` into text."""
 
     def __init__(
-        self, task: RolloutContext, rollout_scores: RolloutScores, votes: GroupScorer, classes: Sequence[str]
+        self, task: RolloutContext, rollout_scores: RolloutScores, group_scorer: GroupScorer, classes: Sequence[str]
     ) -> None:
-        self._task, self._rollout_scores, self._votes = task, rollout_scores, votes
+        self._task, self._rollout_scores, self._group_scorer = task, rollout_scores, group_scorer
         self._errors = ErrorSummary(task, rollout_scores, classes)
 
     def parent(self, mutation: MutationRequest) -> Parent:
@@ -76,11 +76,11 @@ class FeedbackBuilder:
 
     def _group(self, parent: Individual, group: Group, score: float | None, index: int) -> GroupView:
         rollouts = [self._rollout_scores.rollout(RolloutJob(member, "feedback", index)) for member in group]
-        outcome = self._votes.outcome(group, "feedback", index, [rollout.prediction for rollout in rollouts])
+        outcome = self._group_scorer.outcome(group, "feedback", index, [rollout.prediction for rollout in rollouts])
         members = tuple(
             (
                 "this program" if member == parent else f"partner {member.id[:6]}",
-                "nothing" if rollout.prediction is None else self._votes.text(rollout.prediction),
+                "nothing" if rollout.prediction is None else self._group_scorer.text(rollout.prediction),
                 rollout.score,
             )
             for member, rollout in zip(group, rollouts, strict=True)

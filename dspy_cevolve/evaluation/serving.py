@@ -45,11 +45,13 @@ class ServingEstimator:
     """Works from the answers that the search has paid for. Nothing is run or judged here."""
 
     def __init__(
-        self, task: RolloutContext, rollout_scores: RolloutScores, votes: GroupScorer, max_answer_cost: float
+        self, task: RolloutContext, rollout_scores: RolloutScores, group_scorer: GroupScorer, max_answer_cost: float
     ) -> None:
         self.max_answer_cost = max_answer_cost
-        self._task, self._rollout_scores, self._votes = task, rollout_scores, votes
-        self._labels = [read_label(votes.rule, example, votes.fields) for example in task.examples["metric"]]
+        self._task, self._rollout_scores, self._group_scorer = task, rollout_scores, group_scorer
+        self._labels = [
+            read_label(group_scorer.rule, example, group_scorer.fields) for example in task.examples["metric"]
+        ]
         self._answers = lru_cache(64)(self._load_answers)
         self._before_vote = lru_cache(16)(self.serving)
 
@@ -61,7 +63,7 @@ class ServingEstimator:
             winners = serving.winners()
             pairs = zip(serving.sample.scores, winners, vote_scores, strict=True)
             return np.array([vote if winner is None else scores[winner] for scores, winner, vote in pairs])
-        if self._votes.rule.learns:
+        if self._group_scorer.rule.learns:
             sample = self._sample(group, examples)
             return sample.scores_of(sample.held_out_leaders(len(group)))
         return vote_scores
@@ -76,7 +78,7 @@ class ServingEstimator:
 
     def serving(self, group: Group, examples: Examples, vote_scores: Sequence[float] | None = None) -> Serving:
         sample = self._sample(group, examples)
-        sample.vote_scores = None if self._votes.rule.counts_answers else vote_scores
+        sample.vote_scores = None if self._group_scorer.rule.counts_answers else vote_scores
         calibration = Calibration.fit(sample)
         limit = (self.max_answer_cost + EPSILON) * self._seed_tokens()
         if calibration.cost().tokens <= limit:
@@ -90,7 +92,7 @@ class ServingEstimator:
             return True
         cost = sum(map(self._rollout_scores.answer_cost, group))
         if len(group) > 1:
-            cost += self._votes.rule_cost().tokens / self._seed_tokens()
+            cost += self._group_scorer.rule_cost().tokens / self._seed_tokens()
         return cost <= self.max_answer_cost + EPSILON
 
     def _seed_tokens(self) -> float:
@@ -99,13 +101,13 @@ class ServingEstimator:
     def _sample(self, group: Group, examples: Examples) -> Sample:
         tables = [self._rollout_scores.entries(member, "metric") for member in group]
         return Sample(
-            rule=self._votes.rule,
-            inputs=[self._votes.inputs_of("metric", example) for example in examples],
+            rule=self._group_scorer.rule,
+            inputs=[self._group_scorer.inputs_of("metric", example) for example in examples],
             answers=list(zip(*(self._answers(member, examples) for member in group), strict=True)),
             scores=np.array([[table[example].score for example in examples] for table in tables]).T,
             labels=[self._labels[example] for example in examples],
             costs=[self._cost(member) for member in group],
-            rule_cost=self._votes.rule_cost(),
+            rule_cost=self._group_scorer.rule_cost(),
         )
 
     def _cost(self, member: Individual) -> Spend:
@@ -113,7 +115,7 @@ class ServingEstimator:
         return Spend(calls=self._rollout_scores.mean_spend(member).calls, tokens=tokens)
 
     def _load_answers(self, member: Individual, examples: Examples) -> list[Hashable]:
-        rule, entries = self._votes.rule, self._rollout_scores.entries(member, "metric")
+        rule, entries = self._group_scorer.rule, self._rollout_scores.entries(member, "metric")
         if rule.counts_answers:
             return [entries[example].answer for example in examples]
         rollouts = [self._rollout_scores.rollout(RolloutJob(member, "metric", example)) for example in examples]

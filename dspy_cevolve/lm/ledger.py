@@ -44,7 +44,7 @@ class Gate(Protocol):
     def open(self, reservation: Reservation) -> str | None:
         """Wait, then return the stored reply, or None once one attempt is reserved and may be sent."""
 
-    def settle(self, reservation: Reservation, paid: Spend, reply: str | None) -> None: ...
+    def charge(self, reservation: Reservation, paid: Spend, reply: str | None) -> None: ...
 
     def fail(self, reservation: Reservation, fault: Fault) -> None:
         """The attempt failed. To try again, `open` it again."""
@@ -122,7 +122,7 @@ class Ledger:
             self.has_sent = True
             return None
 
-    def settle(self, reservation: Reservation, paid: Spend, reply: str | None) -> None:
+    def charge(self, reservation: Reservation, paid: Spend, reply: str | None) -> None:
         with self._storing:
             self._backoffs[reservation.model].answered(reservation.key)
             self._release(reservation, paid, reply, lost=reservation.is_control)
@@ -182,7 +182,7 @@ class Ledger:
         return self._paid.get(role, NOTHING) + self._held[role]
 
     def _shortage(self, reservation: Reservation) -> float:
-        """Infinite if the reservation fits only once other reservations are settled; halts if it never will."""
+        """Infinite if the reservation fits only once other requests have been charged; halts if it never will."""
         wait = 0.0
         for name in _RESERVED_CAPS:
             if (cap := self._caps.get(name)) is None:

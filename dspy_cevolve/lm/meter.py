@@ -169,7 +169,7 @@ class _Request:
             result = self._attempt()
             if isinstance(result, Reply):
                 self.record.recovered += failures
-                self.account.add(self.reservation, self._settle(result))
+                self.account.add(self.reservation, self._charge(result))
                 self.call.cache(result)
                 return result
             diagnosis = diagnosis or Diagnosis(self.record, self.call, self._inputs(), sent, self._send_control)
@@ -196,10 +196,10 @@ class _Request:
         except BaseException as error:
             return error
 
-    def _settle(self, reply: Reply) -> Spend:
+    def _charge(self, reply: Reply) -> Spend:
         cost = self._cost(reply)
         stored = dump_reply(reply.response, cost) if self.kept else None
-        self.abort_on_stop(self.meter.gate.settle, self.reservation, cost, stored)
+        self.abort_on_stop(self.meter.gate.charge, self.reservation, cost, stored)
         return cost
 
     def _handle_failure(self, error: BaseException, diagnosis: Diagnosis) -> Fault:
@@ -223,7 +223,7 @@ class _Request:
             self.abort_on_stop(self.meter.gate.open, control.reservation)
             result = control._attempt()
             if isinstance(result, Reply):
-                control._settle(result)
+                control._charge(result)
                 return
             self.record.outages += 1
             fault = control._classify(result)

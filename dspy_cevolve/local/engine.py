@@ -46,7 +46,7 @@ class Engine:
         form = (request.config.extensions or {}).get("form")
         if _thinks(request, messages) and not (prefill or form):  # a reply that is begun leaves no place to think
             options["chat_template_kwargs"] = {**options.get("chat_template_kwargs", {}), "enable_thinking": True}
-        reply = _Reply(server, messages, prefill)
+        reply = _GrowingReply(server, messages, prefill)
         with server.turn(_prefix(messages)):
             if form:
                 reply.fill(form, options)
@@ -70,7 +70,7 @@ class AsyncEngine:
 
 
 @dataclass
-class _Reply:
+class _GrowingReply:
     """The assistant's message as it grows."""
 
     server: Server

@@ -96,7 +96,7 @@ class Session:
         for individual in founders(evaluator):
             drive(evaluator.run(individual, "metric", range(carried.examples)))
         budgets = mark_live(self._database, setup.planned, setup.caps)
-        self._settings["aggregator"] = evaluator.votes.rule.name
+        self._settings["aggregator"] = evaluator.group_scorer.rule.name
         callbacks = [self._bar, *self._options.callbacks]
         recorder = self._recorder = Recorder(
             runtime.worker.task, self._database, runtime.ledger, evaluator, self._settings, callbacks

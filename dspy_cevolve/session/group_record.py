@@ -49,23 +49,23 @@ def describe_group(
 
 def _case(task: RolloutContext, evaluator: ProgramEvaluator, group: Group, index: int) -> Case:
     """With the full vote, before calibration."""
-    example, votes = task.examples["metric"][index], evaluator.votes
+    example, scorer = task.examples["metric"][index], evaluator.group_scorer
     seed, *members = (
         evaluator.rollout_scores.rollout(RolloutJob(one, "metric", index)) for one in (evaluator.seed, *group)
     )
     predictions = [member.prediction for member in members]
-    outcome = votes.outcome(group, "metric", index, predictions)
+    outcome = scorer.outcome(group, "metric", index, predictions)
     return Case(
         inputs=clip(show_fields(example.inputs()), ANSWER_CHARS),
-        expected=votes.text(example.labels()),
-        seed_answer="" if seed.prediction is None else votes.text(seed.prediction),
+        expected=scorer.text(example.labels()),
+        seed_answer="" if seed.prediction is None else scorer.text(seed.prediction),
         seed_score=seed.score,
-        member_answers=tuple(None if one is None else votes.text(one) for one in predictions),
+        member_answers=tuple(None if one is None else scorer.text(one) for one in predictions),
         member_scores=tuple(member.score for member in members),
         vote_answer=outcome.text,
         vote_score=outcome.score,
         backers=outcome.backers,
-        distinct=len({votes.rule.answer(one) for _, one in votes.voting(group, "metric", index, predictions)}),
+        distinct=len({scorer.rule.answer(one) for _, one in scorer.voting(group, "metric", index, predictions)}),
     )
 
 

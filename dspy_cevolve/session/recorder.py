@@ -131,7 +131,7 @@ class Recorder:
             spend_by_role=self._ledger.by_role(),
             failures=self._evaluator.rollout_scores.failures,
             notes=(*self.notes, *self._ledger.notes),
-            aggregator=self._evaluator.votes.rule.dump(),
+            aggregator=self._evaluator.group_scorer.rule.dump(),
             **self._group_fields,
         )
         if stop_reason is None:

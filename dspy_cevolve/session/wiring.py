@@ -95,11 +95,11 @@ def build_evaluator(
     guards = Guards(setup.data.feedback, options.max_instruction_chars, setup.protected)
     answers = [name if setup.data.answers else "" for name in setup.data.classes]
     evolver = Evolver(setup.evolver_lm, setup.evolver_task, answers, guards, setup.evolver_limits, options.seed)
-    votes = GroupScorer(runtime.worker, dispatcher, rollout_scores, plan, rule, fields, setup.aggregator_lm)
+    group_scorer = GroupScorer(runtime.worker, dispatcher, rollout_scores, plan, rule, fields, setup.aggregator_lm)
     cost_limit = options.max_answer_cost or math.inf
     start = carried or task.template.initial_group
     evaluator = ProgramEvaluator(
-        task, dispatcher, plan, rollout_scores, votes, evolver, setup.data.classes, start, cost_limit
+        task, dispatcher, plan, rollout_scores, group_scorer, evolver, setup.data.classes, start, cost_limit
     )
     drive(evaluator.run(evaluator.seed, "metric", range(len(rollouts))))
     for warning in check_predictors_are_used(evaluator, setup.template.names, rollouts):

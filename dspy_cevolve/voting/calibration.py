@@ -24,7 +24,7 @@ EARLY_STOPS_SHOWN = 5
 
 
 @dataclass(frozen=True)
-class Stage:
+class PartialVote:
     """The vote after some of the members have been asked. The lists have an entry for each example."""
 
     model: ConfidenceModel
@@ -46,7 +46,7 @@ class Calibration:
     """Plain values, which are saved with the ensemble and in the run's record."""
 
     trust: Trust | None
-    stages: list[Stage]  # after one member, two members, and so on
+    stages: list[PartialVote]  # after one member, two members, and so on
     settled_after: list[int]  # for each example, the members that it takes to fix the result
     member_scores: list[float]
     calls: list[float]  # of each member's answer, and last of the rule's own requests where it makes any
@@ -88,7 +88,7 @@ class Calibration:
 
     @classmethod
     def load(cls, state: Mapping[str, Any]) -> "Calibration":
-        stages = [Stage(**{**stage, "model": ConfidenceModel(**stage["model"])}) for stage in state["stages"]]
+        stages = [PartialVote(**{**stage, "model": ConfidenceModel(**stage["model"])}) for stage in state["stages"]]
         calibration = cls(**{**state, "trust": state["trust"] and Trust.load(state["trust"]), "stages": stages})
         # A damaged file fails here, and not while serving.
         calibration.tradeoffs()
@@ -161,7 +161,7 @@ class Calibration:
         return Tradeoffs(tuple(rows), self.examples)
 
 
-def _fit_stage(sample: Sample, asked: int) -> Stage:
+def _fit_stage(sample: Sample, asked: int) -> PartialVote:
     rule, is_last = sample.rule, asked == sample.size
     answers = [row[:asked] for row in sample.answers]
     can_stop = np.array([bool(given(row)) and (is_last or rule.can_stop(row)) for row in answers])
@@ -177,7 +177,7 @@ def _fit_stage(sample: Sample, asked: int) -> Stage:
     confidences = np.full(len(answers), NO_STOP)
     ranked = stopping[np.argsort(held_out_logits[stopping].round(9), kind="stable")]
     confidences[ranked] = np.sort(model.predict(features)[stopping])
-    return Stage(model, scores.tolist(), confidences.tolist())
+    return PartialVote(model, scores.tolist(), confidences.tolist())
 
 
 def _lower_bound(scores: np.ndarray) -> float:

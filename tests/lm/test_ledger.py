@@ -21,7 +21,7 @@ caps = st.fixed_dictionaries(
 )
 steps = st.lists(
     st.tuples(
-        st.sampled_from(["open", "open", "open", "settle", "settle", "refuse", "lose", "abandon", "crash"]),
+        st.sampled_from(["open", "open", "open", "charge", "charge", "refuse", "lose", "abandon", "crash"]),
         st.integers(0, 15),
         st.integers(1, 100),
     ),
@@ -61,11 +61,11 @@ class Provider:
 
     def end(self, step, number, size):
         reservation = self.flying.pop(number % len(self.flying))
-        if step == "settle":
+        if step == "charge":
             used = min(size, reservation.ceiling.tokens)
             self.tokens -= reservation.ceiling.tokens - used
             self.answered[reservation.key] = str(self.calls)
-            return self.ledger.settle(reservation, priced(used), self.answered[reservation.key])
+            return self.ledger.charge(reservation, priced(used), self.answered[reservation.key])
         self.lost += 1
         if step == "abandon":
             return self.ledger.abandon(reservation)

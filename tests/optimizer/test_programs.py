@@ -224,7 +224,7 @@ def test_demos_stay_and_frozen_parts_are_left_alone():
 
 
 def imitator(system, messages):
-    """Gets a topic right only after a worked example of it."""
+    """Gets a topic right only after a demo of it."""
     shown = " ".join(f"Know {topic}." for topic in re.findall(r"<answer>\s*(\w+)-\d", " ".join(messages[:-1])))
     return answer(f"{system} {shown}", messages)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..._util.extras import require
 from ...errors import CEvolveError
-from .table import MAX_COLUMNS, DataError, Row, Table, listing
+from .table import MAX_COLUMNS, DataError, Table, TableRow, listing
 
 
 def read_parquet(path: Path) -> Table:
@@ -57,12 +57,12 @@ def _table(
         raise DataError(f"There are {len(columns):,} columns; the limit is {MAX_COLUMNS:,}.")
     names = {column: dict(enumerate(labels)) for column, labels in classes.items()}
 
-    def rows() -> Iterator[Row]:
+    def rows() -> Iterator[TableRow]:
         number = 0
         try:
             for number, record in enumerate(records(), 1):
                 named = {column: labels.get(record[column]) for column, labels in names.items() if column in record}
-                yield Row(number, [named.get(column, record.get(column)) for column in columns])
+                yield TableRow(number, [named.get(column, record.get(column)) for column in columns])
         except Exception as error:
             raise DataError(f"Row {number + 1} cannot be read: {error}") from error
 

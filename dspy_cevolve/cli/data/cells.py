@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from .fields import Field
-from .table import DataError, Row, Table, name_key
+from .table import DataError, Table, TableRow, name_key
 from .values import parse_structure
 
-Cell = Callable[[Row], Any]
+Cell = Callable[[TableRow], Any]
 _MESSAGES = "messages"
 _ROLES = {"system": ("system", "developer"), "user": ("user",), "assistant": ("assistant",)}
 

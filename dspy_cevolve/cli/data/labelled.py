@@ -12,7 +12,7 @@ from .cells import UnusableRow, cell_reader, is_chat, with_roles
 from .fields import SCALARS, Field, Fields
 from .outputs import AnyOf, Rows, Values, infer_type, interpret_output, listed_items
 from .read import Source
-from .table import MAX_EXAMPLES, DataError, Row, Table, check_size, is_blank, listing
+from .table import MAX_EXAMPLES, DataError, Table, TableRow, check_size, is_blank, listing
 from .values import as_text, clean, convert, is_spreadsheet_error, label_key
 
 MAX_EXAMPLE_CHARS = 1_000_000_000
@@ -39,7 +39,7 @@ class EmptyRow(UnusableRow):
 
 def row_reader(
     table: Table, inputs: Sequence[Field], outputs: Sequence[Field] = (), any_of: bool = False
-) -> Callable[[Row], Values]:
+) -> Callable[[TableRow], Values]:
     """A function from a row to its fields' values. One text among several inputs may be empty.
 
     With `any_of`, a list under an output that is declared as one value is read as several right answers.
@@ -66,7 +66,7 @@ def row_reader(
         except ValueError as error:
             raise UnusableRow(f"{clip(as_text(cell))!r} in column {field.column!r} {error}") from None
 
-    def read(row: Row) -> Values:
+    def read(row: TableRow) -> Values:
         if row.problem:
             raise UnusableRow(row.problem)
         cells = {name: reader(row) for name, reader in readers.items()}
@@ -165,7 +165,7 @@ def _read(table: Table, fields: Fields, limit: int | None, any_of: bool) -> tupl
     return rows, [*table.notes, *notes]
 
 
-def _is_totals(last: Row, rows: Rows, fields: Fields) -> bool:
+def _is_totals(last: TableRow, rows: Rows, fields: Fields) -> bool:
     """A closing row that begins with "Total", and whose outputs are numbers that no other row has."""
     first = next(cell for cell in last.cells if not is_blank(cell))
     if len(rows) < 2 or not re.fullmatch(r"(grand )?(total|sum)s?:?", label_key(first)):

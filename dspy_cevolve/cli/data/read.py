@@ -12,7 +12,7 @@ from pathlib import Path
 from .arrow import read_dataset, read_parquet
 from .delimited import read_delimited
 from .records import read_json
-from .table import MAX_DOCUMENT_BYTES, MAX_LINE_CHARS, DataError, Row, Table
+from .table import MAX_DOCUMENT_BYTES, MAX_LINE_CHARS, DataError, Table, TableRow
 from .text import open_bytes, open_text
 from .workbook import read_workbook
 
@@ -67,7 +67,7 @@ class Source:
         with self.named_in_errors():
             table = self._table(wanted)
 
-        def rows() -> Iterator[Row]:
+        def rows() -> Iterator[TableRow]:
             with self.named_in_errors():
                 yield from table.rows()
 

@@ -13,8 +13,8 @@ from .table import (
     MAX_DOCUMENT_BYTES,
     MAX_EXAMPLES,
     DataError,
-    Row,
     Table,
+    TableRow,
     check_size,
     find_header,
     grid_table,
@@ -139,11 +139,11 @@ def _table(form: str, unit: str, records: Callable[[], Iterable[tuple[int, Any]]
     column_of = _columns(records(), unit)
     columns = list(dict.fromkeys(column_of.values()))
 
-    def rows() -> Iterator[Row]:
+    def rows() -> Iterator[TableRow]:
         for number, record in records():
             if record:
                 cells = {column_of[name]: value for name, value in record.items()}
-                yield Row(number, [cells.get(column) for column in columns])
+                yield TableRow(number, [cells.get(column) for column in columns])
 
     return Table(form, columns, rows, unit=unit)
 

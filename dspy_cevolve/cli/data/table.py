@@ -30,7 +30,7 @@ class DataError(ConfigError):
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     """`number` is the one that the user's editor shows. `problem` says why the cells cannot be trusted."""
 
     number: int
@@ -45,7 +45,7 @@ class Table:
 
     form: str
     columns: list[str]
-    rows: Callable[[], Iterator[Row]]
+    rows: Callable[[], Iterator[TableRow]]
     unit: str = "row"
     separator: str = ","
     notes: list[str] = field(default_factory=list)
@@ -125,7 +125,7 @@ def grid_table(form: str, lines: Callable[[], Iterable[Line]], header: Header, s
         raise DataError(f"Row {header.number} has {end - first:,} columns; the limit is {MAX_COLUMNS:,}.")
     columns = ["" if is_blank(cell) else str(cell).strip() for cell in header.cells[first:end]]
 
-    def rows() -> Iterator[Row]:
+    def rows() -> Iterator[TableRow]:
         for number, line in lines():
             cells = [*line[first:end], *[None] * (end - max(len(line), first))]
             if number <= header.number or all(map(is_blank, line)) or _repeats(cells, columns):
@@ -137,7 +137,7 @@ def grid_table(form: str, lines: Callable[[], Iterable[Line]], header: Header, s
                     f"it has {len(line)} cells under {end} column names; name every column, and put "
                     f"quotes round a text that contains {separator!r}"
                 )
-            yield Row(number, cells, problem, short=bool(separator) and len(line) < end)
+            yield TableRow(number, cells, problem, short=bool(separator) and len(line) < end)
 
     notes = [f"The header is row {header.number}; what stands above it is left out."] if header.above else []
     return Table(form, columns, rows, separator=separator or ",", notes=notes)

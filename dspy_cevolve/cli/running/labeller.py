@@ -15,7 +15,7 @@ from ...rollouts.batch import Answer, BatchRunner
 from ..data.cells import UnusableRow
 from ..data.fields import Fields
 from ..data.labelled import row_reader
-from ..data.table import Row, Table, name_key
+from ..data.table import Table, TableRow, name_key
 
 _HOPELESS = 20  # rows that the model fails on, with none answered
 
@@ -56,7 +56,7 @@ class Labeller:
             columns.append(name)
         return columns
 
-    def label(self, rows: Iterable[Row]) -> Iterator[list[Any]]:
+    def label(self, rows: Iterable[TableRow]) -> Iterator[list[Any]]:
         first_failures = FirstFailures(_HOPELESS)
         for row, answer in self._runner.map(self._answer, rows):
             answer = answer or Answer(error=f"not asked: the cap on {self._runner.ledger.cap} was reached")
@@ -82,7 +82,7 @@ class Labeller:
             "error": clip(" ".join(answer.error.split()), 300) or None,
         }
 
-    def _answer(self, row: Row) -> Answer:
+    def _answer(self, row: TableRow) -> Answer:
         try:
             inputs = self._read(row)
         except UnusableRow as error:

@@ -2,7 +2,7 @@
 
 To the worker:  ("individual", id, individual), ("forget",), ("job", number, id, split, example),
                 ("answer", ticket, stored reply or None), ("halt", ticket).
-To the driver:  ("open", ticket, *the reservation's fields), ("settle", key, paid, reply), ("fail", key, fault),
+To the driver:  ("open", ticket, *the reservation's fields), ("charge", key, paid, reply), ("fail", key, fault),
                 ("note", text), ("usage", model, entries),
                 ("done", number, rollout, pickled prediction), ("raised", number, error).
 
@@ -56,8 +56,8 @@ class Mailbox:
             raise Halt
         return answer[2]
 
-    def settle(self, reservation: Reservation, paid: Spend, reply: str | None) -> None:
-        self.post(("settle", reservation.key, paid.row(), reply))
+    def charge(self, reservation: Reservation, paid: Spend, reply: str | None) -> None:
+        self.post(("charge", reservation.key, paid.row(), reply))
 
     def fail(self, reservation: Reservation, fault: Fault) -> None:
         self.post(("fail", reservation.key, fault))  # if that ends the run, the next `open` says so

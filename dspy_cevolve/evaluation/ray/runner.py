@@ -153,8 +153,8 @@ class RayRunner:
         match message:
             case ("open", ticket, key, role, model, ceiling, *flags):
                 self._open(link, ticket, Reservation(key, role, model, Spend(*ceiling), *flags))
-            case ("settle", key, paid, reply):
-                self._ledger.settle(link.reservations.pop(key), Spend(*paid), reply)
+            case ("charge", key, paid, reply):
+                self._ledger.charge(link.reservations.pop(key), Spend(*paid), reply)
             case ("done", number, data, pickled):
                 rollout = self._rebuild(data, pickled)
                 link.orders.pop(number).done(rollout)
