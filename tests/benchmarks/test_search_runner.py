@@ -72,7 +72,7 @@ def test_a_finished_cell_is_not_run_again(tmp_path, capsys):
 def test_leads_are_paired_by_world():
     accuracies = {"gepa": [0.40, 0.50, 0.60, 0.99], "racing-no-demos": [0.41, 0.52, 0.63]}
     rows = [
-        {"task": "gentle", "seed": seed, "budget": 10, "method": method, "accuracy": value, "calls": 10, "tokens": 5}
+        {"task": "gentle", "seed": seed, "budget": 10, "method": method, "accuracy": value, "first_member": 0.4}
         for method, values in accuracies.items()
         for seed, value in enumerate(values)
     ]
@@ -89,7 +89,7 @@ def test_a_direct_run_keeps_to_the_budget():
 
 def test_racing_keeps_to_the_tokens_that_gepa_used():
     world = Simulated("gentle", 1000, feedback=20, metric=40, test=10)
-    result = run_cell(world, "racing-tokens", 0, 0, "engine", tokens=60_000)["racing-tokens"]
+    result = run_cell(world, "racing-tokens", 600, 0, "engine", tokens=60_000)["racing-tokens"]
     assert 30_000 < result["tokens"] <= 60_000
 
 

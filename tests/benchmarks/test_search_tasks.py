@@ -74,7 +74,7 @@ def test_a_recorded_world_replays_sources_and_a_mix_acts_as_one_of_them():
     world = Recorded(rows, 0)
     a, b, c, d = world.instructions
     assert world.seed_instruction == d  # the second weakest of four
-    assert (score(world, a), score(world, c), len(world.test)) == (1, 0, 150)
+    assert (score(world, a), score(world, c), len(world.test)) == (1, 0, 450)
     assert set(children(world, 40)) == {a, b, c}
     assert world.answers(f"{b}\n{d}") in (world.answers(b), world.answers(d))
 

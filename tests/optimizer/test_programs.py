@@ -46,7 +46,7 @@ def test_a_metric_and_a_trainset_are_all_that_is_needed(capsys):
     assert accuracy(ensemble, both) == 1
     shown = capsys.readouterr()
     assert not shown.out
-    assert re.search(r"C-Evolve \w+ .*best [\d.]+%, [\d,]+ calls", shown.err)
+    assert re.search(r"C-Evolve \w+ .*best [\d.]+%, kept \d+ of \d+ tried, [\d,]+ calls", shown.err)
     assert ensemble.run.summary() in shown.err
 
 
@@ -92,7 +92,8 @@ def test_feedback_names_the_predictor_that_ran_and_the_rare_one_is_mended():
     for request in bench.requests:
         for shown in re.findall(r"<example>.*?</example>", request, re.DOTALL):
             assert f"steps[{int('about dogs' in shown)}] received" in shown
-    assert "Know dogs." in instructions(ensemble.members[0])["steps[1]"]
+    assert any("Know dogs." in instructions(member)["steps[1]"] for member in ensemble.members)
+    assert accuracy(ensemble, bench.task) == 1
 
 
 class Twice(dspy.Module):
@@ -234,17 +235,18 @@ def useless(system, messages):
 
 
 @pytest.mark.parametrize(
-    ("strategy", "most", "score"), [("racing", 8, 1), (Racing(2), 2, None), (Paper(2, 2), 0, 0.25)]
+    ("strategy", "sizes", "score"), [("racing", (4, 8), 1), (Racing(2), (1, 2), None), (Paper(2, 2), (0,), 0.25)]
 )
-def test_worked_examples_come_from_the_feedback_set_and_only_under_racing(strategy, most, score):
+def test_demos_come_from_the_trainset_and_only_under_racing(strategy, sizes, score):
+    """A set of demos has the largest size, or half of it."""
     bench = Bench(imitator, useless)
     ensemble = bench.compile(strategy=strategy)
-    assert max(len(member.demos) for member in ensemble.members) == most
+    assert max(len(member.demos) for member in ensemble.members) in sizes
     assert all(demo in examples(16) for member in ensemble.members for demo in member.demos)
     assert score is None or accuracy(ensemble, bench.task) == score
 
 
-def test_a_teacher_writes_the_worked_examples():
+def test_a_teacher_writes_the_demos():
     teacher = seed_program(dspy.ChainOfThought)
     teacher.set_lm(
         scripted_lm(lambda s, m: answer(f"{s} Know bees. Know cats. Know dogs.", m), model="scripted/teacher")
