@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 
 from .model import Model, State
 
-READING_TOKENS, WRITING_TOKENS = 192, 80  # in one pass; fewer while a reply is being written, so that it moves on
+READING_TOKENS, WRITING_TOKENS = 192, 64  # in one pass; fewer while a reply is being written, so that it moves on
 CACHE_BYTES = 2 << 30
 WORTH_SHARING = 16  # tokens of a prefix
 LONG_TURN = 96  # tokens, from which a last turn may hold a prefix of later requests
