@@ -79,6 +79,6 @@ def test_every_package_that_is_imported_is_declared():
     ours = ("dspy_cevolve", "programs", "benchmarks")
     modules = {name.partition(".")[0] for folder in ours for name in imported_by(folder)}
     modules -= {*ours, *sys.stdlib_module_names}
-    providers = packages_distributions()
+    providers = {"sklearn": ["scikit-learn"], **packages_distributions()}  # Python 3.10 does not find that one
     assert {"dspy", "ray", "openpyxl"} <= modules
     assert [name for name in modules if declared.isdisjoint(map(package_name, providers.get(name, [name])))] == []

@@ -65,7 +65,8 @@ def _open_for_writing(path: Path) -> Database:
     try:
         if not path.exists():
             _create(path)
-        _checked(path, thorough=True).close()
+        with closing(_checked(path, thorough=True)) as database:
+            read_run(database)  # a record of the wrong shape is damage too
         connection = connect(str(path), timeout=30)
     except (OSError, sqlite3.Error) as error:
         raise StoreError(f"Could not write to {path}: {error}. If the disk is full, free some space.") from error
