@@ -222,3 +222,4 @@ def _report(parser: Parser) -> None:
 def _demo(parser: Parser) -> None:
     parser.add_argument("--run-dir", metavar="FOLDER", default="demo-run", help="default: demo-run")
     parser.add_argument("--calls", type=_COUNT, metavar="N", help="the cap on calls (default: 1,500)")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="for the search (default: 0)")

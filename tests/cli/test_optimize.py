@@ -205,7 +205,8 @@ class TestWithoutTheReportExtra:
         lm = scripted_lm(pupil.reply, model="local/scripted")
         monkeypatch.setattr("dspy_cevolve.local.LocalLM", lambda **options: lm)
         monkeypatch.setattr("dspy_cevolve.local.PlainAdapter", dspy.XMLAdapter)
-        done = cevolve("demo", "--calls", 700)
+        done = cevolve("demo", "--calls", 700, "--seed", 1)
+        assert load_run("demo-run").settings["seed"] == 1
         children = [birth for birth in load_run("demo-run").lineage if birth.parents]
         assert len(re.findall(r"Child \d+ (?:kept|dropped)", done.err)) == len(children) > 0
         assert re.search(r"Child \d+ kept .*Mind kind", done.err) and f"of {len(children)} tried" in done.err

@@ -37,7 +37,7 @@ def run(args: Namespace, console: Console) -> Result:
         folder=Path(args.run_dir),
         metric_name="accuracy on label",
         held_out_share=held_out_calls / (task.CALLS + held_out_calls),
-        options={"callbacks": [ChildLog(console)]},
+        options={"seed": args.seed, "callbacks": [ChildLog(console)]},
     )
     console.remark(
         f"Task: route a shop's messages to four teams ({len(trainset) + len(valset)} for the search, {len(held_out)} "
