@@ -60,6 +60,8 @@ def test_the_examples_run_and_the_links_hold(page, tmp_path, monkeypatch):
         "test": tickets(60, 30),
         "metric": lambda gold, pred: gold.label == pred.label,
     }
+    if page == ROOT / "README.md":
+        names = {}  # its example runs as pasted
     with dspy.context(lm=lm):
         for code in re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
             exec(compile(code, str(page), "exec"), names)
