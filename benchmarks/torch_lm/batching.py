@@ -82,7 +82,8 @@ class Batcher:
     def _next_batch(self) -> list[tuple[Completion, list[int]]]:
         writing = any(one.written and not one.body.get("choices") for one in self._active)
         room = WRITING_TOKENS if writing else READING_TOKENS
-        for completion in list(self._waiting):
+        # A long reply takes many passes, so it does not wait behind the choices, which take one or two.
+        for completion in sorted(self._waiting, key=lambda one: bool(one.body.get("choices"))):
             if sum(len(one.unread) for one in self._active) >= room:
                 break
             self._admit(completion)
