@@ -89,7 +89,7 @@ def main(argv: list[str] | None = None) -> None:
         model = served_lm(args.port, max_tokens=args.max_tokens)
     else:
         model = LocalLM(args.model, threads=args.threads, max_tokens=args.max_tokens)
-    model.prefers_rewrites = "SmolLM2" in model.model
+    model.prefers_rewrites = True if "SmolLM2" in model.model else None  # as `LocalLM` chooses
     settings = {"model": model.model, "calls": args.calls, "sizes": args.sizes, "tuning": args.tuning}
     versions = {package: version(package) for package in ("dspy", "gepa")}
     results: dict[str, Any] = {"format": FORMAT, "settings": settings, "versions": versions, "runs": []}
