@@ -109,6 +109,10 @@ def routed(lm: dspy.LM, route: str) -> dspy.LM:
     return lm
 
 
+def route_of(lm: dspy.BaseLM) -> str | None:
+    return getattr(lm, "cevolve_route", None)
+
+
 @dataclass(frozen=True)
 class Reply:
     """The answer to a `Call`."""
@@ -158,7 +162,7 @@ class Call:
     def send(self) -> Reply:
         """Make one attempt, past DSPy's cache and retries."""
         lm, prepared = _stand_in(self.lm, num_retries=0), replace(self._prepared, cache=False)
-        if route := getattr(lm, "cevolve_route", None):
+        if route := route_of(lm):
             lm.model, prepared.request = route, replace(prepared.request, model=route)
         token, unrelated = _SENDING.set(True), sys.exc_info()[1]
         try:

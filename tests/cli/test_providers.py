@@ -9,7 +9,9 @@ import pytest
 
 from benchmarks.bad_replies import LASTING
 from benchmarks.server import Server
-from dspy_cevolve import Consensus
+from dspy_cevolve import Consensus, load_run
+from dspy_cevolve.cli.task.load_code import load_code
+from dspy_cevolve.cli.task.predict_config import read_config
 from tests.cli import shop
 
 ENSEMBLE = Path("tickets-run", "ensemble.json")
@@ -54,6 +56,20 @@ def test_an_endpoint_gets_the_id_and_the_reply_limit_that_it_knows(name, listed,
         assert cevolve("predict", "ensemble.json", "new.csv", *shop.SIGNATURE, *model).code == 0
     [body] = server.log
     assert (body["model"], [key for key in body if key.startswith("max_")]) == (sent, [limit])
+
+
+@pytest.mark.parametrize("name", ["llama3.2", "openai/gpt-4.1"])
+def test_the_loading_code_sends_what_the_command_sent(name, optimize, monkeypatch):
+    configured, names = {}, {}
+    monkeypatch.setattr(dspy, "configure", configured.update)
+    with Listing(shop.reply, log="bodies") as server:
+        server.ids = (name,)
+        assert optimize("--model", name, "--endpoint", server.url, "--calls", 60, "--reply-tokens", 99).code == 0
+        exec(load_code(ENSEMBLE.parent, load_run(ENSEMBLE.parent), read_config(ENSEMBLE)), names)
+        server.log.clear()
+        with dspy.context(**configured):
+            names["ensemble"](text=f"About my invoice from {server.url}")
+    assert {(body["model"], body.get("max_tokens")) for body in server.log} == {(name, 99)}
 
 
 def test_a_dollar_cap_works_with_openais_reasoning_models(optimize, server, monkeypatch):

@@ -26,7 +26,7 @@ def load_code(folder: Path, run: Run, config: PredictConfig | None) -> str:
         lines.append(f"from dspy_cevolve.local import {', '.join(local_names)}")
     lines += [
         "",
-        f"dspy.configure(lm={_lm_code(model)}, adapter={_ADAPTERS[model.adapter_name]}())",
+        f"dspy.configure(lm={_lm_code(model, config.route)}, adapter={_ADAPTERS[model.adapter_name]}())",
         _program_code(config.fields, config.program),
         f"ensemble = Consensus.from_file({str(folder / ENSEMBLE_FILE)!r}, program{aggregator_argument(run)})",
     ]
@@ -39,13 +39,13 @@ def _program_code(fields: Fields, reference: str | None) -> str:
     return f"program = dspy.Predict({str(fields)!r})"
 
 
-def _lm_code(model: Model) -> str:
+def _lm_code(model: Model, route: str | None) -> str:
     options: dict[str, Any] = {"max_tokens": model.reply_tokens, "temperature": model.temperature}
     if model.is_local:
         name = model.name.partition(":")[2]
         options.update(context=model.context, thinking=model.thinking)
     else:
-        name = model.dspy_name
+        name = route or model.dspy_name
     if model.endpoint:
         # Given no key at all, the client would send the provider's key from the environment.
         options.update(api_base=model.endpoint, api_key="none", model_type="chat")

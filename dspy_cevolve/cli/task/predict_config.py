@@ -27,6 +27,7 @@ class PredictConfig:
     model: Model
     program: str | None = None
     finished: bool = True  # False for the best so far of an interrupted run
+    route: str | None = None  # for the loading code: the DSPy name that sends what the endpoint understands
 
 
 def save_ensemble(ensemble: Consensus, config: PredictConfig, path: Path) -> None:
@@ -37,6 +38,7 @@ def save_ensemble(ensemble: Consensus, config: PredictConfig, path: Path) -> Non
         "model": asdict(config.model),
         "program": config.program,
         "finished": config.finished,
+        "route": config.route,
     }
     serialization.write(path, {**ensemble.dump_state(), _KEY: entry})
 
@@ -89,4 +91,4 @@ def _config(entry: dict[str, Any]) -> PredictConfig:
     model = pydantic.TypeAdapter(Model).validate_python(entry["model"])
     if model.adapter not in (None, "plain", "xml", "chat", "json"):
         raise StoreError(f"It is damaged: there is no adapter {model.adapter!r}.")
-    return PredictConfig(fields, model, entry["program"], entry["finished"])
+    return PredictConfig(fields, model, entry["program"], entry["finished"], entry.get("route"))

@@ -9,6 +9,7 @@ from typing import Any
 
 import dspy
 
+from ..._util.dspy_internals import route_of
 from ..._util.final_answer import final_answer
 from ...aggregators import Majority, Weighted
 from ...budget import Budget, caps_of
@@ -90,14 +91,16 @@ def prepare(args: Namespace, console: Console) -> CommandSetup:
         [dspy.Example(row).with_inputs(*inputs) for row in part] for part in split(data, args.holdout, most, args.seed)
     )
     program = program or signature_program(data.fields, args.instructions or data.instructions)
+    program = Consensus.from_file(start, program) if start else program
+    lm = model.lm(args.api_key_env)
     setup = CommandSetup(
-        program=Consensus.from_file(start, program) if start else program,
+        program=program,
         metric=metric,
         trainset=trainset,
         valset=None,
         held_out=held_out,
-        lm=model.lm(args.api_key_env),
-        config=PredictConfig(data.fields, model, args.program),
+        lm=lm,
+        config=PredictConfig(data.fields, model, args.program, route=route_of(lm)),
         budget=budget,
         folder=Path(args.run_dir or f"{source.stem}-run"),
         metric_name=args.metric or str(metric),
