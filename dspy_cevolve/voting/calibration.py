@@ -127,11 +127,16 @@ class Calibration:
 
     def threshold(self, precision: float, stop_at: float | None = None, min_votes: int = 1) -> float | None:
         check_number("precision", precision, 0, 1)
+        bounds = self.precisions(stop_at, min_votes)
+        return next((confidence for confidence, bound in bounds.items() if bound >= precision), None)
+
+    def precisions(self, stop_at: float | None = None, min_votes: int = 1) -> dict[float, float]:
+        """For each confidence, lowest first, a lower bound on the score of the answers that reach it."""
         served = self.served(stop_at, min_votes)
-        for confidence in np.unique(served.confidences):
-            if _lower_bound(served.scores[served.confidences >= confidence]) >= precision:
-                return float(confidence)
-        return None
+        return {
+            float(confidence): _lower_bound(served.scores[served.confidences >= confidence])
+            for confidence in np.unique(served.confidences)
+        }
 
     def early_stops(self, min_votes: int = 1) -> list[float]:
         """Cheapest first, the values of `stop_at` that differ in cost and lie between one member and all."""

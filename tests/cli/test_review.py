@@ -72,6 +72,15 @@ def test_a_precision_that_the_rows_cannot_show_gives_no_threshold(cevolve, calib
     assert "cannot show a precision of 99.9%" in cevolve("threshold", calibrated, "--precision", 0.999).out
 
 
+def test_the_highest_precision_that_is_named_gives_a_threshold(cevolve, calibrated):
+    def threshold(precision):
+        return cevolve("threshold", calibrated, "--precision", precision, "--json").json
+
+    highest = threshold(0.999)["highest_precision"]
+    assert f"--precision {highest}." in cevolve("threshold", calibrated, "--precision", 0.999).out
+    assert threshold(highest)["threshold"] is not None and threshold(highest + 0.01)["threshold"] is None
+
+
 def test_stop_at_saves_calls_and_a_full_vote_later_pays_only_for_the_rest(predict, server):
     predict("--stop-at", 0)
     assert server.requests == 2 and all(row["confidence"] for row in written()[:2])

@@ -1,5 +1,6 @@
 """`cevolve threshold`: the confidence below which a person has to review, for a wanted precision."""
 
+import math
 import shlex
 from argparse import Namespace
 from dataclasses import asdict
@@ -28,9 +29,11 @@ def run(args: Namespace, console: Console) -> Result:
         stop_at = 1.0  # a lazy vote ends where it is settled
     threshold = calibration.threshold(args.precision, stop_at, min_votes)
     tradeoffs = calibration.tradeoffs(stop_at, min_votes)
+    highest = math.floor(100 * max(0, *calibration.precisions(stop_at, min_votes).values())) / 100
     data: dict[str, Any] = {
         "precision": args.precision,
         "threshold": threshold,
+        "highest_precision": highest,
         "reviewed": None,
         "examples": calibration.examples,
         "stop_at": stop_at,
@@ -39,7 +42,8 @@ def run(args: Namespace, console: Console) -> Result:
     if threshold is None:
         lines = [
             f"The {calibration.examples:,} validation rows cannot show a precision of {args.precision:.1%} at any "
-            "confidence. Ask for less, or optimize on more rows (see --search-rows)."
+            f"confidence. The most that they show is --precision {highest:g}.",
+            "For more, optimize with a stronger model, or on more rows: raise both --search-rows and --calls.",
         ]
     else:
         data["reviewed"] = float((calibration.served(stop_at, min_votes).confidences < threshold).mean())
