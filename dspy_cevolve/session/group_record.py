@@ -127,7 +127,11 @@ def notes_on_start(
         return []
     means = {one: float(evaluator.cached_scores(one, "metric")[indices].mean()) for one in task.template.initial_group}
     group = tuple(sorted(means, key=lambda member: -round(means[member], 9)))
-    if np.isnan(list(means.values())).any() or not evaluator.fits_cost(group, indices):
+    if not evaluator.fits_cost(group, indices):
+        return [
+            "The ensemble that the run started from does not keep to max_answer_cost, so the result may score below it."
+        ]
+    if np.isnan(list(means.values())).any():
         return []
     votes = np.array([_case(task, evaluator, group, index).vote_score for index in indices])
     score = evaluator.estimator.expected_scores(group, tuple(indices), votes).mean()

@@ -20,7 +20,7 @@ from ..spend import Spend
 from .data import Data, prepare, shared_inputs
 from .evolver_setup import describe_task, evolver_limits, protected_text
 from .options import Options
-from .warm_start import ensemble_template, members_of, with_ensembles_rule
+from .warm_start import check_cost_limit, ensemble_template, members_of, with_ensembles_rule
 
 AUTO_CANDIDATES = {"light": 6, "medium": 12, "heavy": 18}
 EDIT_TOKENS = (2_000, 500)  # a guess at an evolver request and its reply, until one has been seen
@@ -64,6 +64,7 @@ def preflight(options: Options, program: Any, trainset: Any, valset: Any, teache
     template = ProgramTemplate(first, options.frozen, shared_inputs([*data.feedback, *data.metric]))
     ensemble = program if isinstance(program, Consensus) else None
     if ensemble is not None:
+        check_cost_limit(options, ensemble)
         options = with_ensembles_rule(options, ensemble)
         template = ensemble_template(ensemble, template)
         program = template.program

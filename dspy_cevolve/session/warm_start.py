@@ -30,6 +30,15 @@ def with_ensembles_rule(options: Options, ensemble: Consensus) -> Options:
     return options if options.aggregator != "auto" or is_default else replace(options, aggregator=rule)
 
 
+def check_cost_limit(options: Options, ensemble: Consensus) -> None:
+    """The limit is met by ending votes early, which `min_votes` forbids."""
+    if options.max_answer_cost is not None and ensemble.min_votes > 1:
+        raise ConfigError(
+            "max_answer_cost may need an answer to stop after one member, but the ensemble has "
+            f"min_votes={ensemble.min_votes}. Set its min_votes to 1, or leave out the limit."
+        )
+
+
 def serve_like(result: Consensus, start: Consensus) -> None:
     """The result keeps the serving settings of the ensemble that the run started from."""
     result.lazy, result.timeout = start.lazy, start.timeout

@@ -115,3 +115,18 @@ def test_the_result_is_served_like_its_start_and_the_summary_compares_them(strat
         r"started from scores ([\d.]+)% on the same examples, and the result ([\d.]+)%", ensemble.run.summary()
     )
     assert 50 <= float(scores[1]) <= float(scores[2]) == round(100 * ensemble.run.scores.vote, 1)
+
+
+@pytest.mark.parametrize("strategy", ["racing", Paper(2, 2)])
+def test_the_summary_says_when_the_start_costs_more_than_the_limit(strategy):
+    start = Consensus(map(member, ["Know ants. Know bees.", "Know bees. Know cats.", "Know cats. Know ants."]))
+    bench = Bench(evolver=lambda system, messages: f"```\nForget it all, {len(messages[-1])}.\n```")
+    run = bench.compile(start, strategy=strategy, max_answer_cost=1.2).run
+    assert run.scores.vote < 0.75 and any("may score below it" in note for note in run.notes)
+
+
+def test_a_cost_limit_that_min_votes_could_break_is_refused_before_any_call():
+    bench = Bench()
+    with pytest.raises(ConfigError, match="min_votes=2"):
+        bench.compile(Consensus([member("Know ants."), member("Know bees.")], min_votes=2), max_answer_cost=1.5)
+    assert bench.calls == 0
