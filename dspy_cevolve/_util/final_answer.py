@@ -4,12 +4,14 @@ import re
 from typing import Any
 
 _MARKED = re.compile(r"####[ \t]*(\S[^\n]*?)\s*\Z")
+_MARKED_NUMBER = re.compile(r"^####[ \t]*(\$?-?\d[\d,./]*)[ \t\r]*$", re.MULTILINE)  # unlike a Markdown heading
+_WITH_UNIT = re.compile(r"(\\?\$?-?\d[\d,./]*)(?: +(?!hundred|thousand|\w+illion|dozen)[a-z]{3,})+\.?")
 _NUMBER = re.compile(r"(?<![\w.])-?\d+(?:,\d{3})*(?:\.\d+)?(?:/\d+)?")
 _SENTENCE = re.compile(r"(?<!\S)[^\W\d]{2,}[:,]?\s")  # a plain word with more after it, unlike a bare result
 
 
 def marked_answer(text: str) -> str | None:
-    r"""What follows a closing `####`, or stands in the last `\boxed{...}`."""
+    r"""What follows a closing `####`, or stands in the last `\boxed{...}`, or else the last `#### number`."""
     if marked := _MARKED.search(text):
         return marked[1]
     _, opening, rest = text.rpartition("\\boxed{")
@@ -18,7 +20,8 @@ def marked_answer(text: str) -> str | None:
         depth += (char == "{") - (char == "}")
         if not depth:
             return rest[:index]
-    return None
+    numbers = _MARKED_NUMBER.findall(text)
+    return numbers[-1] if numbers else None
 
 
 def final_answer(value: Any) -> str:
@@ -30,5 +33,7 @@ def final_answer(value: Any) -> str:
         text = numbers[-1]
     text = re.sub(r"\\[dt]frac", r"\\frac", text)
     text = re.sub(r"\\text\{([^{}]*)\}", r"\1", text)
+    if with_unit := _WITH_UNIT.fullmatch(text):
+        text = with_unit[1]
     text = re.sub(r"\\?\$|\\left|\\right|\\[!,; ]|\*\*|\s", "", text).removesuffix(".")
     return text.replace(",", "") if re.fullmatch(r"-?\d{1,3}(,\d{3})+(\.\d+)?", text) else text

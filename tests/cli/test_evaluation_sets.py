@@ -137,7 +137,9 @@ def test_a_worked_solution_is_scored_on_its_final_answer(scorer, ending, output)
     score = scorer(answers(WORKING + ending.format(20), WORKING + ending.format(7)), output)
     for right in ("20", "20.0", "$20", "In all she sells 20 eggs.", "#### 20", "Hence \\boxed{20}, from 4 boxes"):
         assert score(right) == 1, right
-    for wrong in (WORKING + ending.format(25), "200", "-20", "2 0.5", ""):
+    for right in ("#### 20\n\nCheck: 20 - 5 = 15", "#### 20 apples", "\\boxed{20 \\text{ apples}}"):
+        assert score(right) == 1, right
+    for wrong in (WORKING + ending.format(25), "200", "-20", "2 0.5", "", "#### 18\nNot 20", "#### 20 million"):
         assert score(wrong) == 0, wrong
 
 
