@@ -177,3 +177,9 @@ def test_every_predictor_gets_its_share_of_the_edits(predictors):
 @pytest.mark.parametrize("predictors", [1, 4])
 def test_auto_allows_what_gepa_allows_itself(level, candidates, predictors):
     assert auto_rollouts(level, predictors, 300, 3) == dspy.GEPA.auto_budget(None, predictors, candidates, 300)
+
+
+def test_a_late_change_of_seat_leaves_the_budget_to_score_the_only_member():
+    world = make_world("rewrites", 1012)
+    result = search(world, Racing(0), calls=800, seed=0, islands=1)
+    assert result.calls <= 800 and list(result.instructions) != [world.seed_instruction]

@@ -68,7 +68,7 @@ class GroupFitness:
                 if len(set(self.in_order(option))) == len(self.in_order(option)):
                     options.setdefault(frozenset(option), option)
         most = max(len(self.in_order(option)) for option in options.values())
-        full = [option for option in options.values() if len(self.in_order(option)) == most]
+        full = [option for option in options.values() if 0 < len(self.in_order(option)) == most]
         full.sort(key=lambda option: -sum(map(self._estimates.gain, self.in_order(option))))
         await self._score_groups([option for option in full if self.score(option) is None])
         # While the votes were scored, a resident may have been dropped and forgotten.

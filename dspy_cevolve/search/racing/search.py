@@ -175,13 +175,18 @@ class RacingSearch:
                 return self._score_in_full(scoring.pop(0))
             has_room = sum(len(race.examples) for race in self.running) < plan.in_flight
             first_batches = len(self.parents_in_use) * plan.batch  # of the children that are still being made
-            if has_room and (race := self.stage.next_race(self.running, plan.batch, spare - first_batches)):
+            race = self.stage.next_race(self.running, plan.batch, spare - first_batches) if has_room else None
+            if race and not self._wastes_reserve(race):
                 return self._race(race)
             is_idle = has_room and len(self.running) + len(self.parents_in_use) < self.num_islands
             return self._breed(plan, spare) if is_idle else None
 
         await run_tasks(next_task)
         self._report_iteration()
+
+    def _wastes_reserve(self, race: Race) -> bool:
+        """A member that cannot be scored in full must not spend what was set aside for the one before it."""
+        return race.entrant in self.population.seats and self.races.cost([race.entrant]) > self._available()
 
     def _breed(self, plan: BudgetPlan, spare: float) -> Coroutine[Any, Any, None] | None:
         """A task that makes the next island's child, if there is room to judge it."""
