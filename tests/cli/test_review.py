@@ -67,6 +67,12 @@ def test_the_threshold_sends_doubtful_and_failed_rows_to_review(cevolve, predict
     assert float(doubtful["confidence"]) < 0.5 < 0.9 < float(sure["confidence"])
 
 
+def test_the_threshold_comes_with_the_score_that_was_seen_beside_its_lower_bound(cevolve, calibrated):
+    out = cevolve("threshold", calibrated, "--precision", 0.9).out
+    assert "80 of the 120 validation rows reach" in out
+    assert "they score 100.0%" in out and "at least 90.0%" in out
+
+
 def test_a_precision_that_the_rows_cannot_show_gives_no_threshold(cevolve, calibrated):
     assert cevolve("threshold", calibrated, "--precision", 0.999, "--json").json["threshold"] is None
     assert "cannot show a precision of 99.9%" in cevolve("threshold", calibrated, "--precision", 0.999).out
@@ -77,7 +83,8 @@ def test_the_highest_precision_that_is_named_gives_a_threshold(cevolve, calibrat
         return cevolve("threshold", calibrated, "--precision", precision, "--json").json
 
     highest = threshold(0.999)["highest_precision"]
-    assert f"--precision {highest}." in cevolve("threshold", calibrated, "--precision", 0.999).out
+    out = cevolve("threshold", calibrated, "--precision", 0.999).out
+    assert f"--precision {highest}." in out and f"Next: cevolve threshold {calibrated} --precision {highest}\n" in out
     assert threshold(highest)["threshold"] is not None and threshold(highest + 0.01)["threshold"] is None
 
 

@@ -21,10 +21,10 @@ def run(args: Namespace, console: Console) -> Result:
         min_votes = int(state["min_votes"])
     if calibration is None:
         raise uncalibrated(path)
-    options = f" --program {shlex.quote(config.program)}" if config and config.program else ""
+    program = f" --program {shlex.quote(config.program)}" if config and config.program else ""
+    ensemble, stop_option = shlex.quote(args.ensemble), ""
     if args.stop_at is not None:
-        stop_at = args.stop_at
-        options += f" --stop-at {stop_at}"
+        stop_at, stop_option = args.stop_at, f" --stop-at {args.stop_at}"
     elif stop_at is None and state["lazy"]:
         stop_at = 1.0  # a lazy vote ends where it is settled
     threshold = calibration.threshold(args.precision, stop_at, min_votes)
@@ -43,13 +43,18 @@ def run(args: Namespace, console: Console) -> Result:
         lines = [
             f"The {calibration.examples:,} validation rows cannot show a precision of {args.precision:.1%} at any "
             f"confidence. The most that they show is --precision {highest:g}.",
-            "For more, optimize with a stronger model, or on more rows: raise both --search-rows and --calls.",
+            "For more, optimize with a stronger model, or on more validation rows. Those take more --calls and, "
+            "if the file has rows to spare, more --search-rows.",
+            f"Next: cevolve threshold {ensemble}{stop_option} --precision {highest:g}",
         ]
     else:
-        data["reviewed"] = float((calibration.served(stop_at, min_votes).confidences < threshold).mean())
+        served = calibration.served(stop_at, min_votes)
+        accepted = served.confidences >= threshold
+        data["reviewed"] = float((~accepted).mean())
         lines = [
-            f"From a confidence of {threshold}, answers score {args.precision:.1%} or more, judging by "
-            f"{calibration.examples:,} validation rows. About {data['reviewed']:.0%} of rows would be reviewed.",
-            f"Next: cevolve predict {shlex.quote(args.ensemble)} NEW.csv{options} --review-below {threshold}",
+            f"{accepted.sum():,} of the {calibration.examples:,} validation rows reach a confidence of {threshold}, "
+            f"and they score {served.scores[accepted].mean():.1%}. Allowing for chance, such answers score at least "
+            f"{args.precision:.1%}. About {data['reviewed']:.0%} of rows would be reviewed.",
+            f"Next: cevolve predict {ensemble} NEW.csv{program}{stop_option} --review-below {threshold}",
         ]
     return Result([*lines, "", "Ways to serve it (--stop-at):", str(tradeoffs)], data)
