@@ -96,7 +96,8 @@ class Diagnosis:
     def fails_alone(self, fault: Fault) -> bool:
         """Whether to give the request up after this attempt."""
         self._failures += 1
-        self._streak += 1
+        if fault.kind != "busy":  # a busy server turns away good requests too
+            self._streak += 1
         if fault.kind == "refused":
             hopeless = self._confirmations > 0
             if not hopeless:

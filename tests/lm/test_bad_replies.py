@@ -70,6 +70,13 @@ def test_a_refusal_that_does_not_come_again_is_no_wrong_answer(status):
     assert run.failures == 0 and 9 <= server.requests <= 10
 
 
+def test_waiting_out_a_busy_server_casts_no_doubt_on_the_request():
+    faults = [error(503, "overloaded")] * 12 + [error(500, "server_error")]
+    with quiz.serve(fault=lambda n, body: faults.pop(0) if n >= 2 and faults else None) as server:
+        run = quiz.run(server.lm(), num_threads=1, **SEED_ONLY).run
+    assert (run.failures, server.stats().served) == (0, 8)  # no control request was paid for
+
+
 def test_an_answer_that_is_empty_is_the_models_own():
     with quiz.serve(reply=lambda body: "" if quiz.number_of(body) == 3 else quiz.reply(body)) as server:
         run = quiz.run(server.lm(), **SEED_ONLY).run
