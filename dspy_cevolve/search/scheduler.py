@@ -7,13 +7,13 @@ the search sees the same sequence of results on one thread or on a cluster, live
 
 import heapq
 import itertools
-import types
 from collections.abc import Callable, Coroutine, Generator, Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+Task = Coroutine[Any, Any, None]
 
 
 @dataclass(frozen=True)
@@ -43,20 +43,33 @@ async def gather(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     return results
 
 
-@types.coroutine
-def run_tasks(next_task: Callable[[], Coroutine[Any, Any, None] | None]) -> Generator[Turn, None, None]:
-    """Start tasks for as long as `next_task` has any, and ask it again whenever one has moved on."""
-    waiting: list[tuple[float, int, Coroutine[Any, Any, None]]] = []
-    arrivals = itertools.count()
-    try:
-        while (task := next_task()) or waiting:
+async def run_tasks(next_task: Callable[[], Task | None]) -> None:
+    """Start tasks for as long as `next_task` has any, and see them all to their end."""
+    with closing(TaskLoop()) as loop:
+        await loop.run(next_task)
+
+
+class TaskLoop:
+    """Tasks that run side by side."""
+
+    def __init__(self) -> None:
+        self._waiting: list[tuple[float, int, Task]] = []
+        self._arrivals = itertools.count()
+
+    async def run(self, next_task: Callable[[], Task | None], keep_waiting: Callable[[], bool] = lambda: True) -> None:
+        """Start the tasks of `next_task`, and ask it again whenever one has moved on.
+
+        Tasks that are unfinished when `keep_waiting` turns false go on in the next call.
+        """
+        while (task := next_task()) or (self._waiting and keep_waiting()):
             if task is None:
-                yield Turn(waiting[0][0])
-                task = heapq.heappop(waiting)[2]
+                await Turn(self._waiting[0][0])
+                task = heapq.heappop(self._waiting)[2]
             with suppress(StopIteration):
-                heapq.heappush(waiting, (task.send(None).due, next(arrivals), task))
-    finally:
-        for _, _, task in waiting:
+                heapq.heappush(self._waiting, (task.send(None).due, next(self._arrivals), task))
+
+    def close(self) -> None:
+        for _, _, task in self._waiting:
             task.close()
 
 

@@ -114,6 +114,54 @@ def test_a_resident_may_be_dropped_while_its_groups_are_scored(seed):
     assert all(map(evaluator.racing.races.is_complete, evaluator.group))
 
 
+class Queued(Watched):
+    """Keeps how many rollouts were out as each came back."""
+
+    def __init__(self, world, calls):
+        super().__init__(world, calls)
+        self.out, self.queues = 0, []
+
+    async def vote(self, group, split, examples, *, exact=True):
+        new = sum(int((~self._table(member, split).paid[list(examples)]).sum()) for member in group)
+        self.out += new
+        scores = await super().vote(group, split, examples)
+        self.queues += [self.out] * new
+        self.out -= new
+        return scores
+
+
+@pytest.mark.parametrize(("calls", "has_backlog"), [(1600, False), (3000, True)])
+def test_only_a_large_search_keeps_enough_rollouts_out_for_32_threads(calls, has_backlog):
+    queues = np.array(Queued(make_world("gentle", 1000), calls).search().queues)
+    assert (np.mean(queues >= 96) > 0.9) == has_backlog
+
+
+@pytest.mark.parametrize("seed", range(1001, 1005))
+def test_a_backlog_leaves_the_voting_stage_enough_to_write_children(seed):
+    requests = Watched(make_world("rewrites", seed), 3000).search().requests
+    assert sum(bool(request.groups) for request in requests) >= 3
+
+
+@pytest.mark.parametrize(("islands", "examples"), [(1, 300), (2, 40), (3, 300), (5, 100)])
+def test_a_large_search_collects_all_that_it_handed_out_and_reports_only_scored_groups(islands, examples):
+    class Reports(WorldEvaluator):
+        def on_iteration(self, stage, iteration, fittest):
+            stages.add(stage)
+            if stage == "voting":
+                assert racing.races.are_complete(racing.population.group)
+
+    evaluator = Reports(Simulated("harsh", 1000, metric=examples, test=1), 3000, math.inf, 0, lots=False)
+    racing, stages = RacingSearch(Racing(0), evaluator, evaluator, islands, 0), set()
+    drive(evaluator.run(evaluator.seed, "metric", range(8)))
+    for calls in (3000, 6000):
+        evaluator._caps = (calls, math.inf)
+        drive(racing.run())
+        assert evaluator.rollouts + evaluator.edits <= calls
+        assert not racing.races.in_flight
+        assert racing.races.are_complete(evaluator.group)
+    assert stages == ({"warmup", "voting"} if islands > 1 else {"warmup"})
+
+
 def test_hard_examples_count_against_no_one():
     seed, lucky, unlucky = (Individual((name,)) for name in "ABC")
     estimates = Estimates([seed], 80)

@@ -22,6 +22,7 @@ class FeedbackSampler:
 
     def __init__(self, evaluator: Evaluator, wanted: int, rng: random.Random, affords: Callable[[float], bool]) -> None:
         self._evaluator, self._wanted, self._rng, self._affords = evaluator, wanted, rng, affords
+        self.first_batch = BATCH  # of the seed
         sizes = Counter(evaluator.classes)
         self._rarity = np.array([sizes[name] ** -0.5 for name in evaluator.classes])  # favours rare classes
         self._easy = np.zeros(evaluator.feedback_size, dtype=bool)
@@ -33,7 +34,8 @@ class FeedbackSampler:
         shown = self._shown[parent]
         for _ in range(MOST_BATCHES):
             scores = self._scores(parent)
-            unseen = [example for example in self._order(parent) if example not in scores][:BATCH]
+            size = self.first_batch if parent == self._evaluator.seed and not scores else BATCH
+            unseen = [example for example in self._order(parent) if example not in scores][:size]
             new = [example for example in self._failures(parent, focus) if not shown[example]]
             if len(new) >= NEW_FAILURES or not unseen or (scores and not self._affords(len(unseen))):
                 break

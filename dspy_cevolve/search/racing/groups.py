@@ -34,7 +34,7 @@ class GroupFitness:
         self._evaluator, self._estimates, self._races = evaluator, estimates, races
         self._tuning, self._affords = tuning, affords
         self._scores: dict[tuple[Group, int], float] = {}  # of groups whose members are scored in full
-        self._disputes: dict[tuple[Group, int], np.ndarray] = {}
+        self._disputes: dict[tuple[Group, int, int], np.ndarray] = {}
         self._vote_gains: dict[tuple[Individual, Individual | None, Group], float] = {}
 
     def in_order(self, seats: Seats) -> Group:
@@ -111,7 +111,7 @@ class GroupFitness:
 
     def _disputed(self, partners: Group) -> np.ndarray:
         """Whether each example is one on which the partners leave the result open."""
-        key = partners, self._races.size
+        key = partners, self._races.size, sum(map(self._races.count, partners))  # their last scores may still be out
         if key not in self._disputes:
             scores = [self._races.scores(partner) for partner in partners]
             self._disputes[key] = np.ptp(scores, axis=0) > 0 if len(scores) > 1 else np.ones(key[1], dtype=bool)

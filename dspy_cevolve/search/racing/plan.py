@@ -4,10 +4,12 @@ import math
 from dataclasses import dataclass
 
 from ..protocols import Evaluator, founders
+from .feedback import BATCH
 from .tuning import Tuning
 
 FEWEST_EXAMPLES = 32  # of the validation set that are used, where the budget can score a group on them at all
 MOST_FOR_SCORING = 0.8  # of the budget
+LARGE_SEARCH = 1500  # rollouts; a smaller search cannot spare those that it would hand out before it knew better
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,13 @@ class BudgetPlan:
     per_child: float
     in_flight: float  # more would keep more threads busy, and fewer would let the search learn sooner
     batch: int
+    backlog: int  # with fewer than this in flight, the search hands out more without waiting for results
+    first_feedback: int  # the training examples that the seed is run on at once, for all its first children
+
+    @property
+    def scoring_backlog(self) -> int:
+        """The same while the seed or the members are scored in full, which no result would change."""
+        return max(self.backlog, int(0.4 * self.examples))
 
 
 def plan_budget(
@@ -41,11 +50,15 @@ def plan_budget(
         size = whole
     size = min(whole, max(int(size), examples))
     search = max(0.0, budget - size * per_example)
+    backlog = tuning.backlog if search >= LARGE_SEARCH else 0
+    voting = tuning.voting_share * search + backlog / 2  # a seat that changes late takes its rollouts from here
     return BudgetPlan(
         examples=size,
         search=search,
-        voting=tuning.voting_share * search if num_islands > 1 else 0.0,
+        voting=voting if num_islands > 1 else 0.0,
         per_child=tuning.pace * math.sqrt(max(search, 400)) + min(evaluator.edit_cost(), search / 4),
         in_flight=max(2 * tuning.batch, tuning.in_flight * math.sqrt(search)),
         batch=max(tuning.batch, int(math.sqrt(search) / 8)),
+        backlog=backlog,
+        first_feedback=8 * BATCH if backlog else BATCH,
     )

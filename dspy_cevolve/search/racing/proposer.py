@@ -51,7 +51,7 @@ class Proposer:
     ) -> None:
         self._evaluator, self._estimates, self._population = evaluator, estimates, population
         self._max_demos, self._rng, self._affords = max_demos, rng, affords
-        self._sampler = FeedbackSampler(evaluator, failures, rng, affords)
+        self.sampler = FeedbackSampler(evaluator, failures, rng, affords)
         self._edit = Operator("edit")
         self._demos = Operator("examples", failed_attempts=0 if max_demos else MOST_FAILED_ATTEMPTS)
         self._demos_without_effect = 0
@@ -114,11 +114,11 @@ class Proposer:
         # Every predictor has its turn, and in time on every island.
         predictors = len(parent.instructions)
         focus = (edits + edits // math.lcm(predictors, len(self._population.islands))) % predictors
-        failures = await self._sampler.failures(parent, focus, group)
+        failures = await self.sampler.failures(parent, focus, group)
         tried = [(child, self._changes[child]) for child in self._tried[parent] if child in self._changes]
         request = MutationRequest(
             parent,
-            tuple(failures if group and failures else [*failures, *self._sampler.successes(parent, failures)]),
+            tuple(failures if group and failures else [*failures, *self.sampler.successes(parent, failures)]),
             serial,
             focus,
             groups=((group, None),) if group and failures else (),
@@ -131,7 +131,7 @@ class Proposer:
     async def _with_demos(self, parent: Individual, group: Group) -> Individual | None:
         rng = random.Random(self._rng.getrandbits(64))
         size = math.ceil(self._max_demos / 2) if rng.random() < FEWER_DEMOS else self._max_demos
-        failures = await self._sampler.failures(parent, None, group) if group else []
+        failures = await self.sampler.failures(parent, None, group) if group else []
         return await with_new_demos(self._evaluator, parent, size, failures, rng, self._affords)
 
     def _costs_too_much(self, child: Individual) -> bool:

@@ -21,6 +21,7 @@ class Races:
         self._requested: dict[Individual, np.ndarray] = {}  # the examples that it has been given, finished or not
         self._means: dict[Individual, float] = {}
         self.size = 0
+        self.in_flight: Counter[Individual] = Counter()  # the rollouts of each that have not come back
         self._given: Counter[Individual] = Counter()
         self._returned: Counter[Individual] = Counter()
 
@@ -55,12 +56,16 @@ class Races:
     def is_complete(self, individual: Individual) -> bool:
         return self.count(individual) == self.size
 
+    def are_complete(self, individuals: Iterable[Individual]) -> bool:
+        return all(map(self.is_complete, individuals))
+
     def is_flawless(self, individual: Individual) -> bool:
         """So far."""
         return self.count(individual) > 0 and is_perfect(self.mean(individual))
 
     def mean(self, individual: Individual) -> float:
-        return self._means[individual]
+        """So far, and 0 before its first score."""
+        return self._means.get(individual, 0.0)
 
     def scores_alike(self, child: Individual, parent: Individual) -> bool:
         ours, theirs = self.scores(child), self.scores(parent)
@@ -70,7 +75,10 @@ class Races:
     async def run(self, individual: Individual, examples: Sequence[int]) -> None:
         self._mask(individual)[list(examples)] = True
         self._given[individual] = int(self._mask(individual).sum())
+        handed_out = Counter({individual: len(examples)})
+        self.in_flight += handed_out
         self._estimates.observe(individual, examples, await self._evaluator.run(individual, "metric", examples))
+        self.in_flight -= handed_out
         scores = self.scores(individual)
         self._returned[individual] = int((~np.isnan(scores)).sum())
         self._means[individual] = round(float(np.nansum(scores)) / max(1, self._returned[individual]), 9)

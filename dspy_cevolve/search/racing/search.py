@@ -1,8 +1,8 @@
 """The default strategy: the paper's islands and two stages, with races in place of full evaluations."""
 
-from collections.abc import Coroutine
+from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -10,20 +10,20 @@ from ..._util.checks import check_count
 from ..individual import Group, Individual
 from ..protocols import Evaluator, Forecast, Origin, Search, SearchObserver, StopReason, founders, seeded_rng
 from ..result import EPSILON, Choice, choose_result, is_perfect
-from ..scheduler import gather, run_tasks
+from ..scheduler import Task, TaskLoop, gather
 from .estimates import Estimates
 from .groups import GroupFitness
 from .plan import BudgetPlan, plan_budget
 from .population import Population
 from .proposer import Operator, Proposer
 from .races import Races
+from .reserve import Reserve
 from .stage import Race, Stage
 from .tuning import Tuning
 from .voting_stage import VotingStage
 from .warm_up import WarmUp
 
 PATIENCE = 60  # children in a row of which none takes a seat, after which a stage ends
-OVERDRAFT = 0.04  # of the rollouts for scoring the members, which may come from the part of a cap that is not planned
 GROWTH, GROWTH_WITH_DEMOS = 2.0, 4.0  # a member's tokens as a multiple of the seed's, until there are members
 MOST_UNWRITTEN = 18  # children being made at once
 
@@ -64,11 +64,11 @@ class RacingSearch:
     ) -> None:
         self.evaluator, self.observer, self.num_islands = evaluator, observer, num_islands
         self.tuning = tuning = tuning or Tuning()
-        self.growth = GROWTH_WITH_DEMOS if settings.max_demos else GROWTH
         self.founders = founders(evaluator)
         self.estimates = estimates = Estimates(self.founders, evaluator.metric_size)
         self.races = races = Races(evaluator, estimates)
         self.population = population = Population(evaluator, observer, estimates, tuning, num_islands)
+        self.reserve = Reserve(evaluator, races, population, GROWTH_WITH_DEMOS if settings.max_demos else GROWTH)
         self.fitness = GroupFitness(evaluator, estimates, races, tuning, self._affords)
         rng = seeded_rng(seed, "racing")
         self.proposer = Proposer(
@@ -99,49 +99,26 @@ class RacingSearch:
             return "budget"  # raised by too little to score a new member
         plan = self._plan()
         self.races.size = plan.examples
+        self.proposer.sampler.first_batch = plan.first_feedback
         if await self._seed_is_perfect():
             self.observer.on_best_group((self.evaluator.seed,), self.races.examples)
             return "perfect"
         if len(self.founders) > 1 and self.result is None:  # from the start, a stopped run keeps what it was given
             await gather(self.races.run(one, self.races.examples) for one in self.founders)
             await self._last_check(self.evaluator.initial_group, exact=False)
-        if self.stage is self.warm_up:
-            await self._run_stage(plan, until=plan.voting, ahead=self.tuning.first_children * self.num_islands)
-        if self.num_islands > 1:
-            self.stage = self.voting_stage
-        self.proposer.note_new_parent()
-        await self._score_seats()
-        if self.stage is self.voting_stage:
-            await self.voting_stage.reseat()
-            self.iteration += 1
-            self._report_iteration()
-            await self._run_stage(plan, until=0, ahead=self.num_islands)
+        with closing(TaskLoop()) as loop:
+            await self._run_stages(loop, plan)
         await self._choose_result()
         return self._stop_reason()
 
     def _plan(self) -> BudgetPlan:
         evaluator = self.evaluator
-        known = {one: int((~np.isnan(evaluator.cached_scores(one, "metric"))).sum()) for one in self._to_score()}
+        known = {one: int((~np.isnan(evaluator.cached_scores(one, "metric"))).sum()) for one in self.reserve.to_score()}
         examples = max(self.races.size, known[evaluator.seed])
-        return plan_budget(evaluator, self.tuning, self.num_islands, self.growth, examples, sum(known.values()))
-
-    def _to_score(self) -> Group:
-        return tuple(dict.fromkeys([*self.founders, *self.population.group]))
-
-    def _available(self) -> float:
-        """The rollouts that are left after the votes of the last check."""
-        evaluator = self.evaluator
-        votes = self.races.size * (1 + (len(self.founders) > 1))
-        return evaluator.remaining_rollouts() - votes * evaluator.vote_cost()
+        return plan_budget(evaluator, self.tuning, self.num_islands, self.reserve.growth, examples, sum(known.values()))
 
     def _spare(self) -> float:
-        """The rollouts that are not needed to score the seed and a full group on the examples in use."""
-        needed = self.races.cost(self._to_score())
-        if self.stage is self.warm_up:  # a seat may yet go to a child that has not been made
-            children = [member for member in self.population.group if member in self.population.children]
-            growth = max(map(self.evaluator.answer_cost, children), default=self.growth)
-            needed += (self.num_islands - len(children)) * self.races.size * self.evaluator.rollout_cost(growth)
-        return self._available() - needed
+        return self.reserve.spare(in_warm_up=self.stage is self.warm_up)
 
     def _affords(self, rollouts: float) -> bool:
         return self._spare() >= rollouts
@@ -156,48 +133,80 @@ class RacingSearch:
             await self.races.run(seed, self.races.examples)
         return self.races.is_flawless(seed)
 
-    async def _run_stage(self, plan: BudgetPlan, until: float, ahead: int) -> None:
+    async def _run_stages(self, loop: TaskLoop, plan: BudgetPlan) -> None:
+        if self.stage is self.warm_up:
+            first_children = self.tuning.first_children * self.num_islands
+            await self._run_stage(loop, plan, until=plan.voting, ahead=first_children)
+        if self.num_islands > 1:
+            self.stage = self.voting_stage
+        self.proposer.note_new_parent()
+        self.warm_up.migrate(self.iteration)
+        self.population.seat_best(self.reserve.may_sit)
+        if not (plan.backlog and self.stage is self.voting_stage):  # or else the stage scores them as it goes
+            await gather(self.races.run(one, self.races.examples) for one in self.reserve.to_score())
+        if self.stage is self.voting_stage:
+            await self.voting_stage.reseat()
+            self.iteration += 1
+            self._report_iteration()
+            await self._run_stage(loop, plan, until=0, ahead=self.num_islands)
+
+    async def _run_stage(self, loop: TaskLoop, plan: BudgetPlan, until: float, ahead: int) -> None:
         """Spend all but `until` spare rollouts. Children come at an even pace, `ahead` of their races."""
         self.unrewarded = 0
         first_attempt = self.attempts
         allowance = self._spare() - until
         ahead = max(self.num_islands, min(ahead, int(allowance / plan.per_child / 2)))
-        scoring = [one for one in self.founders if self.races.missing([one])]
+        hands_over = plan.backlog > 0 and self.stage is self.warm_up and self.num_islands > 1
 
-        def next_task() -> Coroutine[Any, Any, None] | None:
-            if self.stage.is_perfect():
+        def is_open() -> bool:
+            """A large warm-up ends as soon as it has nothing left to spend. The voting stage takes over what is out."""
+            return not hands_over or self._spare() - until >= (len(self.parents_in_use) + 1) * plan.batch
+
+        def next_task() -> Task | None:
+            if self.stage.is_perfect() or not is_open():
                 return None
             spare = self._spare() - until
             due = ahead + max(0, allowance - spare) / plan.per_child
             if self.attempts - first_attempt < due and (task := self._breed(plan, spare)):
                 return task
-            if scoring:  # fills the slots while the first children are written
-                return self._score_in_full(scoring.pop(0))
-            has_room = sum(len(race.examples) for race in self.running) < plan.in_flight
-            first_batches = len(self.parents_in_use) * plan.batch  # of the children that are still being made
-            race = self.stage.next_race(self.running, plan.batch, spare - first_batches) if has_room else None
-            if race and not self._wastes_reserve(race):
-                return self._race(race)
-            is_idle = has_room and len(self.running) + len(self.parents_in_use) < self.num_islands
-            return self._breed(plan, spare) if is_idle else None
+            return self._next_rollouts(plan, spare)
 
-        await run_tasks(next_task)
+        await loop.run(next_task, is_open)
         self._report_iteration()
 
-    def _wastes_reserve(self, race: Race) -> bool:
-        """A member that cannot be scored in full must not spend what was set aside for the one before it."""
-        return race.entrant in self.population.seats and self.races.cost([race.entrant]) > self._available()
+    def _next_rollouts(self, plan: BudgetPlan, spare: float) -> Task | None:
+        """The scoring that the stage rests on comes first, then the races, and then more children."""
+        in_flight = self.races.in_flight.total()
+        if unscored := [one for one in self._baseline() if self.races.missing([one])]:
+            if not plan.backlog or in_flight < plan.scoring_backlog:
+                return self._score(unscored[0], plan)
+            if self.stage is self.voting_stage:
+                return None
+        has_room = sum(len(race.examples) for race in self.running) < plan.in_flight
+        if has_room or in_flight < plan.backlog:
+            first_batches = len(self.parents_in_use) * plan.batch  # of the children that are still being made
+            race = self.stage.next_race(self.running, plan.batch, spare - first_batches, overlap=plan.backlog > 0)
+            if race and not self.reserve.is_wasted_on(race.entrant):
+                return self._race(race)
+        is_idle = has_room and len(self.running) + len(self.parents_in_use) < self.num_islands
+        return self._breed(plan, spare) if is_idle else None
 
-    def _breed(self, plan: BudgetPlan, spare: float) -> Coroutine[Any, Any, None] | None:
+    def _baseline(self) -> Group:
+        """Those whose scores this stage's fitness is measured from."""
+        return self.founders if self.stage is self.warm_up else self.reserve.to_score()
+
+    def _breed(self, plan: BudgetPlan, spare: float) -> Task | None:
         """A task that makes the next island's child, if there is room to judge it."""
         waiting = len(self.parents_in_use)
         if waiting >= MOST_UNWRITTEN or self.unrewarded >= PATIENCE:
             return None
         if self.attempts < self.num_islands:  # on a tiny budget, a smaller group is scored
-            spare = self._available() - self.races.missing(self.founders) - self.races.size
+            spare = self.reserve.available() - self.races.missing(self.founders) - self.races.size
         else:
             untried = sum(not self.races.count(one) for one in self.population.residents())
             spare -= self.stage.cost_of_judging(plan.batch) + (waiting + untried) * plan.batch
+            # While the child is written, a backlog's worth is spent on races, unless there is scoring to do instead.
+            spare -= max(0, plan.backlog - self.races.missing(self._baseline()))
         index = self.attempts % self.num_islands
         parent, group = self.stage.parent(index)
         operator = self.proposer.choose(parent, spare)
@@ -222,8 +231,12 @@ class RacingSearch:
 
     async def _race(self, race: Race) -> None:
         self.running.append(race)
-        before = set(self.population.group)
-        await self.stage.run(race)
+        stage, before = self.stage, set(self.population.group)
+        await self.races.run(race.entrant, race.examples)
+        if stage is self.stage:
+            await stage.judge(race)
+        else:
+            await self._reseat_after(race.entrant)
         self.running.remove(race)
         self._judge_against_parent(race)
         if before != set(self.population.group) and race.challenger in self.population.group:
@@ -250,7 +263,7 @@ class RacingSearch:
         for individual in weakest_first[: max(0, len(island) - self.tuning.island_size)]:
             self.population.drop(individual, index, self.stage.reason_to_drop)
         racing = [one for race in self.running for one in (race.challenger, race.entrant)]
-        in_use = {*self.population.residents(), *self.founders, *self.parents_in_use, *racing}
+        in_use = {*self.population.residents(), *self.founders, *self.parents_in_use, *racing, *self.races.in_flight}
         self.estimates.forget_oldest(in_use | set(self.result.group if self.result else ()))
 
     def _may_drop(self, individual: Individual, index: int) -> bool:
@@ -259,8 +272,8 @@ class RacingSearch:
         return individual in island and len(island) > 1 and individual not in self.population.seats and not is_busy
 
     def _report_iteration(self) -> None:
-        """Each is reported once, and none before the seed's score is known, since fitness is measured from that."""
-        if self.iteration > self.reported and self.races.is_complete(self.evaluator.seed):
+        """Each is reported once, and none before the scores are known that fitness is measured from."""
+        if self.iteration > self.reported and self.races.are_complete(self._baseline()):
             self.reported = self.iteration
             if self.stage is self.warm_up:
                 self.warm_up.migrate(self.iteration)
@@ -269,24 +282,19 @@ class RacingSearch:
                 self.population.record(individual, kept=True)
             self.observer.on_iteration(self.stage.name, self.iteration, fittest)
 
-    async def _score_in_full(self, individual: Individual) -> None:
-        await self.races.run(individual, self.races.examples)
-        if individual == self.evaluator.seed and self.result is None:
+    async def _score(self, individual: Individual, plan: BudgetPlan) -> None:
+        """Run it on the examples that it lacks. A large search does so in parts, so that other work can go between."""
+        examples = self.races.open_examples(individual).tolist()
+        await self.races.run(individual, examples[: plan.scoring_backlog // 16] if plan.backlog else examples)
+        if self.stage is self.voting_stage:
+            await self._reseat_after(individual)
+        elif individual == self.evaluator.seed and self.result is None:
             self.warm_up.report_best()
 
-    async def _score_seats(self) -> None:
-        """Seat each island's best, as far as the budget can score them on all the examples in use."""
-        starts = self.founders
-        available = self._available()
-        overdraft = OVERDRAFT * available
-
-        def may_sit(individual: Individual, seated: Group) -> bool:
-            cost = self.races.cost([*starts, *seated, individual])
-            return cost <= max(available + overdraft, self.races.cost([*starts, *seated]))
-
-        self.warm_up.migrate(self.iteration)
-        self.population.seat_best(may_sit)
-        await gather(self.races.run(one, self.races.examples) for one in self._to_score())
+    async def _reseat_after(self, individual: Individual) -> None:
+        if self.races.is_complete(individual):
+            await self.voting_stage.reseat()
+            self._report_iteration()
 
     async def _choose_result(self) -> None:
         group = await self.voting_stage.final_group()

@@ -26,10 +26,11 @@ class Stage(Protocol):
     def parent(self, index: int) -> tuple[Individual, Group]:
         """Of the island's next child, and the group whose failures that is to be written from."""
 
-    def next_race(self, running: Sequence[Race], batch: int, spare: float) -> Race | None: ...
+    def next_race(self, running: Sequence[Race], batch: int, spare: float, *, overlap: bool) -> Race | None:
+        """With `overlap`, a challenger may be given its next step before its last one has come back."""
 
-    async def run(self, race: Race) -> None:
-        """Run it, and give the seats to those who now deserve them."""
+    async def judge(self, race: Race) -> None:
+        """Once it has been run, give the seats to those who now deserve them."""
 
     def cost_of_judging(self, batch: int) -> float:
         """The rollouts that must be left for a new child to be worth making."""

@@ -11,6 +11,7 @@ class Tuning:
     voting_share: float = 0.25  # of the rest goes to the voting stage
     pace: float = 0.6  # one child per `pace * sqrt(the search's rollouts)` rollouts
     in_flight: float = 1.0  # rollouts handed out at a time, as a multiple of that square root
+    backlog: int = 160  # rollouts that a large search keeps handed out, which is enough for 32 threads
     first_children: int = 4  # per island, written from the seed before any is judged
     batch: int = 8  # the fewest examples in one step of a race
     island_size: int = 8

@@ -42,36 +42,38 @@ class VotingStage:
             return self._population.ranked(self._population.islands[index])[0], ()
         return seat, self._fitness.in_order(seats) if len(self._population.group) > 1 else ()
 
-    def next_race(self, running: Sequence[Race], batch: int, spare: float) -> Race | None:
+    def next_race(self, running: Sequence[Race], batch: int, spare: float, *, overlap: bool) -> Race | None:
         """The most promising challenger that could still be scored in full, after those that are more promising."""
-        busy = {race.challenger for race in running}
+        busy = {*self._races.in_flight, *(race.challenger for race in running)}
         vote_cost = self._evaluator.vote_cost(exact=False)
         challengers = [(one, index) for index in range(len(self._population.islands)) for one in self._open(index)]
-        for one, index in sorted(challengers, key=lambda pair: (self._races.count(pair[0]) > 0, -self._promise(*pair))):
+        tried = {one: self._races.count(one) > 0 or (overlap and one in busy) for one, _ in challengers}
+        for one, index in sorted(challengers, key=lambda pair: (tried[pair[0]], -self._promise(*pair))):
             cost = self._races.cost([one]) + self._races.missing([one]) * vote_cost
             if cost > spare:
                 continue
-            if one in busy:
+            if one in busy and not (overlap and self._races.missing([one])):
                 spare -= cost / 2
                 continue
             member, partners = self._seating(index)
             examples = self._fitness.decisive_first(partners, self._races.open_examples(one))
             size = self._races.step(one, batch)
-            if self._races.count(one) and not self._fitness.has_compared(one, member, partners):
+            if tried[one] and one not in busy and not self._fitness.has_compared(one, member, partners):
                 size = 0  # what it has been run on already may settle it
             return Race(one, index, one, tuple(examples[:size].tolist()))
         return None
 
-    async def run(self, race: Race) -> None:
-        await self._races.run(race.challenger, race.examples)
+    async def judge(self, race: Race) -> None:
         if self._races.is_complete(race.challenger):
             await self.reseat()
         else:
             await self._fitness.compare(race.challenger, *self._seating(race.island))
 
     async def reseat(self) -> None:
-        """Seat the fittest group of residents that are scored in full."""
+        """Seat the fittest group of residents that are scored in full, once the members themselves are."""
         population = self._population
+        if not self._races.are_complete(population.group):
+            return
         pools = [list(filter(self._races.is_complete, island)) for island in population.islands]
         ranked = await self._fitness.ranked(population.seats, pools)
         self._best_with = {}
@@ -118,6 +120,8 @@ class VotingStage:
 
     def is_perfect(self) -> bool:
         group = self._population.group
+        if not self._races.are_complete(group):
+            return False
         return any(map(self._races.is_flawless, group)) or is_perfect(self._fitness.score(group) or 0)
 
     def fittest(self) -> list[tuple[Individual, float]]:
@@ -128,7 +132,8 @@ class VotingStage:
         return [(one, score or 0.0) if one in group else (one, self._population.level(one)) for one in members]
 
     def _open(self, index: int) -> list[Individual]:
-        return [one for one in self._population.islands[index] if not self._races.is_complete(one)]
+        challengers = [one for one in self._population.islands[index] if one not in self._population.seats]
+        return [one for one in challengers if not self._races.is_complete(one)]
 
     def _seating(self, index: int) -> tuple[Individual | None, Group]:
         """The island's member, and its partners."""

@@ -1,5 +1,6 @@
 """Warm-up: each island looks for its best individual."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -44,28 +45,28 @@ class WarmUp:
 
         return max(residents, key=optimistic, default=best), ()
 
-    def next_race(self, running: Sequence[Race], batch: int, spare: float) -> Race | None:
-        busy = {race.challenger for race in running}
+    def next_race(self, running: Sequence[Race], batch: int, spare: float, *, overlap: bool) -> Race | None:
+        steps = Counter(race.challenger for race in running)
         doubts = {}
         for index, island in enumerate(self._population.islands):
             holder = self._holder(index)
             for one in island:
-                if one not in busy and one != holder and self._races.missing([one, holder]):
-                    is_new = not self._races.count(one)  # what was paid for gets a first batch
+                if (overlap or not steps[one]) and one != holder and self._races.missing([one, holder]):
+                    is_new = not self._races.count(one) and not steps[one]  # what was paid for gets a first batch
                     doubts[one, holder, index] = is_new + self._estimates.gap(one, holder).doubt()
-            if holder not in busy and self._races.is_flawless(holder) and self._races.missing([holder]):
+            if not steps[holder] and self._races.is_flawless(holder) and self._races.missing([holder]):
                 doubts[holder, holder, index] = 2.0  # it may be perfect, which would end the search
         if not doubts or max(doubts.values()) < SETTLED:
             return None
-        challenger, holder, index = max(doubts, key=doubts.__getitem__)
+        # Each step that is still out will settle a part of the doubt.
+        challenger, holder, index = max(doubts, key=lambda race: doubts[race] / (1 + steps[race[0]]))
         entrant = max((challenger, holder), key=lambda one: self._races.missing([one]))
         examples = self._next_examples(entrant, batch)
         if len(examples) > spare and entrant not in self._population.seats:  # a member's rollouts are set aside
             return None
         return Race(challenger, index, entrant, examples)
 
-    async def run(self, race: Race) -> None:
-        await self._races.run(race.entrant, race.examples)
+    async def judge(self, race: Race) -> None:
         self._population.seat_best(lambda one, seated: self._has_evidence(one))
         self.report_best()
 
