@@ -142,13 +142,30 @@ def test_a_backlog_leaves_the_voting_stage_enough_to_write_children(seed):
     assert sum(bool(request.groups) for request in requests) >= 3
 
 
+def test_a_backlog_does_not_hold_up_the_check_of_a_perfect_child():
+    class FifthIsPerfect(Watched):
+        async def evolve(self, mutation):
+            draft = await super().evolve(mutation)
+            if mutation.serial == 5:
+                self._table(draft.child, "metric").answers[:] = self._gold["metric"]
+            return draft
+
+    evaluator = FifthIsPerfect(Simulated("gentle", 1000, metric=150, test=1), 3000).search()
+    assert evaluator.racing.result.score == 1
+    assert evaluator.rollouts < 1800
+
+
 @pytest.mark.parametrize(("islands", "examples"), [(1, 300), (2, 40), (3, 300), (5, 100)])
 def test_a_large_search_collects_all_that_it_handed_out_and_reports_only_scored_groups(islands, examples):
     class Reports(WorldEvaluator):
         def on_iteration(self, stage, iteration, fittest):
             stages.add(stage)
             if stage == "voting":
-                assert racing.races.are_complete(racing.population.group)
+                assert racing.fitness.score(racing.population.seats) is not None
+
+        async def expected_scores(self, group, examples, *, exact=False):
+            await Turn(self.rollouts + self.edits + 20)
+            return await self.vote(group, "metric", examples)
 
     evaluator = Reports(Simulated("harsh", 1000, metric=examples, test=1), 3000, math.inf, 0, lots=False)
     racing, stages = RacingSearch(Racing(0), evaluator, evaluator, islands, 0), set()

@@ -1,5 +1,7 @@
 """The part of the budget that a `Racing` search keeps back, so that it can always score its result."""
 
+from collections.abc import Callable
+
 from ..individual import Group, Individual
 from ..protocols import Evaluator, founders
 from .population import Population
@@ -39,9 +41,14 @@ class Reserve:
         """A member that cannot be scored in full must not spend what was set aside for the one before it."""
         return individual in self._population.seats and self._races.cost([individual]) > self.available()
 
-    def may_sit(self, individual: Individual, seated: Group) -> bool:
-        """Whether it can be scored in full, as well as those who are seated."""
+    def seating_test(self) -> Callable[[Individual, Group], bool]:
+        """Tells whether what is left now can score an individual in full, as well as those who are seated."""
         available = self.available()
-        before = self._races.cost([*self._founders, *seated])
-        after = self._races.cost([*self._founders, *seated, individual])
-        return after <= max(available + OVERDRAFT * available, before)
+        overdraft = OVERDRAFT * available
+
+        def can_score(individual: Individual, seated: Group) -> bool:
+            before = self._races.cost([*self._founders, *seated])
+            after = self._races.cost([*self._founders, *seated, individual])
+            return after <= max(available + overdraft, before)
+
+        return can_score

@@ -41,7 +41,7 @@ class Racing:
 
     has_schedule: ClassVar[bool] = False
     votes_as_published: ClassVar[bool] = False
-    revision: ClassVar[int] = 2
+    revision: ClassVar[int] = 3
 
     def __post_init__(self) -> None:
         check_count("max_demos", self.max_demos, 0)
@@ -141,7 +141,12 @@ class RacingSearch:
             self.stage = self.voting_stage
         self.proposer.note_new_parent()
         self.warm_up.migrate(self.iteration)
-        self.population.seat_best(self.reserve.may_sit)
+        can_score = self.reserve.seating_test()
+        # A large warm-up leaves children whose first scores are still out. They can win a seat as challengers.
+        self.population.seat_best(
+            lambda one, seated: can_score(one, seated) and (not plan.backlog or self.warm_up.has_evidence(one))
+        )
+        self.voting_stage.has_voted = False
         if not (plan.backlog and self.stage is self.voting_stage):  # or else the stage scores them as it goes
             await gather(self.races.run(one, self.races.examples) for one in self.reserve.to_score())
         if self.stage is self.voting_stage:
@@ -272,8 +277,8 @@ class RacingSearch:
         return individual in island and len(island) > 1 and individual not in self.population.seats and not is_busy
 
     def _report_iteration(self) -> None:
-        """Each is reported once, and none before the scores are known that fitness is measured from."""
-        if self.iteration > self.reported and self.races.are_complete(self._baseline()):
+        """Each is reported once, and none before its fitness can be told."""
+        if self.iteration > self.reported and self.stage.is_measured():
             self.reported = self.iteration
             if self.stage is self.warm_up:
                 self.warm_up.migrate(self.iteration)
@@ -285,7 +290,9 @@ class RacingSearch:
     async def _score(self, individual: Individual, plan: BudgetPlan) -> None:
         """Run it on the examples that it lacks. A large search does so in parts, so that other work can go between."""
         examples = self.races.open_examples(individual).tolist()
-        await self.races.run(individual, examples[: plan.scoring_backlog // 16] if plan.backlog else examples)
+        await self.races.run(
+            individual, examples[: max(plan.batch, plan.scoring_backlog // 16)] if plan.backlog else examples
+        )
         if self.stage is self.voting_stage:
             await self._reseat_after(individual)
         elif individual == self.evaluator.seed and self.result is None:

@@ -40,5 +40,8 @@ class Stage(Protocol):
 
     def is_perfect(self) -> bool: ...
 
+    def is_measured(self) -> bool:
+        """Whether the scores are known that `fittest` rests on."""
+
     def fittest(self) -> list[tuple[Individual, float]]:
         """Each island's best, and its fitness."""

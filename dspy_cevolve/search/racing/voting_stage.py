@@ -35,6 +35,7 @@ class VotingStage:
         self._evaluator, self._observer, self._estimates = evaluator, observer, estimates
         self._races, self._population, self._fitness = races, population, fitness
         self._best_with: dict[Individual, float] = {}  # the fitness of the best group that holds it
+        self.has_voted = False  # on the seats, since they were given out by the members' own scores
 
     def parent(self, index: int) -> tuple[Individual, Group]:
         seat, seats = self._population.seats[index], self._population.seats
@@ -84,6 +85,7 @@ class VotingStage:
             if all(seat is None or seat in island for seat, island in zip(seats, population.islands, strict=True)):
                 population.seats = list(seats)
                 break
+        self.has_voted = True
         for member in population.group:
             population.record(member, kept=True)
         if population.group and not self._evaluator.vote_cost(exact=False):
@@ -123,6 +125,9 @@ class VotingStage:
         if not self._races.are_complete(group):
             return False
         return any(map(self._races.is_flawless, group)) or is_perfect(self._fitness.score(group) or 0)
+
+    def is_measured(self) -> bool:
+        return self.has_voted and self._races.is_complete(self._evaluator.seed)
 
     def fittest(self) -> list[tuple[Individual, float]]:
         """A member's voting score is that of its group. Any other resident has only its own score."""

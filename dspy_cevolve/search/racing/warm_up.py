@@ -36,7 +36,7 @@ class WarmUp:
         self._starts: dict[Individual, int] = {}
 
     def parent(self, index: int) -> tuple[Individual, Group]:
-        residents = list(filter(self._has_evidence, self._population.islands[index]))
+        residents = list(filter(self.has_evidence, self._population.islands[index]))
         best = self._best(residents)
 
         def optimistic(resident: Individual) -> float:
@@ -54,7 +54,10 @@ class WarmUp:
                 if (overlap or not steps[one]) and one != holder and self._races.missing([one, holder]):
                     is_new = not self._races.count(one) and not steps[one]  # what was paid for gets a first batch
                     doubts[one, holder, index] = is_new + self._estimates.gap(one, holder).doubt()
-            if not steps[holder] and self._races.is_flawless(holder) and self._races.missing([holder]):
+            may_go_on = not steps[holder]
+            if overlap:  # the longer it has been flawless, the more it is trusted with
+                may_go_on = self._races.in_flight[holder] < 3 * self._races.count(holder)
+            if may_go_on and self._races.is_flawless(holder) and self._races.missing([holder]):
                 doubts[holder, holder, index] = 2.0  # it may be perfect, which would end the search
         if not doubts or max(doubts.values()) < SETTLED:
             return None
@@ -67,7 +70,7 @@ class WarmUp:
         return Race(challenger, index, entrant, examples)
 
     async def judge(self, race: Race) -> None:
-        self._population.seat_best(lambda one, seated: self._has_evidence(one))
+        self._population.seat_best(lambda one, seated: self.has_evidence(one))
         self.report_best()
 
     def cost_of_judging(self, batch: int) -> float:
@@ -81,8 +84,15 @@ class WarmUp:
         races = self._races
         return any(races.is_complete(one) and races.is_flawless(one) for one in self._population.group)
 
+    def has_evidence(self, individual: Individual) -> bool:
+        is_start = individual not in self._population.children
+        return is_start or self._races.count(individual) >= min(self._tuning.batch, self._races.size)
+
     def migrate(self, iteration: int) -> None:
-        self._population.migrate(iteration, self._has_evidence)
+        self._population.migrate(iteration, self.has_evidence)
+
+    def is_measured(self) -> bool:
+        return self._races.is_complete(self._evaluator.seed)
 
     def fittest(self) -> list[tuple[Individual, float]]:
         best = [self._best(island) for island in self._population.islands]
@@ -111,8 +121,4 @@ class WarmUp:
         return self._population.seats[index] or self._best(self._population.islands[index])
 
     def _best(self, individuals: list[Individual]) -> Individual:
-        return max(filter(self._has_evidence, individuals), key=self._estimates.gain, default=self._evaluator.seed)
-
-    def _has_evidence(self, individual: Individual) -> bool:
-        is_start = individual not in self._population.children
-        return is_start or self._races.count(individual) >= min(self._tuning.batch, self._races.size)
+        return max(filter(self.has_evidence, individuals), key=self._estimates.gain, default=self._evaluator.seed)
