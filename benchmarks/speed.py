@@ -66,9 +66,9 @@ def serve_members(pace: float) -> Server:
     return Server(lambda body: "<answer>A</answer>", latency)
 
 
-def job_for(world: World, evolver: dspy.LM, calls: int, threads: int) -> baselines.Job:
+def job_for(world: World, evolver: dspy.LM, calls: int, threads: int, seed: int = 0) -> baselines.Job:
     trainset, valset = examples_of(world.feedback), examples_of(world.metric)
-    return baselines.Job(program_for(world), trainset, valset, evolver, calls, threads=threads)
+    return baselines.Job(program_for(world), trainset, valset, evolver, calls, seed, threads)
 
 
 def warm_up(job: baselines.Job, lm: dspy.LM) -> None:
@@ -98,11 +98,11 @@ def run(method: str, job: baselines.Job, lm: dspy.LM) -> None:
             compile_cevolve(job, "racing", log_dir=folder if method == "racing, stored" else None)
 
 
-def over_http(method: str, calls: int, threads: int, pace: float, model: str = "task") -> Figures:
+def over_http(method: str, calls: int, threads: int, pace: float, model: str = "task", seed: int = 0) -> Figures:
     """One run, with the server in a process of its own."""
     with ServerProcess("benchmarks.speed:serve", pace=pace) as server:
         lm = server.lm(model)
-        job = job_for(world_of(), server.lm("evolver", temperature=1.0), calls, threads)
+        job = job_for(world_of(), server.lm("evolver", temperature=1.0), calls, threads, seed)
         warm_up(job, lm)
         before, started, cpu = server.stats(), time.monotonic(), time.process_time()
         run(method, job, lm)
@@ -157,8 +157,12 @@ def afresh(function: Callable[..., Figures], *arguments: Any) -> Figures:
 
 
 def slots(args: argparse.Namespace) -> Figures:
-    runs = {method: afresh(over_http, method, int(3000 * args.size), SLOTS, args.pace) for method in ("racing", "gepa")}
-    return {**runs, "time_against_gepa": runs["racing"]["seconds"] / runs["gepa"]["seconds"]}
+    """`Racing` runs with several random seeds, since the course of a search decides how often it waits."""
+    settings = int(3000 * args.size), SLOTS, args.pace, "task"
+    runs = [afresh(over_http, "racing", *settings, seed) for seed in range(args.repeats)]
+    racing = {name: fmean(run[name] for run in runs) for name in runs[0]}
+    gepa = afresh(over_http, "gepa", *settings)
+    return {"racing": racing, "each": runs, "gepa": gepa, "time_against_gepa": racing["seconds"] / gepa["seconds"]}
 
 
 def cpu(args: argparse.Namespace, model: str = "task") -> Figures:
@@ -249,7 +253,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--sections", nargs="+", choices=list(SECTIONS), default=list(SECTIONS))
     parser.add_argument("--size", type=float, default=1.0, help="multiplies every number of calls, for a quick try")
     parser.add_argument("--pace", type=float, default=1.0, help="multiplies every delay, for a quick try")
-    parser.add_argument("--repeats", type=int, default=3, help="of the cpu section")
+    parser.add_argument("--repeats", type=int, default=3, help="of the cpu and slots sections")
     parser.add_argument("--data-dir", type=Path, help="the folder that holds responses/, for the lazy section")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results" / "speed")
     args = parser.parse_args(argv)
