@@ -36,17 +36,12 @@ async def gather(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
 
     starts = map(keep, range(len(tasks)))
     try:
-        await run_tasks(lambda: next(starts, None))
+        with closing(TaskLoop()) as loop:
+            await loop.run(lambda: next(starts, None))
     finally:
         for task in tasks:  # an error may have come before some were started
             task.close()
     return results
-
-
-async def run_tasks(next_task: Callable[[], Task | None]) -> None:
-    """Start tasks for as long as `next_task` has any, and see them all to their end."""
-    with closing(TaskLoop()) as loop:
-        await loop.run(next_task)
 
 
 class TaskLoop:

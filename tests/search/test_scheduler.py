@@ -1,6 +1,6 @@
 """Tasks resume in an order that does not depend on timing."""
 
-from dspy_cevolve.search.scheduler import TaskLoop, Turn, drive, gather, run_tasks
+from dspy_cevolve.search.scheduler import TaskLoop, Turn, drive, gather
 
 
 def test_tasks_resume_in_the_order_of_their_turns_even_when_nested():
@@ -22,7 +22,7 @@ def test_tasks_resume_in_the_order_of_their_turns_even_when_nested():
     assert log == ["d1", "b2", "c3", "a4", "b5", "a6"]
 
 
-def test_run_tasks_starts_tasks_as_others_make_room_for_them():
+def test_a_loop_starts_tasks_as_others_make_room_for_them():
     log, queue, busy = [], [("a", 5), ("b", 2), ("c", 3), ("d", 4)], set()
 
     async def task(name, due):
@@ -32,7 +32,7 @@ def test_run_tasks_starts_tasks_as_others_make_room_for_them():
         log.append((name, len(queue)))
 
     async def main():
-        await run_tasks(lambda: task(*queue.pop(0)) if queue and len(busy) < 2 else None)
+        await TaskLoop().run(lambda: task(*queue.pop(0)) if queue and len(busy) < 2 else None)
 
     drive(main())
     assert log == [("b", 2), ("c", 1), ("d", 0), ("a", 0)]

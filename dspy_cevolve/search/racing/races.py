@@ -64,8 +64,7 @@ class Races:
         return self.count(individual) > 0 and is_perfect(self.mean(individual))
 
     def mean(self, individual: Individual) -> float:
-        """So far, and 0 before its first score."""
-        return self._means.get(individual, 0.0)
+        return self._means[individual]
 
     def scores_alike(self, child: Individual, parent: Individual) -> bool:
         ours, theirs = self.scores(child), self.scores(parent)

@@ -268,7 +268,7 @@ class RacingSearch:
         for individual in weakest_first[: max(0, len(island) - self.tuning.island_size)]:
             self.population.drop(individual, index, self.stage.reason_to_drop)
         racing = [one for race in self.running for one in (race.challenger, race.entrant)]
-        in_use = {*self.population.residents(), *self.founders, *self.parents_in_use, *racing, *self.races.in_flight}
+        in_use = {*self.population.residents(), *self.founders, *self.parents_in_use, *racing}
         self.estimates.forget_oldest(in_use | set(self.result.group if self.result else ()))
 
     def _may_drop(self, individual: Individual, index: int) -> bool:
@@ -290,9 +290,9 @@ class RacingSearch:
     async def _score(self, individual: Individual, plan: BudgetPlan) -> None:
         """Run it on the examples that it lacks. A large search does so in parts, so that other work can go between."""
         examples = self.races.open_examples(individual).tolist()
-        await self.races.run(
-            individual, examples[: max(plan.batch, plan.scoring_backlog // 16)] if plan.backlog else examples
-        )
+        if plan.backlog:
+            examples = examples[: max(plan.batch, plan.scoring_backlog // 16)]
+        await self.races.run(individual, examples)
         if self.stage is self.voting_stage:
             await self._reseat_after(individual)
         elif individual == self.evaluator.seed and self.result is None:
