@@ -10,7 +10,8 @@ import numpy as np
 from .individual import Demo, Group, Individual
 
 StopReason = Literal["finished", "perfect", "budget", "stalled", "interrupted"]
-Split = Literal["feedback", "metric"]  # `trainset` and `valset`, by the paper's names
+# `trainset` and `valset`, by the paper's names, and the rows of the verdict, which no search uses.
+Split = Literal["feedback", "metric", "test"]
 # The evolver is slower than a rollout. Its reply is read only after this much other work, so that no slot waits for it.
 EVOLVER_LAG = 80
 
@@ -59,6 +60,16 @@ class Forecast:
     votes: float
 
 
+@dataclass(frozen=True)
+class PlanScore:
+    """How a group does on some validation examples, as it would be served."""
+
+    score: float  # the user's objective, such as macro F1; a rule that learns is cross-validated
+    scores: np.ndarray  # the metric on each example
+    calls: float  # the mean runs of the program for an answer, stopping early where that loses nothing
+    fits: bool  # within `max_answer_cost`
+
+
 class Evaluator(Protocol):
     """Examples are numbered from 0 in each set. Any first part of the validation set is a fair sample of it."""
 
@@ -66,6 +77,7 @@ class Evaluator(Protocol):
     initial_group: Group  # the ensemble that the search starts from, or else the seed alone
     feedback_size: int
     metric_size: int
+    spare_size: int  # "metric" examples from `metric_size` on: training rows that no child sees, for confirming only
     max_answer_cost: float  # the limit on an answer's mean tokens, as a multiple of the seed's; may be infinite
     classes: Sequence[str]  # each training example's class; all "" where the task has none
 
@@ -77,6 +89,9 @@ class Evaluator(Protocol):
 
     async def vote(self, group: Group, split: Split, examples: Sequence[int], *, exact: bool = True) -> np.ndarray:
         """The scores of the group's consensus. Unless `exact`, a rule that needs a model is stood in for."""
+
+    async def plan_score(self, group: Group, examples: Sequence[int], *, exact: bool = False) -> PlanScore:
+        """On these "metric" examples, running whatever is missing. `exact` is as for `vote`."""
 
     async def expected_scores(self, group: Group, examples: Sequence[int], *, exact: bool = False) -> np.ndarray:
         """The scores on these validation examples that the group would get as it is served.
@@ -134,8 +149,11 @@ class SearchObserver(Protocol):
 
     def on_iteration(self, stage: str, iteration: int, fittest: Sequence[tuple[Individual, float]]) -> None: ...
 
-    def on_best_group(self, group: Group, examples: Sequence[int]) -> None:
-        """The best group so far, which has been run on these examples of the validation set, as has the seed."""
+    def on_best_group(self, group: Group, examples: Sequence[int], fresh: Sequence[int] = ()) -> None:
+        """The best group so far. `examples` chose it, and `fresh` ones chose nothing, so they can calibrate it.
+
+        Both are "metric" examples, and the group and the seed have been run on them.
+        """
 
 
 class Search(Protocol):
