@@ -11,6 +11,7 @@ from dspy.teleprompt import Teleprompter
 from .aggregators import Aggregator
 from .budget import Budget
 from .callbacks import ProgressCallback
+from .comparison.objective import Objective
 from .consensus import Consensus
 from .evaluation.executor import Executor
 from .program.metric import Metric
@@ -31,6 +32,8 @@ class CEvolve(Teleprompter):
 
     Args:
         metric: `(example, prediction)` to a score, or to `dspy.Prediction(score=, feedback=)`. GEPA's metrics work.
+        objective: What the search, the vote and the verdict aim at: "mean" (of the metric), "macro_f1",
+            "balanced_accuracy", or a function `(examples, predictions)` to a score from 0 to 1.
         evolver_lm: Writes the children. Default: the configured LM.
         aggregator_lm: For "select" and "summary". Default: the configured LM.
         aggregator: "auto", a rule or its name, such as "weighted" or "fieldwise", or a function.
@@ -49,6 +52,7 @@ class CEvolve(Teleprompter):
         protected: Text of the seed's instructions that every child keeps, word for word. Placeholders always are.
         guidance: Passed to the evolver in every request, such as "Write in German."
         max_answer_cost: The limit on an answer's mean tokens, as a multiple of the seed's. Default: no limit.
+        repeat_tools: Whether a program that holds tools may be served by several members, each of which calls them.
         executor: `RayExecutor(...)` to run rollouts on a cluster. Default: threads.
         callbacks: Receivers of progress events.
         progress: Whether to show the bar and the closing summary.
@@ -58,6 +62,7 @@ class CEvolve(Teleprompter):
         self,
         metric: Callable[..., Any],
         *,
+        objective: str | Callable[..., Any] = "mean",
         evolver_lm: dspy.BaseLM | None = None,
         aggregator_lm: dspy.BaseLM | None = None,
         aggregator: str | Aggregator = "auto",
@@ -77,12 +82,14 @@ class CEvolve(Teleprompter):
         protected: Collection[str] = (),
         guidance: str | None = None,
         max_answer_cost: float | None = None,
+        repeat_tools: bool = False,
         executor: Executor | None = None,
         callbacks: Sequence[ProgressCallback] = (),
         progress: bool = True,
     ) -> None:
         super().__init__()
         self.metric = metric
+        self.objective = objective
         self.evolver_lm = evolver_lm
         self.aggregator_lm = aggregator_lm
         self.aggregator = aggregator
@@ -102,6 +109,7 @@ class CEvolve(Teleprompter):
         self.protected = protected
         self.guidance = guidance
         self.max_answer_cost = max_answer_cost
+        self.repeat_tools = repeat_tools
         self.executor = executor
         self.callbacks = list(as_tuple(callbacks))  # DSPy reads this too, and takes it for a list
         self.progress = progress
@@ -114,14 +122,18 @@ class CEvolve(Teleprompter):
         trainset: Iterable[dspy.Example],
         teacher: dspy.Module | Sequence[dspy.Module] | None = None,
         valset: Iterable[dspy.Example] | None = None,
+        testset: Iterable[dspy.Example] | None = None,
     ) -> Consensus:
         """Search, and return the ensemble. `student` is not changed.
 
         The evolver learns from `trainset`, and fitness is measured on `valset`; without one, `trainset` is split 1:2.
         A `teacher` with the same predictors writes the demos. If `student` is a `Consensus` of one program with
         several prompts, its members seed the islands.
+
+        The search never sees `testset`. Within the budget, the result and `student` are then scored on it for
+        `ensemble.run.verdict`, and if `student` does better there, it is what the ensemble holds.
         """
-        return compile_ensemble(preflight(self._options(), student, trainset, valset, teacher))
+        return compile_ensemble(preflight(self._options(), student, trainset, valset, teacher, testset))
 
     def estimate(
         self,
@@ -130,18 +142,21 @@ class CEvolve(Teleprompter):
         trainset: Iterable[dspy.Example],
         teacher: dspy.Module | Sequence[dspy.Module] | None = None,
         valset: Iterable[dspy.Example] | None = None,
+        testset: Iterable[dspy.Example] | None = None,
     ) -> Estimate:
         """The calls, tokens, dollars and time that `compile` would take, from eight rollouts of `student`."""
-        return estimate_run(preflight(self._options(), student, trainset, valset, teacher))
+        return estimate_run(preflight(self._options(), student, trainset, valset, teacher, testset))
 
     def get_params(self) -> dict[str, Any]:
-        return {**vars(self._options()), "metric": self.metric, "score_range": self.score_range}
+        as_given = {name: getattr(self, name) for name in ("metric", "objective", "score_range")}
+        return {**vars(self._options()), **as_given}
 
     def _options(self) -> Options:
         """The attributes as they are now, checked."""
         arguments = {field.name: getattr(self, field.name) for field in fields(Options)}
         arguments.update(
             metric=Metric(self.metric, self.score_range),
+            objective=Objective(self.objective),
             strategy=strategy_named(self.strategy),
             budget=Budget() if self.budget is None else self.budget,
             frozen=as_tuple(self.frozen),

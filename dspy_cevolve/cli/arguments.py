@@ -86,6 +86,13 @@ _ONE_UP = _number(float, 1, "a number of 1 or more")
 _ZERO_UP = _number(float, 0, "a number of 0 or more")
 
 
+def _miss_cost(text: str) -> tuple[str, float]:
+    label, _, cost = text.rpartition("=")
+    if not label:
+        raise argparse.ArgumentTypeError(f"{text!r} is not CLASS=N, such as fraud=20")
+    return label, _AMOUNT(cost)
+
+
 def _labelled(parser: Parser) -> None:
     parser.add_argument("data", metavar="DATA", help=_DATA)
     parser.add_argument(
@@ -115,6 +122,22 @@ def _task(parser: Parser) -> None:
     add("--program", metavar="MODULE:CLASS", help="your own DSPy program, in place of one dspy.Predict")
     add("--metric", metavar="MODULE:FUNCTION", help="your own metric (default: chosen from the outputs)")
     add("--score-range", type=float, nargs=2, default=(0, 1), metavar=("WORST", "BEST"), help="of --metric")
+    add(
+        "--objective",
+        type=lambda name: name.replace("_", "-"),
+        choices=("mean", "macro-f1", "balanced-accuracy"),
+        default="mean",
+        help="what the search and the verdict aim at (default: mean, of the metric)",
+    )
+    add(
+        "--miss-cost",
+        action="append",
+        type=_miss_cost,
+        default=[],
+        metavar="CLASS=N",
+        help="missing a row of this class is as bad as N other errors; may be repeated",
+    )
+    add("--repeat-tools", action="store_true", help="let several members of --program vote, each calling its tools")
     add(
         "--aggregator",
         default="auto",

@@ -11,6 +11,7 @@ from .._util.checks import check_choice, check_count, check_number
 from ..aggregators import resolve_rule
 from ..budget import Budget
 from ..callbacks import ProgressCallback
+from ..comparison.objective import Objective
 from ..errors import ConfigError
 from ..evaluation.executor import Executor
 from ..program.metric import Metric
@@ -25,6 +26,7 @@ class Options:
     """The arguments of `CEvolve` in their normal form. Making one raises `ConfigError` for any that is wrong."""
 
     metric: Metric
+    objective: Objective
     evolver_lm: Any
     aggregator_lm: Any
     aggregator: Any
@@ -43,6 +45,7 @@ class Options:
     protected: tuple[str, ...]
     guidance: str | None
     max_answer_cost: float | None
+    repeat_tools: bool
     executor: Executor | None
     callbacks: Sequence[ProgressCallback]
     progress: bool
@@ -64,6 +67,7 @@ class Options:
         self._expect("budget", Budget, "a Budget, such as Budget(calls=5000)")
         for name in ("num_islands", "num_threads", "max_instruction_chars"):
             check_count(name, getattr(self, name), 1)
+        self._expect("repeat_tools", bool, "True or False")
         self._expect("seed", int, "a whole number")
         if self.max_errors is not None:
             check_count("max_errors", self.max_errors, 0)
@@ -78,6 +82,11 @@ class Options:
             raise ConfigError(f"executor must be a RayExecutor(...), or None for threads, not {self.executor!r}.")
         if not all(isinstance(callback, ProgressCallback) for callback in self.callbacks):
             raise ConfigError("callbacks must be a list of ProgressCallback. Set DSPy's own with dspy.configure.")
+
+    @property
+    def has_costs(self) -> bool:
+        """Whether the metric's scale holds costs: it goes below 0, or less is better."""
+        return self.metric.worst < 0 or self.metric.worst > self.metric.best
 
     def _expect(self, name: str, kind: Any, wanted: str) -> None:
         if not isinstance(getattr(self, name), kind):

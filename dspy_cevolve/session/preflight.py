@@ -56,7 +56,7 @@ class Setup:
         return self.evolver_task.description
 
 
-def preflight(options: Options, program: Any, trainset: Any, valset: Any, teacher: Any) -> Setup:
+def preflight(options: Options, program: Any, trainset: Any, valset: Any, teacher: Any, testset: Any = None) -> Setup:
     if not isinstance(program, dspy.Module):
         raise ConfigError(f"The program must be a dspy.Module, such as dspy.Predict('text -> label'), not {program!r}.")
     first = members_of(program)[0]
