@@ -1,6 +1,7 @@
 """The entry point: picks the command, and turns errors into a message and an exit code."""
 
 import os
+import shlex
 import sys
 import traceback
 from collections.abc import Sequence
@@ -13,7 +14,8 @@ from .arguments import build_parser
 from .console import Console, Result
 from .logs import logs_as_remarks
 
-_OPTIONS = {"call": "command", "log_dir": "--run-dir", "score_range": "--score-range WORST BEST"}
+_OPTIONS = {"call": "command", "log_dir": "folder", "score_range": "--score-range WORST BEST"}
+_FOLDER_OPTIONS = {"optimize": "--run-dir", "demo": "--run-dir", "predict": "--output"}  # that set the working folder
 _MODEL_OPTIONS = "--model and --endpoint say which model is asked. An --endpoint is sent a key only with --api-key-env."
 
 
@@ -28,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (Exception, KeyboardInterrupt) as error:
         if "--debug" in words:
             traceback.print_exc()
-        message, exit_code = _explain(error)
+        message, exit_code = _explain(error, next((word for word in words if not word.startswith("-")), ""))
         return console.failure(type(error).__name__, message, exit_code)
 
 
@@ -44,15 +46,17 @@ def _run(words: list[str], console: Console) -> Result:
         return import_module(f".commands.{args.command}", __package__).run(args, console)
 
 
-def _explain(error: BaseException) -> tuple[str, int]:
+def _explain(error: BaseException, command: str) -> tuple[str, int]:
+    options = {**_OPTIONS, "log_dir": _FOLDER_OPTIONS[command]} if command in _FOLDER_OPTIONS else _OPTIONS
     if isinstance(error, KeyboardInterrupt):
         return str(error) or "Interrupted.", 130
     if isinstance(error, ProviderError):
-        return f"{error.message(_OPTIONS)}\n{_MODEL_OPTIONS}", 3
+        return f"{error.message(options)}\n{_MODEL_OPTIONS}", 3
     if isinstance(error, BudgetError) and (model := error.unpriced_model):
-        return f"--dollars needs the price of {model}, in dollars per million tokens: --price {model}=IN,OUT", 2
+        price = shlex.quote(f"{model}=IN,OUT")
+        return f"--dollars needs the price of {model}, in dollars per million tokens: --price {price}", 2
     if isinstance(error, CEvolveError):
-        return error.message(_OPTIONS), 2
+        return error.message(options), 2
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}.", 2
     return f"Unexpected {type(error).__name__}: {error}\nRun the command again with --debug for the traceback.", 1
