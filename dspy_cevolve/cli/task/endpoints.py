@@ -9,6 +9,9 @@ from urllib.parse import urlsplit
 
 from ...errors import ConfigError
 
+# Providers that speak another protocol at an endpoint. Any other name is a model on an OpenAI-style server.
+KEYED_PROTOCOLS = ("anthropic/", "azure/")
+PROTOCOLS = ("openai/", "ollama/", "ollama_chat/", "hosted_vllm/", *KEYED_PROTOCOLS)
 _OPENAIS_OWN = re.compile(r"gpt-(?!oss)|o\d")
 _LISTING_SECONDS = 10
 
@@ -27,25 +30,35 @@ def check_endpoint(endpoint: str) -> None:
         )
 
 
-def chat_route(name: str, endpoint: str, key: str) -> str:
-    """The DSPy model name that sends what the server understands.
+def full_address(name: str, endpoint: str) -> str:
+    """Ollama's address is usually given without a path, but DSPy speaks to its OpenAI-style API."""
+    is_bare = re.fullmatch(r"https?://[^/?]+/?", endpoint)
+    return f"{endpoint.rstrip('/')}/v1" if is_bare and name.startswith(("ollama/", "ollama_chat/")) else endpoint
+
+
+def chat_route(name: str, endpoint: str, key: str) -> str | None:
+    """The DSPy model name that sends what the server understands, or None if `name` chooses another protocol.
 
     DSPy's route for OpenAI sends the reply limit as `max_completion_tokens`. OpenAI's own models need that, but Ollama
     ignores it; the route for vLLM sends `max_tokens`.
     """
     model_id = _model_id(name, endpoint, key)
+    if model_id is None:
+        return None
     return f"openai/{model_id}" if _OPENAIS_OWN.match(model_id) else f"hosted_vllm/{model_id}"
 
 
-def _model_id(name: str, endpoint: str, key: str) -> str:
-    """A leading "openai/" is either DSPy's name for the protocol or a part of the id, so the server is asked."""
-    short = name.removeprefix("openai/")
-    if short == name:
+def _model_id(name: str, endpoint: str, key: str) -> str | None:
+    """A prefix such as "anthropic/" is DSPy's name for a protocol or a part of the id, so the server is asked."""
+    if not name.startswith(PROTOCOLS):
         return name
     served = _served_ids(endpoint, key)
-    if name in served or short in served:
-        return name if name in served else short
-    return name if short.startswith("gpt-oss-") else short
+    if name in served:
+        return name
+    protocol, _, short = name.partition("/")
+    if protocol != "openai":
+        return None
+    return name if short.startswith("gpt-oss-") and short not in served else short
 
 
 def _served_ids(endpoint: str, key: str) -> list[str]:

@@ -1,6 +1,7 @@
 """From the model options to a `dspy.LM` and an adapter."""
 
 import os
+import shlex
 from argparse import Namespace
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,12 +10,10 @@ import dspy
 
 from ..._util.dspy_internals import routed
 from ..._util.extras import MissingExtra, require
+from ..._util.secrets import LEFT_OUT, without_tokens
 from ...errors import ConfigError
-from .endpoints import chat_route, check_endpoint
+from .endpoints import KEYED_PROTOCOLS, PROTOCOLS, chat_route, check_endpoint, full_address
 
-# Providers that speak another protocol at an endpoint. Any other name is a model on an OpenAI-style server.
-_KEYED_PROTOCOLS = ("anthropic/", "azure/")
-_PROTOCOLS = ("openai/", "ollama/", "ollama_chat/", "hosted_vllm/", *_KEYED_PROTOCOLS)
 _NO_KEY = "none"  # Given no key at all, the client would send the provider's key from the environment.
 _REPLY_TOKENS, _EVOLVER_TOKENS = 2048, 8192  # only under caps that reserve the longest reply
 _REASONING_TOKENS = 16_000
@@ -22,7 +21,7 @@ _REASONING_TOKENS = 16_000
 
 @dataclass(frozen=True)
 class Model:
-    """All that reaching a model takes, except a key, so that it can be saved."""
+    """All that reaching a model takes, except a key. Save or show it `without_tokens`."""
 
     name: str = "local"
     endpoint: str | None = None
@@ -32,8 +31,21 @@ class Model:
     context: int | None = None  # this and `thinking` are for local models
     thinking: bool | None = None
 
+    def __post_init__(self) -> None:
+        if self.endpoint:
+            check_endpoint(self.endpoint)
+            object.__setattr__(self, "endpoint", full_address(self.name, self.endpoint))
+
     def __str__(self) -> str:
-        return f"{self.name} at {self.endpoint}" if self.endpoint else self.name
+        return f"{self.name} at {without_tokens(self.endpoint)}" if self.endpoint else self.name
+
+    def without_tokens(self) -> "Model":
+        """Without the parts of the endpoint's path that may be a key."""
+        return replace(self, endpoint=self.endpoint and without_tokens(self.endpoint))
+
+    @property
+    def lacks_path(self) -> bool:
+        return LEFT_OUT in (self.endpoint or "").split("/")
 
     @property
     def is_local(self) -> bool:
@@ -41,7 +53,7 @@ class Model:
 
     @property
     def dspy_name(self) -> str:
-        return f"openai/{self.name}" if self.endpoint and not self.name.startswith(_PROTOCOLS) else self.name
+        return f"openai/{self.name}" if self.endpoint and not self.name.startswith(PROTOCOLS) else self.name
 
     @property
     def adapter_name(self) -> str:
@@ -71,7 +83,6 @@ class Model:
             return self._local_lm(options)
         name = self.dspy_name
         if self.endpoint:
-            check_endpoint(self.endpoint)
             options.update(api_base=self.endpoint, api_key=_NO_KEY, model_type="chat")
         if key_variable:
             options["api_key"] = _key(key_variable)
@@ -79,9 +90,8 @@ class Model:
             lm = dspy.LM(name, **options)
         except (ValueError, dspy.LMError) as error:
             raise ConfigError(f"The model {name} cannot be used with these options: {error}") from error
-        if self.endpoint and name.startswith("openai/"):
-            return routed(lm, chat_route(self.name, self.endpoint, options["api_key"]))
-        return lm
+        route = self.endpoint and chat_route(self.name, self.endpoint, options["api_key"])
+        return routed(lm, route) if route else lm
 
     def make_adapter(self) -> dspy.Adapter:
         name = self.adapter_name
@@ -122,10 +132,15 @@ def evolver_lm(task: Model, args: Namespace) -> dspy.LM:
 
 def check_saved_endpoint(model: Model, args: Namespace) -> None:
     """A file may come from anyone, so it must not decide where the user's key is sent."""
-    if model.endpoint and not args.endpoint and (args.api_key_env or model.name.startswith(_KEYED_PROTOCOLS)):
+    if model.lacks_path:
+        raise ConfigError(
+            f"The path of the endpoint {model.endpoint} was not saved, since it may hold a key. Give the whole URL "
+            "with --endpoint."
+        )
+    if model.endpoint and not args.endpoint and (args.api_key_env or model.name.startswith(KEYED_PROTOCOLS)):
         raise ConfigError(
             f"A key is never sent to an endpoint that only a file names. If you trust it, add "
-            f"--endpoint {model.endpoint}"
+            f"--endpoint {shlex.quote(model.endpoint)}"
         )
 
 
