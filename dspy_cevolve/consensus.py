@@ -15,7 +15,7 @@ from ._util.dspy_internals import Parameter, get_dependency_versions, is_compile
 from .aggregators import Aggregator, as_rule, dump_rule, load_rule, resolve_rule
 from .aggregators.registry import needs_code
 from .errors import ConfigError, StoreError
-from .program.copying import all_predictors, copy_program, tool_names, without_lms
+from .program.copying import all_predictors, copy_program, output_types, tool_names, without_lms
 from .program.invoke import in_thread
 from .voting import serialization
 from .voting.calibrated import Calibrated, read_calibration
@@ -96,7 +96,7 @@ class Consensus(Calibrated, dspy.Module, Parameter):
 
     def _tally(self, args: tuple[Any, ...], inputs: dict[str, Any]) -> Tally:
         _check(len(self.members), self.timeout, self.min_votes)  # they may have been set since
-        rule, calibration = as_rule(self._aggregator), self.calibration
+        rule, calibration = as_rule(self._aggregator, output_types(self.members[0])), self.calibration
         if calibration:
             self._warn_of_other_models(calibration)
             rule = rule.trusting(calibration.trust)

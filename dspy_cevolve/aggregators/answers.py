@@ -1,28 +1,21 @@
-"""Which fields vote, when two answers are equal, and lots."""
+"""Which fields vote, and what the rules do with answers in their canonical form."""
 
-import dataclasses
-import enum
 import hashlib
 import json
 import math
 import re
-import unicodedata
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from decimal import MAX_PREC, Context, Decimal
 from functools import lru_cache
 from typing import Any
 
-import dspy
-import numpy as np
-import pydantic
-
-from .._util.values import Unencodable, encode, model_fields
+from .._util.equality import LOGPROBS
+from .._util.equality import canonical as canonical
+from .._util.equality import declared_labels as declared_labels
+from .._util.equality import form_for as form_for
+from .._util.equality import match_label as match_label
+from .._util.values import Unencodable, encode
 
 _ASIDES = ("reasoning", "history", "termination_reason")
-# No leading zeros: "007" is a code, not 7.
-_NUMBER = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]+)?|\.[0-9]+)(e[+-]?[0-9]{1,3})?")
-_JOINING_UNDERSCORE = re.compile(r"(?<=[^\W_])_(?=[^\W_])")
-_EXACT = Context(prec=MAX_PREC)
 # Chinese, Japanese and Thai are written without spaces, so there each character counts as a word.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(f"[{_UNSPACED}]|[^\\W{_UNSPACED}]+")
@@ -32,46 +25,11 @@ ABSENT, EMPTY = 0, -1  # the codes of no answer and of an empty one
 
 def voting_fields(output_names: Iterable[str], label_names: Iterable[str] = ()) -> tuple[str, ...]:
     """The outputs that the examples carry as labels; if none, all outputs that are not a by-product."""
-    outputs, labels = tuple(output_names), set(label_names)
+    outputs, labels = tuple(name for name in output_names if name != LOGPROBS), set(label_names)
     answers = tuple(name for name in outputs if name not in _ASIDES)
     # Examples may carry a worked `reasoning`, but no two members word theirs alike.
     labelled = tuple(name for name in answers if name in labels) or tuple(name for name in outputs if name in labels)
     return labelled or answers or outputs
-
-
-def canonical(value: Any) -> Hashable:
-    """A form that equal answers share: None, a string, or a tuple of such forms."""
-    if isinstance(value, enum.Enum):
-        return canonical(value.value)
-    if isinstance(value, str):
-        text = unicodedata.normalize("NFC", unicodedata.normalize("NFD", value.strip()).casefold())
-        text = text.removesuffix(".").rstrip() or text
-        return _number(text) if _NUMBER.fullmatch(text) else _JOINING_UNDERSCORE.sub(" ", text)
-    if value is None:
-        return None
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, np.ndarray | np.generic):
-        return canonical(value.tolist() if isinstance(value, np.ndarray) else str(value))
-    if isinstance(value, int | float | Decimal):
-        return _number(value if isinstance(value, int) else str(value))
-    if isinstance(value, list | tuple):
-        return ("list", *map(canonical, value))
-    if isinstance(value, set | frozenset):
-        return canonical_set(value)
-    if isinstance(value, Mapping | dspy.Example):
-        return ("dict", *sorted(((canonical(key), canonical(item)) for key, item in value.items()), key=repr))
-    return canonical(_content(value))
-
-
-def canonical_set(items: Iterable[Any]) -> Hashable:
-    return ("set", *sorted(set(map(canonical, items)), key=repr))
-
-
-def as_number(value: Any) -> Decimal | None:
-    """The finite number that an answer stands for, if any."""
-    form = canonical(value)
-    return Decimal(form) if isinstance(form, str) and _NUMBER.fullmatch(form) else None
 
 
 def is_empty(answer: Hashable) -> bool:
@@ -139,22 +97,3 @@ def _stable(value: Any) -> str:
         return json.dumps(encode(value), sort_keys=True)
     except Unencodable:
         return type(value).__name__ if type(value).__repr__ is object.__repr__ else ascii(value)
-
-
-def _number(value: str | int) -> str:
-    number = Decimal(value)
-    if not number.is_finite() or abs(number.adjusted()) > 5000:  # written out, it could fill the memory
-        return str(number).lower()
-    return format(number.normalize(_EXACT), "f") if number else "0"
-
-
-def _content(value: Any) -> Any:
-    if isinstance(value, dspy.Reasoning):
-        return str(value)
-    if isinstance(value, pydantic.BaseModel):
-        fields = model_fields(value)
-        # DSPy's decision types carry a confidence beside the decision.
-        return fields["value"] if isinstance(value, dspy.Type) and {"value", "confidence"} <= set(fields) else fields
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.compare}
-    return repr(value)

@@ -14,7 +14,7 @@ import dspy
 import numpy as np
 import pydantic
 
-from .answers import canonical
+from .._util.equality import form_for, part_type
 from .setvote import COLLECTIONS
 
 LONG_WORDS, LONG_CHARS = 8, 80  # beyond either, members rarely word an answer alike
@@ -63,7 +63,9 @@ def _collection_kind(annotation: Any, values: list[Any], expected: list[Any]) ->
         return "a collection"
     item_kind = _kind(next(iter(typing.get_args(annotation)), None), items)
     # A program may repeat a document by mistake, so the labels count for more than its outputs.
-    repeats = any(len(set(map(canonical, value))) < len(value) for value in expected or lists)
+    repeats = any(
+        len(set(map(form_for(part_type(annotation, value)), value))) < len(value) for value in expected or lists
+    )
     phrases = item_kind.endswith("text") and items and median(len(str(item).split()) for item in items) >= PHRASE_WORDS
     votes_within_items = item_kind in ("a record", "a collection", "a float")
     return "a sequence" if repeats or phrases or votes_within_items else "a collection"

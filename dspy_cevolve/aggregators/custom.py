@@ -14,10 +14,11 @@ class Custom(Rule):
     name = "custom"
     custom = True
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Any, types: Mapping[str, Any] | None = None) -> None:
         self.function = function
         self._reader = function if isinstance(function, Rule) else Rule()
         super().__init__(self._reader.fields)
+        self.types = dict(self._reader.types if types is None else types)
         self.uses_model = getattr(function, "uses_model", False)
         self.lm = getattr(function, "lm", None)
         self.__name__ = function_name(function)  # for messages
@@ -29,6 +30,7 @@ class Custom(Rule):
         return False
 
     def answer(self, prediction: dspy.Prediction) -> Hashable:
+        self._reader.types = self.types
         return self._reader.answer(prediction)
 
     def backs(self, prediction: dspy.Prediction, result: dspy.Prediction) -> bool:

@@ -8,12 +8,15 @@ from typing import Any
 import dspy
 import pydantic
 
+from .._util.equality import canonical, form_for, part_type
 from .._util.values import model_fields
 from .alignment import align, shared
-from .answers import canonical, medoid, plurality
+from .answers import medoid, plurality
 from .likeness import similarity
 from .rule import FieldRule
 from .setvote import common_items
+
+_Part = tuple[str, Any, Any, list[Any]]  # the step of its path, its key or place, itself, and the members' values of it
 
 
 class Fieldwise(FieldRule):
@@ -29,20 +32,20 @@ class Fieldwise(FieldRule):
     name = "fieldwise"
 
     def merge(self, inputs: Mapping[str, Any], name: str, values: list[Any]) -> Any:
-        return _merge(values)
+        return _merge(values, self.types.get(name))
 
     def field_backers(self, result: dspy.Prediction, predictions: Sequence[dspy.Prediction]) -> dict[str, int]:
         return self.all_backers(result, predictions)
 
-    def count_backers(self, name: str, merged: Any, values: list[Any]) -> dict[str, int]:
+    def count_backers(self, name: str, merged: Any, values: list[Any], annotation: Any) -> dict[str, int]:
         alike = [value for value in values if _shape(value) == _shape(merged)]
         counts: dict[str, int] = {}
-        kept, dropped = _matching_parts(merged, alike)
-        for step, part, theirs in kept:
-            counts.update(self.count_backers(name + step, part, theirs))
+        kept, dropped = _matching_parts(merged, alike, annotation)
+        for step, key, part, theirs in kept:
+            counts.update(self.count_backers(name + step, part, theirs, part_type(annotation, merged, key)))
         if dropped:
             counts[name] = len(alike) - max(dropped)
-        return counts or super().count_backers(name, merged, values)
+        return counts or super().count_backers(name, merged, values, annotation)
 
 
 def _shape(value: Any) -> Any:
@@ -68,8 +71,8 @@ def _fields(record: Any) -> Mapping[Any, Any]:
     return record if isinstance(record, Mapping) else record._asdict()
 
 
-def _merge(values: list[Any]) -> Any:
-    forms = [canonical(value) for value in values]
+def _merge(values: list[Any], annotation: Any) -> Any:
+    forms = [canonical(value, annotation) for value in values]
     commonest = plurality(forms)
     if 2 * forms.count(forms[commonest]) > len(values):
         return values[commonest]
@@ -77,40 +80,44 @@ def _merge(values: list[Any]) -> Any:
     shape = shapes[plurality(shapes)]
     values = [value for value, own in zip(values, shapes, strict=True) if own == shape]
     if shape is None:
-        return _merge_leaves(values)
+        return _merge_leaves(values, annotation)
     if shape is set:
-        return common_items(values, len(values))
+        return common_items(values, len(values), annotation)
     if shape is list:
-        columns = shared(_align(values), len(values))
-        items = [_merge([values[member][place] for member, place in column.items()]) for column in columns]
+        columns = shared(_align(values, annotation), len(values))
+        items = [
+            _merge([values[member][place] for member, place in column.items()], part_type(annotation, values[0], index))
+            for index, column in enumerate(columns)
+        ]
         return tuple(items) if isinstance(values[0], tuple) else items
-    return _merge_records(values)
+    return _merge_records(values, annotation)
 
 
-def _merge_leaves(values: list[Any]) -> Any:
+def _merge_leaves(values: list[Any], annotation: Any) -> Any:
     """The commonest value; of texts that all differ, the one most like the others."""
-    forms = [canonical(value) for value in values]
+    forms = [canonical(value, annotation) for value in values]
     if len(set(forms)) == len(forms) and all(isinstance(value, str) for value in values):
         return values[medoid(forms)]
     return values[plurality(forms)]
 
 
-def _merge_records(records: list[Any]) -> Any:
+def _merge_records(records: list[Any], annotation: Any) -> Any:
     tables = [_fields(record) for record in records]
     merged = {}
     for key in dict.fromkeys(key for table in tables for key in table):
         values = [table[key] for table in tables if key in table]
         if 2 * len(values) > len(records) or (2 * len(values) == len(records) and key in tables[0]):
-            merged[key] = _merge(values)
+            merged[key] = _merge(values, part_type(annotation, records[0], key))
     try:
         return _rebuild(records[0], merged)
     except Exception:  # a validator may raise anything
-        return max(records, key=lambda record: _closeness(_fields(record), merged))
+        return max(records, key=lambda record: _closeness(_fields(record), merged, (annotation, type(record))))
 
 
-def _closeness(fields: Mapping[Any, Any], merged: Mapping[Any, Any]) -> tuple[int, float]:
+def _closeness(fields: Mapping[Any, Any], merged: Mapping[Any, Any], annotation: Any) -> tuple[int, float]:
     """The number of equal fields, and then how alike the others are."""
-    pairs = [(canonical(fields.get(key)), canonical(value)) for key, value in merged.items()]
+    forms = {key: form_for(part_type(annotation, merged, key)) for key in merged}
+    pairs = [(form(fields.get(key)), form(merged[key])) for key, form in forms.items()]
     return sum(ours == theirs for ours, theirs in pairs), sum(similarity(*pair) for pair in pairs)
 
 
@@ -132,35 +139,35 @@ def _alias(kind: type[pydantic.BaseModel], name: str) -> str:
     return alias if isinstance(alias, str) else name
 
 
-def _align(lists: list[Any]) -> list[dict[int, int]]:
+def _align(lists: list[Any], annotation: Any) -> list[dict[int, int]]:
     if all(isinstance(items, tuple) and len(items) == len(lists[0]) for items in lists):
         return [dict.fromkeys(range(len(lists)), place) for place in range(len(lists[0]))]
-    return align([[canonical(item) for item in items] for items in lists])
+    return align([list(map(form_for(part_type(annotation, items)), items)) for items in lists])
 
 
-def _matching_parts(merged: Any, values: list[Any]) -> tuple[list[tuple[str, Any, list[Any]]], list[int]]:
-    """The parts that the merged value has, and those that it dropped.
-
-    For a kept part: the step of its path, itself, and the members' values of it. For a dropped one: how many have it.
-    """
+def _matching_parts(merged: Any, values: list[Any], annotation: Any) -> tuple[list[_Part], list[int]]:
+    """The parts that the merged value has, and for each that it dropped how many members have it."""
     shape = _shape(merged)
     if shape is None:
         return [], []
     if shape is set:
-        forms = [set(map(canonical, value)) for value in values]
+        form = form_for(part_type(annotation, merged))
+        forms = [set(map(form, value)) for value in values]
         items = sorted(merged, key=repr)
-        kept = [(f"[{item!r}]", item, [item for found in forms if canonical(item) in found]) for item in items]
-        return kept, _count_others(forms, set(map(canonical, merged)))
+        kept = [(f"[{item!r}]", None, item, [item for found in forms if form(item) in found]) for item in items]
+        return kept, _count_others(forms, set(map(form, merged)))
     if shape is list:
         lists = [merged, *values]
-        columns = _align(lists)
-        kept = [
-            (f"[{column[0]}]", merged[column[0]], [lists[index][place] for index, place in column.items() if index])
-            for column in sorted((column for column in columns if 0 in column), key=lambda column: column[0])
-        ]
+        columns = _align(lists, annotation)
+        theirs = {
+            column[0]: [lists[index][place] for index, place in column.items() if index]
+            for column in columns
+            if 0 in column
+        }
+        kept = [(f"[{place}]", place, merged[place], theirs[place]) for place in sorted(theirs)]
         return kept, [len(column) for column in columns if 0 not in column]
     tables, fields = [_fields(value) for value in values], _fields(merged)
-    kept = [(f".{key}", part, [table[key] for table in tables if key in table]) for key, part in fields.items()]
+    kept = [(f".{key}", key, part, [table[key] for table in tables if key in table]) for key, part in fields.items()]
     return kept, _count_others(tables, fields)
 
 

@@ -6,7 +6,8 @@ from collections.abc import Collection, Hashable, Sequence
 from difflib import SequenceMatcher
 from typing import Any
 
-from .answers import as_number, overlap, words
+from .._util.equality import LabelForm, as_number
+from .answers import overlap, words
 
 ALIKE = 0.5  # the least similarity of two wordings of one item
 SPELT_ALIKE = 0.75  # and the least likeness of their letters, where their words differ
@@ -17,6 +18,8 @@ def similarity(first: Hashable, second: Hashable, common: Collection[Hashable] =
     """On 0 to 1. That two records agree on one of the `common` fields does not count."""
     if first == second:
         return 1.0
+    if isinstance(first, LabelForm) and isinstance(second, LabelForm):
+        return 0.0
     if (ours := _record(first)) and (theirs := _record(second)):
         return _record_similarity(ours, theirs, common)
     in_words = overlap(words(first), words(second))

@@ -5,9 +5,10 @@ from typing import Any, ClassVar, Literal
 
 import dspy
 
+from .._util.equality import canonical
 from .._util.final_answer import final_answer
 from ..errors import ConfigError
-from .answers import canonical, is_empty, lots
+from .answers import is_empty, lots
 from .answers import plurality as first_commonest
 from .rule import Fields, Rule, function_name, given
 
@@ -59,9 +60,9 @@ class Majority(Rule):
         self.key, self.ties, self.seed = key, ties, seed
         self.plurality, self.skip_empty = plurality, skip_empty
 
-    def form(self, value: Any) -> Hashable:
+    def form(self, value: Any, annotation: Any = None) -> Hashable:
         if self.key is None or value is None:
-            return canonical(value)
+            return canonical(value, annotation)
         form = self.key(value)
         try:
             hash(form)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .answers import as_number
+from .._util.equality import as_number
 from .rule import FieldRule, commonest
 
 
@@ -21,6 +21,7 @@ class Median(FieldRule):
         numbers = [as_number(value) for value in values]
         ordered = sorted(number for number in numbers if number is not None)
         if not ordered:
-            return commonest(values)
+            return commonest(values, self.types.get(name))
         middle = ordered[(len(ordered) - 1) // 2], ordered[len(ordered) // 2]
-        return values[min(map(numbers.index, middle))]
+        central = [value for value, number in zip(values, numbers, strict=True) if number in middle]
+        return commonest(central, self.types.get(name)) if middle[0] == middle[1] else central[0]

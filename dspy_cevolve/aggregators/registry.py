@@ -1,7 +1,7 @@
 """Rules by name, and their saved form."""
 
 import copy
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import dspy
@@ -24,26 +24,50 @@ RULES: dict[str, type[Rule]] = {
 }
 
 
-def as_rule(aggregator: Any) -> Rule:
-    """A built-in rule itself, and anything else wrapped as one. This is the only test of an aggregator's type."""
-    return aggregator if type(aggregator) in (*RULES.values(), Custom) else Custom(aggregator)
+def as_rule(aggregator: Any, types: Mapping[str, Any] | None = None) -> Rule:
+    """A built-in rule itself, and anything else wrapped as one. This is the only test of an aggregator's type.
+
+    The rule is given the `types` of the output fields, if any are passed.
+    """
+    kind = type(aggregator)
+    if not (kind in (*RULES.values(), Custom) or (issubclass(kind, Weighted) and not _overrides(kind))):
+        return Custom(aggregator, types)
+    if types is not None:
+        aggregator.types = dict(types)
+    return aggregator
 
 
-def resolve_rule(spec: Any, *, fields: Fields = None, lm: Any = None, **settings: Any) -> Any:
+def _overrides(kind: type) -> list[str]:
+    """What a subclass of `Weighted` changes about the vote."""
+    own = {name for base in kind.__mro__ if base not in Weighted.__mro__ for name in vars(base)}
+    return sorted(name for name in own if hasattr(Weighted, name) and (name == "__call__" or name[:2] != "__"))
+
+
+def resolve_rule(
+    spec: Any, *, fields: Fields = None, lm: Any = None, types: Mapping[str, Any] | None = None, **settings: Any
+) -> Any:
     """The callable for a name, a rule or a user's function.
 
     A rule is copied without what it has learned. It keeps the settings that it was given, and takes the others from
-    the arguments.
+    the arguments. A function cannot hold `types`: pass those to `as_rule`.
     """
     if isinstance(spec, type) and spec in RULES.values():
         spec = spec.name  # type: ignore[attr-defined]
     if isinstance(spec, str) and spec in RULES:
         spec = RULES[spec](**{name: value for name, value in settings.items() if name in RULES[spec].options})
+    if isinstance(spec, Weighted) and (changed := _overrides(type(spec))):
+        raise ConfigError(
+            f"{type(spec).__name__} overrides {', '.join(changed)}, and a subclass of Weighted that changes the vote "
+            "is not supported: calibration would measure another vote than it serves. Use Weighted(key=...) to "
+            "change which answers are equal, or pass a function (inputs, predictions) -> Prediction."
+        )
     if isinstance(spec, Rule):
         rule = copy.copy(spec)
         vars(rule).pop("trust", None)
         rule.fields = rule.fields or field_names(fields)
         rule.adopt(settings)
+        if types is not None:
+            rule.types = dict(types)
         if rule.uses_model and rule.lm is None:
             rule.lm = check_lm(lm)
         return rule

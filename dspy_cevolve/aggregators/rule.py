@@ -2,12 +2,14 @@
 
 import copy
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, ClassVar, TypeVar
 
 import dspy
 
+from .._util.equality import canonical
 from ..errors import ConfigError, VoteError
-from .answers import canonical, medoid, plurality, voting_fields
+from .answers import medoid, plurality, voting_fields
 from .trust import Trust
 
 T = TypeVar("T")
@@ -35,6 +37,7 @@ class Rule:
     skip_empty = False  # an empty answer abstains
     lm: Any = None
     trust: Trust | None = None
+    types: Mapping[str, Any] = MappingProxyType({})  # the annotation of each output field; not saved
 
     def __init__(self, fields: Fields = None) -> None:
         self.fields = field_names(fields)
@@ -78,10 +81,10 @@ class Rule:
 
     def answer(self, prediction: dspy.Prediction) -> Hashable:
         """The voting fields in a form that equal answers share."""
-        return tuple([self.form(prediction.get(name)) for name in self.names(prediction)])
+        return tuple([self.form(prediction.get(name), self.types.get(name)) for name in self.names(prediction)])
 
-    def form(self, value: Any) -> Hashable:
-        return canonical(value)
+    def form(self, value: Any, annotation: Any = None) -> Hashable:
+        return canonical(value, annotation)
 
     def names(self, prediction: dspy.Prediction) -> Sequence[str]:
         return self.fields or sorted(voting_fields(prediction.keys()))
@@ -141,12 +144,12 @@ class FieldRule(Rule):
     def all_backers(self, result: dspy.Prediction, predictions: Sequence[dspy.Prediction]) -> dict[str, int]:
         counts: dict[str, int] = {}
         for name, values in self.values(predictions).items():
-            counts.update(self.count_backers(name, result.get(name), values))
+            counts.update(self.count_backers(name, result.get(name), values, self.types.get(name)))
         return counts
 
-    def count_backers(self, name: str, merged: Any, values: list[Any]) -> dict[str, int]:
+    def count_backers(self, name: str, merged: Any, values: list[Any], annotation: Any) -> dict[str, int]:
         """How many of the members' values back the merged value of one field, or each of its parts."""
-        return {name: [self.form(value) for value in values].count(self.form(merged))}
+        return {name: [self.form(value, annotation) for value in values].count(self.form(merged, annotation))}
 
 
 def given(items: Sequence[T | None]) -> list[T]:
@@ -154,8 +157,8 @@ def given(items: Sequence[T | None]) -> list[T]:
     return [item for item in items if item is not None]
 
 
-def commonest(values: Sequence[Any]) -> Any:
-    return values[plurality([canonical(value) for value in values])]
+def commonest(values: Sequence[Any], annotation: Any) -> Any:
+    return values[plurality([canonical(value, annotation) for value in values])]
 
 
 def function_name(function: Any) -> str:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from .answers import canonical, canonical_set
+from .._util.equality import canonical, canonical_set, form_for, part_type
 from .rule import FieldRule, Fields, commonest
 
 COLLECTIONS = (list, tuple, set, frozenset)
@@ -25,36 +25,37 @@ class SetVote(FieldRule):
         super().__init__(fields)
         self.union = union
 
-    def form(self, value: Any) -> Hashable:
-        return canonical_set(value) if isinstance(value, COLLECTIONS) else canonical(value)
+    def form(self, value: Any, annotation: Any = None) -> Hashable:
+        return canonical_set(value, annotation) if isinstance(value, COLLECTIONS) else canonical(value, annotation)
 
     def settled(self, answers: Sequence[Hashable], waiting: int) -> bool:
         return not self.union and super().settled(answers, waiting)
 
-    def count_backers(self, name: str, merged: Any, values: list[Any]) -> dict[str, int]:
+    def count_backers(self, name: str, merged: Any, values: list[Any], annotation: Any) -> dict[str, int]:
         """A collection is backed as far as its most disputed item, kept or dropped."""
         if not isinstance(merged, COLLECTIONS):
-            return super().count_backers(name, merged, values)
-        kept = set(map(canonical, merged))
-        found = [set(map(canonical, value)) for value in values if isinstance(value, COLLECTIONS)]
+            return super().count_backers(name, merged, values, annotation)
+        form = form_for(part_type(annotation, merged))
+        kept = set(map(form, merged))
+        found = [set(map(form, value)) for value in values if isinstance(value, COLLECTIONS)]
         backers = [sum((item in items) == (item in kept) for items in found) for item in kept.union(*found)]
         return {name: min(backers, default=len(found))}
 
     def merge(self, inputs: Mapping[str, Any], name: str, values: list[Any]) -> Any:
         collections = [value for value in values if isinstance(value, COLLECTIONS)]
         if not collections:
-            return commonest(values)
-        return common_items(collections, len(values), union=self.union)
+            return commonest(values, self.types.get(name))
+        return common_items(collections, len(values), self.types.get(name), union=self.union)
 
 
-def common_items(collections: Sequence[Any], voters: int, *, union: bool = False) -> Any:
+def common_items(collections: Sequence[Any], voters: int, annotation: Any, *, union: bool = False) -> Any:
     """The items that more than half of the voters found, each as often as more than half list it."""
     finders: Counter[tuple[Hashable, int]] = Counter()
     wording: dict[tuple[Hashable, int], Any] = {}
     for collection in collections:
         seen: Counter[Hashable] = Counter()
         for item in collection if isinstance(collection, list | tuple) else sorted(collection, key=repr):
-            form = canonical(item)
+            form = canonical(item, part_type(annotation, collection))
             seen[form] += 1
             finders[form, seen[form]] += 1
             wording.setdefault((form, seen[form]), item)

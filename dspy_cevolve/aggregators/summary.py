@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .answers import canonical, medoid, plurality
+from .._util.equality import canonical, declared_labels
+from .answers import medoid, plurality
 from .asking import ask, check_lm, request, show
-from .rule import FieldRule, Fields, commonest
+from .rule import FieldRule, Fields
 
 _QUESTION = (
     "Write the one `{name}` that best represents the candidates: keep what most of them agree on, in the same "
@@ -18,7 +19,7 @@ class Summary(FieldRule):
 
         Summary(fields=["answer"], lm=dspy.LM("openai/gpt-4.1-mini"))
 
-    An empty reply falls back to `Medoid`. A field that is not text goes to its commonest value.
+    An empty reply falls back to `Medoid`. A label, or a field that is not text, goes to its commonest value.
     """
 
     name = "summary"
@@ -29,8 +30,9 @@ class Summary(FieldRule):
         self.lm = check_lm(lm)
 
     def merge(self, inputs: Mapping[str, Any], name: str, values: list[Any]) -> Any:
-        forms = [canonical(value) for value in values]
-        if 2 * forms.count(forms[plurality(forms)]) > len(forms) or any(type(value) is not str for value in values):
-            return commonest(values)
+        forms = [canonical(value, self.types.get(name)) for value in values]
+        is_free_text = all(type(value) is str for value in values) and not declared_labels(self.types.get(name))
+        if 2 * forms.count(forms[plurality(forms)]) > len(forms) or not is_free_text:
+            return values[plurality(forms)]
         reply = ask(self.lm, request(inputs, [show(value) for value in values], _QUESTION.format(name=name)))
         return reply or values[medoid(forms)]

@@ -62,6 +62,12 @@ def all_predictors(program: dspy.Module, opaque: type | tuple[type, ...] = ()) -
     return {path.lstrip(".") or "self": node for path, node, _ in _walk(program, opaque) if isinstance(node, kinds)}
 
 
+def output_types(program: dspy.Module) -> dict[str, Any]:
+    """The annotation of each output field. Where predictors share a name, it is the last one's."""
+    signatures = [predictor.signature for predictor in all_predictors(program).values()]
+    return {name: field.annotation for signature in signatures for name, field in signature.output_fields.items()}
+
+
 def _walk(root: Any, opaque: type | tuple[type, ...] = ()) -> Iterator[tuple[str, Any, list[Any]]]:
     """Each object under `root` once, nearest first: its path, itself and its parts."""
     queue, seen = deque([("", root, 0)]), {id(root)}

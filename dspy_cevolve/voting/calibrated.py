@@ -10,6 +10,7 @@ import dspy
 from .._util.checks import check_number
 from ..aggregators import as_rule
 from ..errors import ConfigError
+from ..program.copying import output_types
 from .calibration import Calibration
 from .prompts import lm_sampling, model_names, prompt_digest, types_digest
 from .rule_code import same_code
@@ -69,7 +70,8 @@ class Calibrated:
         examples = list(examples)
         if not examples:
             raise ConfigError("examples is empty. Pass labelled examples to calibrate on; 100 or more work well.")
-        sample = run_members(self.members, as_rule(self._aggregator), examples, metric, score_range, num_threads)
+        rule = as_rule(self._aggregator, output_types(self.members[0]))
+        sample = run_members(self.members, rule, examples, metric, score_range, num_threads)
         self._use(made_for(Calibration.fit(sample), self.members), self._stop_at)
         return self
 
