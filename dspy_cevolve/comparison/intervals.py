@@ -1,7 +1,11 @@
-"""95% intervals for a mean score, and for a difference between two programs on the same examples."""
+"""95% intervals for a mean score, and for a difference between two programs on the same examples.
+
+`groups` gives each score the key of its input (see `copy_key`). Copies of an input count once towards the width.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,9 +13,16 @@ from ..errors import ConfigError
 
 Z = 1.959963984540054
 Scores = Sequence[float] | np.ndarray
+Groups = Sequence[Hashable] | None
 
 
-def mean_interval(scores: Scores) -> tuple[float, float, float]:
+class _Sample(NamedTuple):
+    mean: float
+    variance: float  # between the inputs
+    size: float  # as many inputs of equal weight would say as much (Kish's effective size)
+
+
+def mean_interval(scores: Scores, groups: Groups = None) -> tuple[float, float, float]:
     """The mean, and its interval.
 
     Pass/fail scores get Wilson's interval. Others on 0 to 1 get a normal interval after adding Z²/2 imaginary scores
@@ -19,17 +30,15 @@ def mean_interval(scores: Scores) -> tuple[float, float, float]:
     other scale get Student's interval.
     """
     values = _checked(scores)
-    mean, n = float(values.mean()), len(values)
+    sample = _sample(values, groups)
     if values.min() < 0 or values.max() > 1:
-        return _student(values)
+        return _student(sample)
     if np.isin(values, (0, 1)).all():
-        centre = (n * mean + Z * Z / 2) / (n + Z * Z)
-        half = Z * math.sqrt(n * mean * (1 - mean) + Z * Z / 4) / (n + Z * Z)
-        return mean, max(0.0, min(mean, centre - half)), min(1.0, max(mean, centre + half))
-    return _padded(values, 0.0, Z * Z / 2)
+        return _wilson(sample)
+    return _padded(sample, 0.0, Z * Z / 2)
 
 
-def paired_interval(scores: Scores, baseline: Scores) -> tuple[float, float, float]:
+def paired_interval(scores: Scores, baseline: Scores, groups: Groups = None) -> tuple[float, float, float]:
     """The mean of `scores - baseline`, and its interval.
 
     On 0 to 1, one imaginary win and one imaginary loss are added (for pass/fail scores, Bonett and Price's interval).
@@ -38,9 +47,10 @@ def paired_interval(scores: Scores, baseline: Scores) -> tuple[float, float, flo
     ours, theirs = _checked(scores), _checked(baseline)
     if len(ours) != len(theirs):
         raise ConfigError(f"Paired scores must be equally many; got {len(ours)} and {len(theirs)}.")
+    sample = _sample(ours - theirs, groups)
     if min(ours.min(), theirs.min()) < 0 or max(ours.max(), theirs.max()) > 1:
-        return _student(ours - theirs)
-    return _padded(ours - theirs, -1.0, 1.0)
+        return _student(sample)
+    return _padded(sample, -1.0, 1.0)
 
 
 def _checked(scores: Scores) -> np.ndarray:
@@ -50,24 +60,39 @@ def _checked(scores: Scores) -> np.ndarray:
     return values
 
 
-def _padded(values: np.ndarray, floor: float, weight: float) -> tuple[float, float, float]:
+def _sample(values: np.ndarray, groups: Groups) -> _Sample:
+    keys = range(len(values)) if groups is None else groups
+    if len(keys) != len(values):
+        raise ConfigError(f"Each score needs one group; got {len(values)} scores and {len(keys)} groups.")
+    numbers: dict[Hashable, int] = {}
+    members = [numbers.setdefault(key, len(numbers)) for key in keys]
+    sizes, mean = np.bincount(members), float(values.mean())
+    means = np.bincount(members, values) / sizes
+    variance = float(np.average((means - mean) ** 2, weights=sizes))
+    return _Sample(mean, variance, len(values) ** 2 / float((sizes**2).sum()))
+
+
+def _wilson(sample: _Sample) -> tuple[float, float, float]:
+    """By its formula, since SciPy's takes only whole counts."""
+    mean, _, n = sample
+    centre = (n * mean + Z * Z / 2) / (n + Z * Z)
+    half = Z * math.sqrt(n * mean * (1 - mean) + Z * Z / 4) / (n + Z * Z)
+    return mean, max(0.0, min(mean, centre - half)), min(1.0, max(mean, centre + half))
+
+
+def _padded(sample: _Sample, floor: float, weight: float) -> tuple[float, float, float]:
     """A normal interval, with `weight` imaginary values at `floor` and as many at 1."""
-    mean, n = float(values.mean()), len(values) + 2 * weight
-    centre = float(values.sum() + weight * (floor + 1)) / n
-    squares = float((values**2).sum() + weight * (floor**2 + 1)) / n
+    mean, variance, size = sample
+    n = size + 2 * weight
+    centre = (size * mean + weight * (floor + 1)) / n
+    squares = (size * (variance + mean**2) + weight * (floor**2 + 1)) / n
     half = Z * math.sqrt(max(0.0, squares - centre**2) / n)
     return mean, max(floor, min(mean, centre - half)), min(1.0, max(mean, centre + half))
 
 
-def _student(values: np.ndarray) -> tuple[float, float, float]:
-    mean, n = float(values.mean()), len(values)
-    half = _t(n - 1) * float(values.std(ddof=1)) / math.sqrt(n) if n > 1 else math.inf
+def _student(sample: _Sample) -> tuple[float, float, float]:
+    from scipy.special import stdtrit  # the quantile of Student's t; `scipy.stats` takes much longer to import
+
+    mean, variance, n = sample
+    half = float(stdtrit(n - 1, 0.975)) * math.sqrt(variance / (n - 1)) if n > 1 else math.inf
     return mean, mean - half, mean + half
-
-
-def _t(df: int) -> float:
-    """The 97.5% point of Student's t: tabled up to 4 degrees of freedom, then its series in 1/df."""
-    if df <= 4:
-        return (12.7062, 4.3027, 3.1824, 2.7764)[df - 1]
-    terms = ((Z**3 + Z) / 4, (5 * Z**5 + 16 * Z**3 + 3 * Z) / 96, (3 * Z**7 + 19 * Z**5 + 17 * Z**3 - 15 * Z) / 384)
-    return Z + sum(term / df**power for power, term in enumerate(terms, 1))

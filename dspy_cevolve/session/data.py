@@ -2,53 +2,150 @@
 
 import enum
 import inspect
-from collections import defaultdict
+import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import dspy
 import numpy as np
 
+from .._util.copies import copy_keys
 from .._util.digest import digest
 from .._util.dspy_internals import input_keys
 from .._util.text import show
 from .._util.values import Unencodable, encode
+from ..consensus import Consensus
 from ..errors import ConfigError
-from ..search.protocols import seeded_rng
+from ..program.own_prompt import in_own_prompt
+from .split import Row, different, fair_order, split
 
 FEW_EXAMPLES = 30
+FEWEST_LEFT = 5  # of a set that has lost most of its examples
 MOST_CLASSES = 200
+MOST_SPARE, FEWEST_TO_TRAIN = 300, 20
 _LONG_INPUT_CHARS = 200
+_IN_PROMPT = "are among the program's own demos (or those that its dspy.KNN finds), so the prompt holds their answers"
 
 
 @dataclass(frozen=True)
 class Data:
-    """The examples of one run. In the paper's words, `trainset` is the feedback set and `valset` the metric set."""
+    """The examples of one run. In the paper's words, `trainset` is the feedback set and `valset` the metric set.
+
+    No input is in two of the sets, and any first part of `metric`, of its spare rows or of `test` is a fair sample.
+    """
 
     feedback: list[dspy.Example]
-    metric: list[dspy.Example]  # any first part of it is a stratified random sample
+    metric: list[dspy.Example]  # the validation rows, then the spare ones
     classes: list[str]  # of the feedback set
     answers: list[str]  # the classes, where they are what the program outputs
     warnings: list[str]
+    test: list[dspy.Example] = field(default_factory=list)
+    spare: int = 0  # the last entries of `metric` are training rows that no child sees
+    metric_classes: list[str] = field(default_factory=list)
+    seen: tuple[str, ...] = ()  # the copy keys of all that this search, or one that it starts from, may have seen
+
+    @property
+    def validation(self) -> list[dspy.Example]:
+        """`metric` without the spare rows."""
+        return self.metric[: len(self.metric) - self.spare]
 
 
-def prepare(program: dspy.Module, trainset: Any, valset: Any, seed: int) -> Data:
-    train = _checked("trainset", trainset, program)
-    val = None if valset is None else _checked("valset", valset, program)
-    label = _class_field([*train, *(val or ())], program)
-    feedback, metric = (train, val) if val is not None else _split(train, label, seed)
-    warnings = []
-    if len(metric) < FEW_EXAMPLES:
-        warnings.append(f"The validation set has only {len(metric)} examples, so its scores mean little.")
-    seen = {fingerprint(example.inputs()) for example in feedback}
-    if repeated := sum(fingerprint(example.inputs()) in seen for example in metric):
-        warnings.append(
-            f"{repeated} examples are in both the training and the validation set, so scores on them mean little."
-        )
-    classes = [_class(one, label) for one in feedback]
-    answers = sorted(set(classes)) if label in _outputs(program) else []
-    return Data(feedback, _fair_order(metric, label, seed), classes, answers, warnings)
+def prepare(
+    program: dspy.Module,
+    trainset: Any,
+    valset: Any,
+    seed: int,
+    *,
+    testset: Any = None,
+    spare: bool = False,
+    favour_rare: bool = False,
+    log_dir: str | os.PathLike[str] | None = None,
+) -> Data:
+    """`program` may be an ensemble. The test set has no effect on the others, so it can be added to a stored run."""
+    first = program.members[0] if isinstance(program, Consensus) else program
+    training = _checked("trainset", trainset, first)
+    validation = [] if valset is None else _checked("valset", valset, first)
+    testing = [] if testset is None else _checked("testset", testset, first)
+    label = class_field([*training, *validation], first)
+    train, val, test = (rows_of(examples, label) for examples in (training, validation, testing))
+    warnings: list[str] = []
+    in_prompt, earlier = keys_in_prompt(program, [*train, *val, *test]), seen_by(program)
+    val = _without(val or train, in_prompt, "validation" if val else "given", _IN_PROMPT, warnings)
+    shown = [row for row in train if row.key in in_prompt]  # they show no mistakes, so they fill no share
+    train, val = _apart([row for row in train if row.key not in in_prompt], val, seed, warnings if validation else [])
+    train += shown
+    seen = earlier | {row.key for row in (*train, *val)}
+    train, spared = _spare(train, in_prompt | earlier, seed) if spare and validation else (train, [])
+    metric = fair_order(val, seed, favour_rare=favour_rare) + spared
+    test = _without(test, in_prompt, "test", _IN_PROMPT, warnings)
+    test = _without(test, earlier, "test", "were seen by the search that made the ensemble", warnings)
+    test = _without(test, seen, "test", "have copies in the training or the validation set", warnings)
+    if len(val) < FEW_EXAMPLES:
+        warnings.append(f"The validation set has only {len(val)} examples, so its scores mean little.")
+    return Data(
+        feedback=[row.example for row in train],
+        metric=[row.example for row in metric],
+        classes=[row.label for row in train],
+        answers=sorted({row.label for row in (*train, *metric)}) if label in _outputs(first) else [],
+        warnings=warnings,
+        test=[row.example for row in fair_order(test, seed)],
+        spare=len(spared),
+        metric_classes=[row.label for row in metric],
+        seen=tuple(sorted(seen)),
+    )
+
+
+def rows_of(examples: Sequence[dspy.Example], label: str | None) -> list[Row]:
+    keys = copy_keys(example.inputs() for example in examples)
+    labels = ["" if label is None else show(example.get(label)) for example in examples]
+    return list(map(Row, examples, keys, labels))
+
+
+def keys_in_prompt(program: dspy.Module, rows: Sequence[Row]) -> set[str]:
+    return {rows[index].key for index in in_own_prompt(program, [row.example for row in rows])}
+
+
+def seen_by(program: dspy.Module) -> set[str]:
+    """The copy keys of the inputs that the searches behind an ensemble saw."""
+    return set(getattr(program, "seen", ())) if isinstance(program, Consensus) else set()
+
+
+def _without(rows: list[Row], keys: set[str], kind: str, reason: str, warnings: list[str]) -> list[Row]:
+    left = [row for row in rows if row.key not in keys]
+    if len(left) < len(rows):
+        fact = f"{len(rows) - len(left):,} of the {len(rows):,} {kind} examples {reason}."
+        if len(left) < min(FEWEST_LEFT, len(rows) / 2):
+            raise ConfigError(f"{fact} That leaves too few to score. Add examples with other inputs.")
+        warnings.append(f"{fact} They are not scored.")
+    return left
+
+
+def _apart(train: list[Row], val: list[Row], seed: int, warnings: list[str]) -> tuple[list[Row], list[Row]]:
+    """Gives each input that is in both sets to one: to training until that has a third of all, else to validation."""
+    val_keys = {row.key for row in val}
+    shared = [row for row in train if row.key in val_keys]
+    if not shared:
+        return train, val
+    inputs = different([*train, *val])
+    if inputs < 2:
+        raise ConfigError("All the examples have the same input, so none is left to score. Add different examples.")
+    owed = round(inputs / 3) - (inputs - len(val_keys))
+    to_train, to_val = ({row.key for row in part} for part in split(shared, max(owed, 0), seed))
+    warnings.append(
+        f"trainset and valset share {different(shared):,} inputs, counting near copies. {len(to_train):,} are used "
+        f"only for training, and {len(to_val):,} only for validation."
+    )
+    return [row for row in train if row.key not in to_val], [row for row in val if row.key not in to_train]
+
+
+def _spare(train: list[Row], used: set[str], seed: int) -> tuple[list[Row], list[Row]]:
+    """The rows left to train on, and one row for each of the inputs that are kept back to confirm the result."""
+    fresh = [row for row in train if row.key not in used]
+    count = max(0, min(different(fresh) // 2, different(train) - FEWEST_TO_TRAIN, MOST_SPARE))
+    spared, _ = split(fresh, count, seed)
+    keys = {row.key for row in spared}
+    return [row for row in train if row.key not in keys], fair_order(spared, seed)[:count]
 
 
 def shared_inputs(examples: Sequence[dspy.Example]) -> list[Any]:
@@ -109,7 +206,7 @@ def _parameters(program: dspy.Module) -> tuple[set[str] | None, set[str]]:
         return _parameters(program.predict)
     if method in (dspy.Predict.forward, dspy.ReAct.forward):
         fields = program.signature.input_fields
-        needed = {name for name, field in fields.items() if field.is_required() and "None" not in str(field.annotation)}
+        needed = {name for name, one in fields.items() if one.is_required() and "None" not in str(one.annotation)}
         return {*fields, *(["history", "max_iters"] if method is dspy.ReAct.forward else [])}, needed
     parameters = list(inspect.signature(method).parameters.values())[0 if "forward" in vars(program) else 1 :]
     named = [one for one in parameters if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY)]
@@ -121,7 +218,7 @@ def _outputs(program: dspy.Module) -> set[str]:
     return {name for predictor in program.predictors() for name in predictor.signature.output_fields}
 
 
-def _class_field(examples: Sequence[dspy.Example], program: dspy.Module) -> str | None:
+def class_field(examples: Sequence[dspy.Example], program: dspy.Module) -> str | None:
     """The label, if any, that takes few enough values to be a class. The program's own outputs come first."""
     outputs, labels = _outputs(program), examples[0].labels().keys()
     for name in [name for name in labels if name in outputs] or labels:
@@ -130,36 +227,3 @@ def _class_field(examples: Sequence[dspy.Example], program: dspy.Module) -> str 
         if simple and 1 < len(set(values)) <= min(MOST_CLASSES, len(values) / 2):
             return name
     return None
-
-
-def _class(example: dspy.Example, label: str | None) -> str:
-    return "" if label is None else show(example[label])
-
-
-def _by_class(examples: Sequence[dspy.Example], label: str | None, seed: int) -> list[list[dspy.Example]]:
-    classes = defaultdict(list)
-    for example in seeded_rng(seed, "shuffle").sample(list(examples), len(examples)):
-        classes[_class(example, label)].append(example)
-    return list(classes.values())
-
-
-def _split(examples: list[dspy.Example], label: str | None, seed: int) -> tuple[list[Any], list[Any]]:
-    """1:2 within each class, and a class of two or more is in both sets."""
-    feedback: list[dspy.Example] = []
-    metric: list[dspy.Example] = []
-    for members in sorted(_by_class(examples, label, seed), key=len):
-        owed = round((len(feedback) + len(metric) + len(members)) / 3) - len(feedback)
-        cut = min(max(owed, 1), len(members) - 1) if len(members) > 1 else min(max(owed, 0), 1)
-        feedback += members[:cut]
-        metric += members[cut:]
-    return feedback or metric, metric
-
-
-def _fair_order(examples: Sequence[dspy.Example], label: str | None, seed: int) -> list[dspy.Example]:
-    rng = seeded_rng(seed, "order")
-    placed = [
-        ((rank + rng.random()) / len(members), example)
-        for members in _by_class(examples, label, seed)
-        for rank, example in enumerate(members)
-    ]
-    return [example for _, example in sorted(placed, key=lambda pair: pair[0])]
