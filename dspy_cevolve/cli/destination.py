@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import json
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -55,8 +56,12 @@ def run_file(folder: Path, name: str) -> Destination:
     """One of the JSON files of `optimize`."""
 
     def is_from_older_run(path: Path) -> bool:
-        is_older_run = (folder / FILE_NAME).exists() and not _receipts(folder, name)
-        return is_older_run and any(key in path.read_bytes() for key in (b'\n  "command": {', b'\n  "rows": ['))
+        if not (folder / FILE_NAME).exists() or _receipts(folder, name):
+            return False
+        try:
+            return not {"command", "rows"}.isdisjoint(json.loads(path.read_bytes()))
+        except (TypeError, ValueError):
+            return False
 
     advice = "Move it away, or use another --run-dir."
     return Destination(folder / name, folder, name, unrecorded=is_from_older_run, advice=advice)

@@ -1,21 +1,18 @@
 """`cevolve predict`: a copy of a file with the ensemble's answers beside its rows."""
 
-import hashlib
 from argparse import Namespace
-from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
 
 import dspy
 from tqdm import tqdm
 
-from ..._util.digest import digest
+from ..._util.files import remove_drafts
 from ...budget import caps_of
 from ...consensus import Consensus
 from ...errors import ConfigError
 from ...rollouts.batch import BatchRunner, spent_in
 from ...spend import Spend
-from ...store.database import Database
 from ...store.folder import working_in
 from ..console import Console, Result
 from ..data.fields import Fields
@@ -25,6 +22,7 @@ from ..data.table import Table, check_size, listing
 from ..data.values import as_text
 from ..data.write import SUFFIXES, check_writable, write_table
 from ..running.labeller import Labeller
+from ..running.progress import code_version, output_file, progress_folder, reply_scope
 from ..task.limits import THREADS, budget_of
 from ..task.predict_config import (
     PredictConfig,
@@ -42,31 +40,36 @@ def run(args: Namespace, console: Console) -> Result:
     budget, source = budget_of(args), Source.from_options(args)
     lm = config.model.lm(args.api_key_env)
     table = source.open([field.column for field in config.fields.inputs])
-    output = _output_path(source, args.output)
+    output = _output_path(source, ensemble_path(args.ensemble), args.output)
     total = _inspect(source, table, config.fields, output, args.limit)
+    destination, progress = output_file(output, source, config.fields, args.overwrite), progress_folder(output)
+    try:
+        progress.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(f"Cannot make the folder {progress} ({error.strerror}). Choose another --output.") from error
     console.remark(*table.notes, f"Labelling {total:,} rows ({table.form}) with {config.model}.")
-    progress = output.with_name(f"{output.name}.progress")
-    model = replace(config.model, reply_tokens=None)  # which a new cap may set, and which changes no complete answer
-    identity = digest(asdict(model), str(config.fields), config.program)
     with working_in(progress) as database, dspy.context(lm=lm, adapter=config.model.make_adapter()):
-        _check_replaceable(output, database, args.overwrite)
+        remove_drafts(output)
+        scope, code = reply_scope(config), code_version(database, config.program, args.overwrite)
         before = spent_in(database)
         caps = {name: cap + getattr(before, name) for name, cap in caps_of(budget).items()}
         at_once = 1 if ensemble.lazy or ensemble.stop_at is not None else len(ensemble.members)
         workers = (args.threads or THREADS) // at_once
         try:
             with BatchRunner(database, caps, budget.prices, workers).running() as runner:
-                labeller = Labeller(ensemble, config.fields, table, runner, identity, args.review_below)
+                labeller = Labeller(ensemble, config.fields, table, runner, scope, code, args.review_below)
                 rows = labeller.label(islice(table.rows(), args.limit))
                 with tqdm(rows, total=total, unit="row", leave=False, disable=console.quiet or None) as shown:
-                    write_table(output, labeller.columns(), shown, table.separator)
+                    written = destination.write(
+                        lambda draft: write_table(draft, output.suffix, labeller.columns(), shown, table.separator)
+                    )
         except KeyboardInterrupt:
             raise KeyboardInterrupt(
                 f"Interrupted. The answers so far are in {progress}; the same command resumes."
             ) from None
-        database.set_meta(output=_fingerprint(output))
+        database.set_meta(complete=True)
         spend = spent_in(database) - before
-    return _result(output, labeller, spend, table.unit)
+    return _result(output, written, labeller, spend, table.unit)
 
 
 def _load(args: Namespace) -> tuple[Consensus, PredictConfig]:
@@ -88,10 +91,11 @@ def _load(args: Namespace) -> tuple[Consensus, PredictConfig]:
     return ensemble, PredictConfig(fields.with_columns(args.column), model, args.program)
 
 
-def _output_path(source: Source, given: str | None) -> Path:
+def _output_path(source: Source, ensemble: Path, given: str | None) -> Path:
     output = Path(given or f"{source.stem}-labelled{source.suffix if source.suffix in SUFFIXES else '.csv'}")
-    if output.is_dir() or (output.exists() and Path(source.name).exists() and output.samefile(source.name)):
-        raise ConfigError(f"--output {output} is a folder or the data itself. Name a new file.")
+    for name, path in (("data", Path(source.name)), ("ensemble", ensemble)):
+        if output.exists() and path.exists() and output.samefile(path):
+            raise ConfigError(f"--output {output} is the {name} itself. Name a new file.")
     return output
 
 
@@ -110,27 +114,21 @@ def _inspect(source: Source, table: Table, fields: Fields, output: Path, limit: 
     return count
 
 
-def _check_replaceable(output: Path, database: Database, overwrite: bool) -> None:
-    if output.exists() and not overwrite and database.meta("output") != _fingerprint(output):
-        raise ConfigError(f"{output} exists and is not as predict left it. Choose another --output, or --overwrite.")
-
-
-def _fingerprint(path: Path) -> str:
-    hasher = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            hasher.update(block)
-    return hasher.hexdigest()
-
-
-def _result(output: Path, labeller: Labeller, spend: Spend, unit: str) -> Result:
+def _result(output: Path, written: Path, labeller: Labeller, spend: Spend, unit: str) -> Result:
     levels, failed = sorted(labeller.agreement.items(), reverse=True), labeller.failed
     rows = labeller.agreement.total() + len(failed)
-    lines = [f"Labelled {rows - len(failed):,} of {rows:,} rows: {output}"]
+    lines = [f"Labelled {rows - len(failed):,} of {rows:,} rows: {written}"]
+    if written != output:
+        lines.append(f"{output} was changed while the rows were being labelled, and is kept as it is.")
     if levels:
         lines.append(f"Agreement: {listing(f'{level:.2f} on {count:,}' for level, count in levels)}.")
     if labeller.review_below is not None:
         lines.append(f"To review: {labeller.to_review:,} of {rows:,} rows, marked in the review column.")
+    if partial := labeller.partial:
+        lines.append(
+            f"Members failed: {labeller.member_failures:,} times, on {len(partial):,} rows that the others answered "
+            f"({unit} {listing(partial)}). The same command asks those rows again."
+        )
     if failed:
         lines.append(
             f"Failed: {len(failed):,} ({unit} {listing(failed)}). The error column says why; "
@@ -138,9 +136,11 @@ def _result(output: Path, labeller: Labeller, spend: Spend, unit: str) -> Result
         )
     lines.append(f"Spent {str(spend).replace(' 0 rollouts,', '')}.")
     data = {
-        "output": str(output),
+        "output": str(written),
         "rows": rows,
         "failed": len(failed),
+        "member_failures": labeller.member_failures,
+        "rows_with_member_failures": len(partial),
         "review": None if labeller.review_below is None else labeller.to_review,
         "agreement": {str(level): count for level, count in levels},
         "spend": {name: getattr(spend, name) for name in ("calls", "tokens", "dollars", "unpriced_calls")},

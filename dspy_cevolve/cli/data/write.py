@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from ..._util.extras import require
-from ..._util.files import replacing
 from ...errors import ConfigError
 from .values import as_text, to_json
 
@@ -37,17 +36,17 @@ def check_writable(path: Path, rows: int, longest_cell: int) -> None:
         )
 
 
-def write_table(path: Path, columns: list[str], rows: Rows, separator: str = ",") -> None:
-    suffix = path.suffix.lower()
-    with replacing(path) as partial:
-        if suffix in (".csv", ".tsv"):
-            _delimited(partial, columns, rows, "\t" if suffix == ".tsv" else ";" if separator == ";" else ",")
-        elif suffix in (".json", ".jsonl"):
-            _json(partial, _unique(columns), rows, lines=suffix == ".jsonl")
-        elif suffix == ".xlsx":
-            _workbook(partial, columns, rows)
-        else:
-            _parquet(partial, _unique(columns), rows)
+def write_table(path: Path, suffix: str, columns: list[str], rows: Rows, separator: str = ",") -> None:
+    """`suffix` says in which format."""
+    suffix = suffix.lower()
+    if suffix in (".csv", ".tsv"):
+        _delimited(path, columns, rows, "\t" if suffix == ".tsv" else ";" if separator == ";" else ",")
+    elif suffix in (".json", ".jsonl"):
+        _json(path, _unique(columns), rows, lines=suffix == ".jsonl")
+    elif suffix == ".xlsx":
+        _workbook(path, columns, rows)
+    else:
+        _parquet(path, _unique(columns), rows)
 
 
 def _unique(columns: list[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """A table's rows through the ensemble, to rows with the answers beside them."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -11,6 +12,7 @@ from ..._util.failures import FirstFailures
 from ..._util.text import clip
 from ...consensus import Consensus
 from ...errors import ProgramError
+from ...lm.ledger import Halt
 from ...rollouts.batch import Answer, BatchRunner
 from ..data.cells import UnusableRow
 from ..data.fields import Fields
@@ -29,13 +31,18 @@ class Labeller:
         fields: Fields,
         table: Table,
         runner: BatchRunner,
-        identity: str,
+        scope: str,
+        code: str,
         review_below: float | None,
     ) -> None:
-        """`identity` is a digest of all that shapes a reply besides the request."""
+        """Stored replies are used within one `scope`, and stored answers only for the same `code` too."""
         self._ensemble, self._fields, self._table = ensemble, fields, table
-        self._runner, self._identity = runner, identity
-        self._ensemble_digest = digest(ensemble.dump_state())
+        self._runner, self._scope = runner, scope
+        self._voters = digest(ensemble.dump_state(), code)
+        # An older folder does not say which attempts failed, so the first one here may only replay such a failure.
+        database = runner.database
+        self._attempts = 2 if database.count_results("answer") and not database.meta("marks_failures") else 1
+        database.set_meta(marks_failures=True)
         self._read = row_reader(table, fields.inputs)
         self._added = ["agreement"]
         if ensemble.calibration:
@@ -47,6 +54,8 @@ class Labeller:
         self.to_review = 0
         self.agreement = Counter[float]()  # of the rows that were answered
         self.failed: list[int] = []  # the numbers of the others
+        self.partial: list[int] = []  # of rows that were answered although a member failed
+        self.member_failures = 0  # on those rows
 
     def columns(self) -> list[str]:
         columns = list(self._table.columns)
@@ -58,8 +67,9 @@ class Labeller:
 
     def label(self, rows: Iterable[TableRow]) -> Iterator[list[Any]]:
         first_failures = FirstFailures(_HOPELESS)
-        for row, answer in self._runner.map(self._answer, rows):
-            answer = answer or Answer(error=f"not asked: the cap on {self._runner.ledger.cap} was reached")
+        for row, result in self._runner.map(self._answer, rows):
+            assert result is not None  # `_answer` deals with a cap itself
+            answer, failures = result
             added = self._added_cells(answer)
             if answer.whole and first_failures.hopeless_after(failed=bool(answer.error)):
                 raise ProgramError(
@@ -70,6 +80,9 @@ class Labeller:
                 self.failed.append(row.number)
             else:
                 self.agreement[added["agreement"]] += 1
+            if failures:
+                self.partial.append(row.number)
+                self.member_failures += failures
             outputs = [answer.prediction and answer.prediction[output.name] for output in self._fields.outputs]
             yield [*row.cells, *to_jsonable_python(outputs, fallback=str), *[added[name] for name in self._added]]
 
@@ -82,20 +95,45 @@ class Labeller:
             "error": clip(" ".join(answer.error.split()), 300) or None,
         }
 
-    def _answer(self, row: TableRow) -> Answer:
+    def _answer(self, row: TableRow) -> tuple[Answer, int]:
+        """The answer, and how many members failed to vote on it. A row with any failure is asked again."""
         try:
             inputs = self._read(row)
         except UnusableRow as error:
-            return Answer(error=str(error))
-        attempt = 0
-        while True:
+            return Answer(error=str(error)), 0
+        results, asked = [], 0
+        for attempt in itertools.count():
             # Replies are shared by every way of voting, but a new attempt must not replay those of one that failed.
-            scope = digest(self._identity, inputs, attempt)
-            key = digest(scope, self._ensemble_digest)
-            stored = self._runner.stored(key)
-            if stored is None or not stored.error:
-                return stored or self._runner.answer(self._ask, inputs, key, scope=scope)
-            attempt += 1
+            scope = digest(self._scope, inputs, attempt)
+            key = digest(scope, self._voters)
+            answer, failures = self._runner.stored(key), self._runner.database.result(f"failures/{scope}")
+            if answer is None and failures is None:
+                answer, failures = self._attempt(inputs, scope, key)
+                asked += 1
+            if answer:
+                results.append((answer, failures or 0))
+            if (answer and not answer.error and not failures) or asked == self._attempts:
+                break
+        # The latest of the best, so that asking again never leaves a row worse off.
+        return min(reversed(results), key=lambda result: (bool(result[0].error), result[1]))
+
+    def _attempt(self, inputs: dict[str, Any], scope: str, key: str) -> tuple[Answer, int]:
+        database, failures = self._runner.database, 0
+
+        def ask(**inputs: Any) -> Any:
+            nonlocal failures
+            prediction = self._ask(**inputs)
+            if failures := sum(vote.status == "failed" for vote in prediction.ballot.votes):
+                database.add_result(f"failures/{scope}", "failures", failures)
+            return prediction
+
+        try:
+            answer = self._runner.answer(ask, inputs, key, scope=scope)
+        except Halt:
+            return Answer(error=f"not asked: the cap on {self._runner.ledger.cap} was reached"), 0
+        if answer.error:
+            database.add_result(f"failures/{scope}", "failures", 0)
+        return answer, failures
 
     def _ask(self, **inputs: Any) -> Any:
         prediction = self._ensemble(**inputs)

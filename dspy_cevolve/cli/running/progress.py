@@ -1,0 +1,93 @@
+"""The folder beside the output of `predict`, which holds its replies and answers and says what it wrote."""
+
+import hashlib
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from ..._util.digest import digest
+from ...store.database import Database
+from ...store.folder import FILE_NAME, working_in
+from ..data.cells import UnusableRow, cell_reader
+from ..data.fields import Fields
+from ..data.read import Source
+from ..data.table import DataError
+from ..data.values import as_text
+from ..destination import Destination, fingerprint
+from ..task.predict_config import PredictConfig
+
+_NOT_THE_USERS = {"site-packages", "dist-packages"}
+
+
+def progress_folder(output: Path) -> Path:
+    return output.with_name(f"{output.name}.progress")
+
+
+def output_file(output: Path, source: Source, fields: Fields, overwrite: bool) -> Destination:
+    """The data is known by its place, seen from the output: it may be edited, and the two may be moved together."""
+    place = source.name
+    if Path(place).exists():
+        with suppress(ValueError):  # on another drive
+            place = os.path.relpath(Path(place).resolve(), output.absolute().parent.resolve())
+    return Destination(
+        output,
+        progress_folder(output),
+        digest(place, source.sheet, source.subset, source.split),
+        unrecorded=lambda path: overwrite or _is_older_output(path, source, fields),
+        advice="Choose another --output, or give --overwrite.",
+    )
+
+
+def reply_scope(config: PredictConfig) -> str:
+    """A digest of all that shapes a reply besides the request. A limit on its length changes no complete one."""
+    names = ("name", "endpoint", "adapter", "temperature", "context", "thinking")
+    model = {name: getattr(config.model, name) for name in names}
+    return digest({**model, "reply_tokens": None}, str(config.fields), config.program)
+
+
+def code_version(database: Database, program: str | None, overwrite: bool) -> str:
+    """Changes when the user's program has to run again, on the stored replies, for the rows that it has answered.
+
+    That is when its code has changed, and on `--overwrite` after a complete run, since it may read other files too.
+    """
+    if program is None:
+        return ""
+    reruns = database.meta("reruns", 0) + (overwrite and database.meta("complete", False))
+    database.set_meta(reruns=reruns, complete=False)
+    return digest(reruns, sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in _code_files(program)))
+
+
+def _code_files(program: str) -> list[Path]:
+    """Those of the program's own package, and of every other loaded module that is not an installed library."""
+    own, files = program.rpartition(":")[0].partition(".")[0], []
+    for name, module in list(sys.modules.items()):
+        package, file = name.partition(".")[0], getattr(module, "__dict__", {}).get("__file__")
+        if not isinstance(file, str) or package in (*sys.stdlib_module_names, "dspy_cevolve", "__main__"):
+            continue
+        path = Path(file)
+        if (package == own or not _NOT_THE_USERS.intersection(path.parts)) and path.is_file():
+            files.append(path)
+    return files
+
+
+def _is_older_output(output: Path, source: Source, fields: Fields) -> bool:
+    """Folders from before the receipts do not say which data their output was for, so its rows have to show that."""
+    folder = progress_folder(output)
+    if not (folder / FILE_NAME).exists():
+        return False
+    with working_in(folder) as database:
+        if database.meta("output") != fingerprint(output):
+            return False
+    try:
+        return _inputs(Source(str(output)), fields) <= _inputs(source, fields)
+    except (DataError, UnusableRow):
+        return False
+
+
+def _inputs(source: Source, fields: Fields) -> set[str]:
+    columns = [field.column for field in fields.inputs]
+    table = source.open(columns)
+    readers = [cell_reader(table, column) for column in columns]
+    # A cell that looks like a formula was written with a quote in front.
+    return {digest([as_text(read(row)).lstrip("'") for read in readers]) for row in table.rows()}
