@@ -168,15 +168,19 @@ def test_rows_on_which_members_failed_are_counted_and_asked_again(predict, serve
     first = predict(invoices(3), "--json").json
     assert (first["failed"], first["member_failures"], first["rows_with_member_failures"]) == (0, 2, 1)
 
-    capped = predict(invoices(3), "--calls", 1)
-    assert "Members failed: 2 times, on 1 rows that the others answered (row 2)" in capped.out
-    assert (capped.code, written()[1][1:3]) == (0, ["billing", "0.333"])
-
     server.reply, before = shop.reply, server.requests
     again = predict(invoices(3), "--json").json
     assert (again["member_failures"], again["agreement"]) == (0, {"1.0": 3})
-    assert 0 < server.requests - before <= 3
+    assert server.requests - before == 3
     assert predict(invoices(3), "--json").json["spend"]["calls"] == 0
+
+
+def test_a_row_keeps_its_answer_if_it_cannot_be_asked_again(predict, server):
+    server.reply = two_members_mumble
+    predict(invoices(1))
+    capped = predict(invoices(1), "--calls", 1)
+    assert "Members failed: 2 times, on 1 rows that the others answered (row 2)" in capped.out
+    assert (capped.code, written()[1][1:3]) == (0, ["billing", "0.333"])
 
 
 @pytest.fixture
