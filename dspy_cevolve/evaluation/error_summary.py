@@ -11,6 +11,7 @@ from typing import Any
 
 import pydantic
 
+from .._util.equality import form_for, match_label, part_type
 from .._util.text import clip, show
 from ..search.individual import Individual
 from ..search.protocols import Split
@@ -36,9 +37,14 @@ class _Failure:
 class ErrorSummary:
     """Counts an individual's confusions, failing fields and errors."""
 
-    def __init__(self, task: RolloutContext, rollout_scores: RolloutScores, classes: Sequence[str]) -> None:
+    def __init__(
+        self, task: RolloutContext, rollout_scores: RolloutScores, classes: Sequence[str], metric_size: int
+    ) -> None:
+        """Only the first `metric_size` rows of the metric set count. The others confirm what the search finds."""
         self._task, self._rollout_scores, self._classes = task, rollout_scores, classes
-        self._class_names = set(classes) - {""}
+        self._metric_size, self._class_names = metric_size, sorted(set(classes) - {""})
+        signatures = [predictor.signature for predictor in task.template.predictors.values()]
+        self._types = {name: field.annotation for one in signatures for name, field in one.output_fields.items()}
         self._failure = lru_cache(_FAILURES_KEPT)(self._read_failure)
 
     def text(self, individual: Individual) -> str:
@@ -46,6 +52,7 @@ class ErrorSummary:
             RolloutJob(individual, split, example): entry.score
             for split in _SPLITS
             for example, entry in self._rollout_scores.entries(individual, split).items()
+            if split == "feedback" or example < self._metric_size
         }
         failures = [self._failure(job) for job, score in scores.items() if score < 1]
         lines = []
@@ -80,34 +87,50 @@ class ErrorSummary:
             return _Failure(rollout.blame)
         labels = self._task.examples[job.split][job.example].labels()
         compared = [name for name in labels.keys() if name in rollout.prediction]  # noqa: SIM118
-        expected = dict(_leaves({name: labels[name] for name in compared}))
-        given = dict(_leaves({name: rollout.prediction[name] for name in compared}))
-        wrong = [path for path, value in expected.items() if given.get(path, "").casefold() != value.casefold()]
-        confusions = [
-            (clip(expected[path], _NAME_CHARS), self._class_named(given.get(path, ""), job.split))
-            for path in wrong
-            if expected[path] in self._class_names
+        leaves = [
+            leaf
+            for name in compared
+            for leaf in _leaves(name, labels[name], rollout.prediction[name], self._types.get(name))
         ]
-        return _Failure(rollout.blame, tuple(confusions), tuple(wrong) if len(expected) > 1 else ())
+        wrong = [leaf for leaf in leaves if not leaf.is_right]
+        confusions = [
+            (clip(wanted, _NAME_CHARS), self._answer_named(leaf.given, job.split))
+            for leaf in wrong
+            if (wanted := match_label(leaf.expected, self._class_names)) is not None
+        ]
+        return _Failure(rollout.blame, tuple(confusions), tuple(leaf.path for leaf in wrong) if len(leaves) > 1 else ())
 
-    def _class_named(self, answer: str, split: Split) -> str:
-        if answer in self._class_names or split == "feedback":
-            return clip(" ".join(answer.split()), _NAME_CHARS) or "nothing"
-        return "something that is not a class"
+    def _answer_named(self, answer: Any, split: Split) -> str:
+        name = match_label(answer, self._class_names)
+        if name is None and split != "feedback":
+            return "something that is not a class"
+        return clip(name or " ".join(show("" if answer is None else answer).split()), _NAME_CHARS) or "nothing"
 
 
-def _leaves(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Each value as text, by its path. A list is one value."""
-    for name, value in record.items():
-        if isinstance(value, pydantic.BaseModel):
-            value = dict(value)
-        elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-            value = dataclasses.asdict(value)
-        if isinstance(value, Mapping) and value:
-            yield from _leaves(value, f"{prefix}{name}.")
-        else:
-            is_number = isinstance(value, float) and value.is_integer()
-            yield clip(f"{prefix}{name}", _NAME_CHARS), show(int(value) if is_number else value).strip()
+@dataclasses.dataclass(frozen=True)
+class _Leaf:
+    """One value of the labels, beside the answer's. A list is one value."""
+
+    path: str
+    expected: Any
+    given: Any
+    is_right: bool
+
+
+def _leaves(path: str, expected: Any, given: Any, annotation: Any) -> Iterator[_Leaf]:
+    if not (parts := _parts(expected)):
+        form = form_for(annotation)
+        yield _Leaf(clip(path, _NAME_CHARS), expected, given, form(expected) == form(given))
+    for name, part in parts.items():
+        yield from _leaves(f"{path}.{name}", part, _parts(given).get(name), part_type(annotation, expected, name))
+
+
+def _parts(value: Any) -> Mapping[Any, Any]:
+    if isinstance(value, pydantic.BaseModel):
+        return dict(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return value if isinstance(value, Mapping) else {}
 
 
 def _commonest(items: Iterator[Any]) -> list[tuple[Any, int]]:

@@ -20,10 +20,16 @@ class FeedbackBuilder:
     """Turns the individuals and example numbers of a `MutationRequest` into text."""
 
     def __init__(
-        self, task: RolloutContext, rollout_scores: RolloutScores, group_scorer: GroupScorer, classes: Sequence[str]
+        self,
+        task: RolloutContext,
+        rollout_scores: RolloutScores,
+        group_scorer: GroupScorer,
+        classes: Sequence[str],
+        metric_size: int | None = None,
     ) -> None:
+        """The evolver is told nothing of the metric set's rows from `metric_size` on."""
         self._task, self._rollout_scores, self._group_scorer = task, rollout_scores, group_scorer
-        self._errors = ErrorSummary(task, rollout_scores, classes)
+        self._errors = ErrorSummary(task, rollout_scores, classes, metric_size or len(task.examples["metric"]))
 
     def parent(self, mutation: MutationRequest) -> Parent:
         template, parent = self._task.template, mutation.parent

@@ -4,10 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import dspy
+from dspy.utils import BaseCallback
 
 from .._util.text import clip, show
 from ..evolver.feedback import FEEDBACK_CHARS
 from ..program.invoke import own_copy
+from ..program.probabilities import without_token_scores
 
 STEPS_KEPT = 24  # of a trace: its first and its last
 
@@ -22,6 +24,24 @@ class Trace(list[Any]):
     def extend(self, steps: Iterable[Any]) -> None:
         for step in steps:
             self.append(step)
+
+
+class DemoWatch(BaseCallback):
+    """Finds the predictors to which the program gives other demos, as with `demos=`, so that ours would go unused."""
+
+    def __init__(self, own: Mapping[str, Sequence[Any]]) -> None:
+        """`own` are the demos that each predictor was built with, by its `stage`."""
+        self._own = own
+        self.replaced: dict[str, bool] = {}  # by `stage`, in its last call
+
+    def on_module_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
+        if isinstance(instance, dspy.Predict) and (own := self._own.get(instance.stage)) is not None:
+            given = inputs.get("kwargs", {})
+            sent = given.get("demos", instance.demos) or ()
+            if own:
+                self.replaced[instance.stage] = not all(demo in sent for demo in own)
+            else:
+                self.replaced[instance.stage] = bool(sent) or given.get("demos", instance.demos) is not instance.demos
 
 
 def has_own_instruction(step: Any) -> bool:
@@ -51,4 +71,4 @@ def steps_as_text(steps: Sequence[tuple[str, Mapping[str, Any], Any]]) -> list[l
 
 def fields_as_text(fields: Any) -> dict[str, str]:
     """No request could hold more of one value."""
-    return {name: clip(show(value), FEEDBACK_CHARS) for name, value in fields.items()}
+    return {name: clip(show(value), FEEDBACK_CHARS) for name, value in without_token_scores(fields).items()}

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import copy
 import dataclasses
+import inspect
 import threading
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
@@ -12,29 +13,48 @@ from typing import Any, TypeVar
 import dspy
 import pydantic
 
+from .._util.dspy_hooks import Hooks, hooked
 from ..errors import ProgramError
+from .copying import tools_of
+from .probabilities import LabelReader, Reading
+from .spelling import rescue_labels
 
 T = TypeVar("T")
 
 
-def call_program(program: Any, inputs: Mapping[str, Any], args: tuple[Any, ...] = ()) -> dspy.Prediction:
-    """Run `program` once and wait for it, also if it has only `aforward`."""
+def call_program(
+    program: Any, inputs: Mapping[str, Any], args: tuple[Any, ...] = (), reader: LabelReader | None = None
+) -> dspy.Prediction:
+    """Run `program` once and wait for it, also if it has only `aforward`. With a `reader`, see `label_logprobs`."""
     if _defined_at(program, "forward") is None and _defined_at(program, "aforward") is not None:
-        return run_coroutine(acall_program(program, inputs, args))
-    result = program(*map(own_copy, args), **{name: own_copy(value) for name, value in inputs.items()})
-    if isinstance(result, Awaitable):
-        result = run_coroutine(result)
-    return as_prediction(result, program)
+        return run_coroutine(acall_program(program, inputs, args, reader))
+    if _loop_is_running() and any(inspect.iscoroutinefunction(tool.func) for tool in tools_of(program)):
+        return in_thread(lambda: call_program(program, inputs, args, reader)).result()  # a tool needs its own loop
+    reading = reader and Reading(reader)
+    with hooked(Hooks(rescue_labels, reading), allow_tool_async_sync_conversion=True):
+        result = program(*map(own_copy, args), **{name: own_copy(value) for name, value in inputs.items()})
+        if isinstance(result, Awaitable):
+            result = run_coroutine(result)
+    return _finished(result, program, reading)
 
 
-async def acall_program(program: Any, inputs: Mapping[str, Any], args: tuple[Any, ...] = ()) -> dspy.Prediction:
+async def acall_program(
+    program: Any, inputs: Mapping[str, Any], args: tuple[Any, ...] = (), reader: LabelReader | None = None
+) -> dspy.Prediction:
     """Run `program` once without blocking the loop, also if it has only `forward`."""
     plain, awaited = _defined_at(program, "forward"), _defined_at(program, "aforward")
     # An `aforward` inherited from above an overridden `forward` would skip the subclass's logic.
     if awaited is None or (plain is not None and plain < awaited):
-        return await asyncio.wrap_future(in_thread(lambda: call_program(program, inputs, args)))
-    result = await program.acall(*map(own_copy, args), **{name: own_copy(value) for name, value in inputs.items()})
-    return as_prediction(result, program)
+        return await asyncio.wrap_future(in_thread(lambda: call_program(program, inputs, args, reader)))
+    reading = reader and Reading(reader)
+    with hooked(Hooks(rescue_labels, reading)):
+        result = await program.acall(*map(own_copy, args), **{name: own_copy(value) for name, value in inputs.items()})
+    return _finished(result, program, reading)
+
+
+def _finished(result: Any, program: Any, reading: Reading | None) -> dspy.Prediction:
+    prediction = as_prediction(result, program)
+    return prediction if reading is None else reading.attached(prediction)
 
 
 def as_prediction(result: Any, source: Any) -> dspy.Prediction:

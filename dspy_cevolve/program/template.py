@@ -18,6 +18,10 @@ DEMO_CHARS = 6_000  # a longer step makes a poor demo, and is paid for in every 
 _REACT_PROTOCOL = "You are an Agent. Use the supplied tools"
 
 
+class NoDemo(Exception):
+    """Says why a predictor's call cannot be a demo."""
+
+
 class ProgramTemplate:
     """A program, and which of its text may change."""
 
@@ -85,20 +89,30 @@ class ProgramTemplate:
         """One predictor's part of a demo, as JSON, if it can be one."""
         if name not in self.names:
             return None
+        try:
+            return self.demo_text(name, values)
+        except NoDemo:
+            return None
+
+    def demo_text(self, name: str, values: Mapping[str, Any]) -> str:
+        """As `demo_step`, but raises `NoDemo`."""
         signature = self.predictors[name].signature
         fields = signature.fields
         if any(field.annotation in (dspy.History, dspy.ToolCalls) for field in fields.values()):
-            return None  # a turn of a conversation means nothing alone
+            raise NoDemo("it works on a History or with tools, and one turn of a conversation means nothing alone")
         inputs = [key for key in signature.input_fields if key in values]
         shared = [key for key in inputs if self._shared_inputs and _content_key(values[key]) in self._shared_inputs]
         if shared and shared == inputs:
-            return None  # it would show an answer to no question
+            raise NoDemo("its inputs are the same in every example")
+        kept = {key: values[key] for key in fields if key in values and key not in shared}
         try:
-            kept = {key: values[key] for key in fields if key in values and key not in shared}
             text = json.dumps(encode(kept), ensure_ascii=False)
         except Unencodable:
-            return None
-        return text if len(text) <= DEMO_CHARS else None
+            raise NoDemo("one of its fields holds a value that cannot be saved as JSON") from None
+        if len(text) > DEMO_CHARS:
+            longest = max(kept, key=lambda key: len(json.dumps(encode(kept[key]), ensure_ascii=False)))
+            raise NoDemo(f"its field {longest} makes a demo longer than {DEMO_CHARS:,} characters")
+        return text
 
 
 def with_prompts(

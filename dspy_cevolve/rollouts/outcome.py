@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import dspy
 
+from .._util.dspy_hooks import watched
 from .._util.text import clip, show
 from .._util.values import Unencodable, decode, encode
 from ..errors import CEvolveError, VoteError
@@ -13,6 +14,7 @@ from ..lm.faults import redact
 from ..lm.meter import JobAccount, JobCost
 from ..program.invoke import call_program
 from ..program.metric import Metric
+from ..program.probabilities import LabelReader, label_logprobs, with_label_logprobs, without_token_scores
 
 AnyOutcome = TypeVar("AnyOutcome", bound="Outcome")
 
@@ -29,27 +31,36 @@ class Outcome:
     seconds: float = 0.0
     bill: JobCost = field(default_factory=JobCost)
     prediction: dspy.Prediction | None = None
+    logprobs: list[float] | None = None  # of each of the reader's labels
 
-    def run(self, program: Any, inputs: Mapping[str, Any]) -> None:
+    def run(self, program: Any, inputs: Mapping[str, Any], reader: LabelReader | None = None) -> None:
         """To be called inside `JobAccount.charging`."""
         try:
-            self.prediction = call_program(program, inputs)
+            self.prediction = call_program(program, inputs, reader=reader)
         except Exception as error:
             self.error = describe_error(error)
             self.blame = "format" if isinstance(error, dspy.AdapterParseError) else "program"
             return
+        if reader is not None and (logprobs := label_logprobs(self.prediction)):
+            self.logprobs = list(logprobs)
         try:
-            self.encoded = encode(dict(self.prediction.items()))
+            self.encoded = encode(without_token_scores(self.prediction))
         except Unencodable:
             self.encoded = None
 
-    def grade(self, metric: Metric, example: dspy.Example, account: JobAccount, scope: str) -> None:
-        """A judge's requests in one `scope` are paid for once, whichever program gave the answer."""
+    def grade(
+        self, metric: Metric, example: dspy.Example, account: JobAccount, scope: str, read: set[str] | None = None
+    ) -> None:
+        """A judge's requests in one `scope` are paid for once, whichever program gave the answer.
+
+        The names of the fields that the metric reads are added to `read`.
+        """
         if self.prediction is None:
             return
+        prediction = self.prediction if read is None else watched(self.prediction, read)
         try:
             with account.charging("judge", scope, shared=True, trace=None):
-                grade = metric.grade(example, self.prediction)
+                grade = metric.grade(example, prediction)
         except Exception as error:
             self.blame, self.error = "metric", describe_error(error)
         else:
@@ -65,7 +76,7 @@ class Outcome:
         outcome = cls(**{**data, "bill": JobCost.load(data["bill"])})
         if outcome.encoded is not None:
             try:
-                outcome.prediction = dspy.Prediction(decode(outcome.encoded))
+                outcome.prediction = with_label_logprobs(dspy.Prediction(decode(outcome.encoded)), outcome.logprobs)
             except Unencodable:
                 outcome.encoded = None
         return outcome

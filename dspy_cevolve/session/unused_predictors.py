@@ -1,6 +1,6 @@
-"""Finds predictors whose instruction the model never sees, before the search spends anything on them."""
+"""What the seed's first rollouts show to have no effect, so that the search spends nothing on it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..errors import ConfigError
 from ..evaluation.evaluator import ProgramEvaluator
@@ -35,6 +35,24 @@ def check_predictors_are_used(
             "Call the predictor in forward, with its own signature."
         )
     return [f"{finding} Its instruction is edited only from examples that use it." for finding in findings]
+
+
+def check_demos(names: Sequence[str], probed: Sequence[Rollout]) -> tuple[bool, list[str]]:
+    """Whether demos could change the prompt of any of these predictors, and a note on each that can have none."""
+    notes = []
+    for name in names:
+        reasons = [rollout.no_demo.get(name) for rollout in probed if name in rollout.reached]
+        if reasons and all(reasons):
+            notes.append(f"The predictor {name} gets no demos, because {reasons[0]}. Only its instruction evolves.")
+    return len(notes) < len(names), notes
+
+
+def scored_fields(outputs: Iterable[str], probed: Sequence[Rollout]) -> list[str]:
+    """The outputs that the metric reads; all of them if the rollouts do not show which."""
+    names = list(outputs)
+    if not any(rollout.score > 0 for rollout in probed):
+        return names  # a metric may stop reading at the first field that is wrong
+    return [name for name in names if any(name in rollout.scored for rollout in probed)] or names
 
 
 def _is_conclusive(rollouts: Sequence[Rollout]) -> bool:

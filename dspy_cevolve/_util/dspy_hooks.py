@@ -1,0 +1,156 @@
+"""The uses of DSPy's private parts that concern predictors. `dspy_internals` has those that concern requests.
+
+A program may choose its own adapter in `forward`, and an adapter makes its own fallback, so no setting reaches all of
+them. Two methods that they all pass through are therefore wrapped while one of our calls runs. Outside that call's
+context they do exactly what they did before.
+"""
+
+import copy
+import inspect
+import threading
+import types
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import dspy
+
+_HOOKS = "cevolve_hooks"  # in DSPy's context, which reaches its threads too
+_KNN_FORWARD = "KNNFewShot.compile.<locals>.forward_pass"
+
+Outputs = list[dict[str, Any]]  # a predictor's output fields, for each of its completions
+ParseAs = Callable[[Mapping[str, Any]], Outputs]  # parses a reply as if these output fields had these types
+
+
+class Listener(Protocol):
+    def before(self, lm: dspy.BaseLM, options: dict[str, Any], signature: Any) -> Callable[[Outputs], Outputs] | None:
+        """May add to the `options` of one call of a predictor. The function that it returns gets the call's outputs."""
+
+
+@dataclass(frozen=True)
+class Hooks:
+    rescue: Callable[[Any, ParseAs], Outputs | None]  # tried on a reply that does not parse, before any fallback
+    listener: Listener | None = None
+
+
+@contextmanager
+def hooked(hooks: Hooks, **settings: Any) -> Iterator[None]:
+    """A `dspy.context` in which every predictor uses the hooks."""
+    with _patch, dspy.context(**{_HOOKS: hooks}, **settings):
+        yield
+
+
+class _Patch:
+    """In place while anyone holds it. `prepare` and `parse` are the methods that it replaced."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = 0
+        self._classes = dspy.Predict, dspy.Adapter
+
+    def __enter__(self) -> None:
+        predict, adapter = self._classes
+        with self._lock:
+            if not self._holders:
+                self.prepare, self.parse = predict._forward_preprocess, adapter._call_postprocess
+                predict._forward_preprocess, adapter._call_postprocess = _prepare, _parse
+            self._holders += 1
+
+    def __exit__(self, *exception: object) -> None:
+        predict, adapter = self._classes
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                predict._forward_preprocess, adapter._call_postprocess = self.prepare, self.parse
+
+
+_patch = _Patch()
+
+
+def _prepare(predictor: dspy.Predict, *args: Any, **kwargs: Any) -> Any:
+    prepared = _patch.prepare(predictor, *args, **kwargs)
+    hooks = dspy.settings.get(_HOOKS)
+    if hooks is None or hooks.listener is None:
+        return prepared
+    adapter, lm, options, signature, demos = prepared
+    after = hooks.listener.before(lm, options, signature) if isinstance(adapter, dspy.Adapter) else None
+    return prepared if after is None else (_Followed(adapter, after), lm, options, signature, demos)
+
+
+@dataclass(frozen=True)
+class _Followed:
+    """An adapter whose outputs pass through a function."""
+
+    adapter: dspy.Adapter
+    after: Callable[[Outputs], Outputs]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Outputs:
+        return self.after(self.adapter(*args, **kwargs))
+
+    async def acall(self, *args: Any, **kwargs: Any) -> Outputs:
+        return self.after(await self.adapter.acall(*args, **kwargs))
+
+
+def _parse(adapter: dspy.Adapter, processed_signature: Any, original_signature: Any, responses: Any) -> Outputs:
+    def parse_as(types: Mapping[str, Any]) -> Outputs:
+        signature = processed_signature
+        for name in types.keys() & signature.output_fields.keys():
+            signature = signature.with_updated_fields(name, type_=types[name])
+        return _patch.parse(adapter, signature, original_signature, responses)
+
+    try:
+        return _patch.parse(adapter, processed_signature, original_signature, responses)
+    except dspy.AdapterParseError:
+        hooks = dspy.settings.get(_HOOKS)
+        if hooks is None or (rescued := hooks.rescue(original_signature, parse_as)) is None:
+            raise
+        return rescued
+
+
+def follow_own_prompts(module: dspy.Module) -> None:
+    """Make a result of `KNNFewShot` run its own predictors. As DSPy builds it, it runs hidden copies of them."""
+    forward = vars(module).get("forward")
+    if getattr(forward, "__qualname__", "") != _KNN_FORWARD:
+        return
+    captured = inspect.getclosurevars(forward).nonlocals  # type: ignore[arg-type]
+    picker, teacher = captured["self"], captured["teacher"]
+
+    def forward_with_nearest(self: dspy.Module, **inputs: Any) -> Any:
+        student = copy.copy(self)
+        del vars(student)["forward"]
+        return picker.compile(student, teacher=teacher)(**inputs)
+
+    module.forward = types.MethodType(forward_with_nearest, module)
+
+
+def watched(prediction: dspy.Prediction, read: set[str]) -> dspy.Prediction:
+    """A copy that adds to `read` the name of each field whose value is taken from it."""
+    twin, fields = copy.copy(prediction), _WatchedFields(prediction._store)
+    twin._store, fields.read = fields, read
+    return twin
+
+
+class _WatchedFields(dict[str, Any]):
+    read: set[str]
+
+    def __getitem__(self, name: str) -> Any:
+        self.read.add(name)
+        return super().__getitem__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def _all(self) -> dict[str, Any]:
+        return {name: self[name] for name in self}
+
+    copy = _all
+
+    def items(self) -> Any:
+        return self._all().items()
+
+    def values(self) -> Any:
+        return self._all().values()
+
+    def __eq__(self, other: object) -> bool:
+        return self._all() == other
