@@ -1,6 +1,7 @@
-"""Writes `samples/`. It is the record of how they were made: never run it on newer code to make a test pass.
+"""Writes `samples/format-2/`. It is the record of how they were made: never run it on newer code to make a test pass.
 
-Copy this folder into an export of commit 061f1b9, and there run `python -m tests.released.make_samples`.
+Copy this folder into an export of commit fd9b54b, and there run `python -m tests.released.make_samples`.
+The other samples are of format 1. That commit's own copy of this file made them, on commit 061f1b9.
 """
 
 import gzip
@@ -17,17 +18,13 @@ from pathlib import Path
 
 import dspy
 
-import dspy_cevolve
-from dspy_cevolve import Consensus, Interrupted, Majority, Median, Medoid, Select, SetVote, Summary, load_run
+from dspy_cevolve import Consensus, Interrupted, Majority, Weighted, load_run
 from dspy_cevolve.cli.main import main
-from dspy_cevolve.local import LocalLM
 
-from . import interface, signatures, task
+from . import signatures, task
 
-SAMPLES = task.SAMPLES.resolve()
+SAMPLES = task.VERSIONS[2].resolve()
 CALLS_BEFORE_INTERRUPT = 70
-# These look public, but no page of the docs offers them to users.
-RULE_INTERNALS = {"answer", "choose", "decide", "form", "merge", "names", "options", "settled", "uses_model"}
 
 
 def write_json(path, value):
@@ -50,7 +47,7 @@ def make_run(kind, finished):
         Path(folder, "report.html").unlink(missing_ok=True)
     else:
         with suppress(Interrupted):
-            ensemble = task.compile_run(kind, folder, model)
+            ensemble = task.compile_run(kind, folder, model, version=2)
     run = load_run(folder)
     assert (run.stop_reason == "interrupted") != finished
     program = dspy.Predict("text -> label") if kind == "command" else task.Sorter()
@@ -61,46 +58,24 @@ def make_run(kind, finished):
     return ensemble
 
 
-def make_pickles(compiled):
-    for member, signature in zip(compiled.members, signatures.MEMBERS, strict=True):
-        assert member.sort.signature.instructions == signature.instructions
+def make_ensembles(compiled):
+    """Calibrated ensembles as JSON and as pickles, with what each answered once it was loaded again."""
+    members = [task.Sorter() for _ in signatures.MEMBERS]
+    for member, signature in zip(members, signatures.MEMBERS, strict=True):
         member.sort.signature = signature
-    fields = ["label"]
-    rules = [Majority(fields, ties="lot", seed=3), Median(fields), Medoid(fields), Select(fields, seed=3)]
-    rules += [SetVote(fields, union=True), Summary(fields)]
-    ensembles = {
-        type(rule).__name__: Consensus(compiled.members[:1] * 3, rule, timeout=30, min_votes=2) for rule in rules
-    }
-    local = task.Sorter()
-    local.sort.signature = signatures.Seed
-    local.set_lm(LocalLM(threads=1, context=2048, max_tokens=64, prefers_rewrites=False))
-    ensembles.update(compiled=compiled, local=Consensus([local]))
-    expected = {}
-    for name, ensemble in ensembles.items():
+    compiled.save("samples/compiled.json")
+    expected = {"compiled": task.behaviour(Consensus.from_file("samples/compiled.json", task.Sorter()))}
+    for rule in (Majority(["label"]), Weighted(["label"])):
+        name, ensemble = type(rule).__name__, Consensus(members, rule, lazy=True, timeout=30)
+        with task.Model().configured():
+            ensemble.calibrate(task.examples(), task.metric)
+            prediction = ensemble(text="parcel 0")
+        ensemble.save(f"samples/{name}.json")
         ensemble.save(f"samples/pickles/{name}", save_program=True)
-        loaded = dspy.load(f"samples/pickles/{name}", allow_pickle=True)
-        expected[name] = {"prompts": task.prompts(loaded), "answers": task.answers(loaded)}
-    write_json("samples/pickles/expected.json", expected)
-    compiled.save("samples/ensemble.json")
-    local.save("samples/local-program.json")
-    local.save("samples/pickles/local-program", save_program=True)
-    with task.Model().configured():
-        prediction = compiled(text="parcel 0")
-    errors = [name for name in dspy_cevolve.__all__ if name.endswith("Error") or name == "Interrupted"]
-    errors = {name: getattr(dspy_cevolve, name)("A message.") for name in errors}
+        expected[name] = task.behaviour(dspy.load(f"samples/pickles/{name}", allow_pickle=True))
+        assert expected[name] == task.behaviour(Consensus.from_file(f"samples/{name}.json", task.Sorter()))
     Path("samples/pickles/prediction.pkl").write_bytes(pickle.dumps(prediction))
-    Path("samples/pickles/errors.pkl").write_bytes(pickle.dumps(errors))
-
-
-def make_interface():
-    names, objects = interface.describe_names(), interface.describe_objects()
-    for rule in interface.RULES:
-        for attributes in (names[f"dspy_cevolve.{rule}"]["attributes"], objects[rule]):
-            for name in RULE_INTERNALS:
-                attributes.pop(name, None)
-    del objects["run.spend"]["row"]
-    del names["dspy_cevolve.RayExecutor"]["attributes"]["start"]
-    write_json("samples/interface.json", {"names": names, "objects": objects, "command": interface.describe_command()})
+    write_json("samples/expected.json", expected)
 
 
 def make_samples():
@@ -112,8 +87,7 @@ def make_samples():
         finished = {kind: make_run(kind, finished=True) for kind in ("racing", "paper", "command")}
         for kind in finished:
             make_run(kind, finished=False)
-        make_pickles(finished["paper"])
-        make_interface()
+        make_ensembles(finished["racing"])
         for path in [*Path("samples").rglob("*.sqlite"), *Path("samples").glob("*finished/expected.json")]:
             Path(f"{path}.gz").write_bytes(gzip.compress(path.read_bytes(), mtime=0))
             path.unlink()

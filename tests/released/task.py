@@ -14,6 +14,7 @@ from dspy.lm15 import Message, Response, Usage
 from dspy_cevolve import Budget, CEvolve, Paper, Racing
 
 SAMPLES = Path(__file__).parent / "samples"
+VERSIONS = {1: SAMPLES, 2: SAMPLES / "format-2"}
 CALLS = 200
 LABELS = ("red", "green", "blue")
 ROWS = [(f"parcel {number}", LABELS[number % 3]) for number in range(30)]
@@ -113,7 +114,16 @@ def _text(content):
     return content if isinstance(content, str) else "".join(part["text"] for part in content)
 
 
-def compile_run(strategy, folder, model, callbacks=()):
+def sets(strategy, version):
+    """The later samples have sets that overlap, and a split that `compile` made itself."""
+    if version == 1:
+        return {"trainset": examples()[:9], "valset": examples()[9:21]}
+    if strategy == "racing":
+        return {"trainset": examples()[:24], "valset": examples()[18:]}
+    return {"trainset": examples()[:18]}
+
+
+def compile_run(strategy, folder, model, callbacks=(), version=1, **changes):
     optimizer = CEvolve(
         metric,
         evolver_lm=model.lm("evolver"),
@@ -125,7 +135,7 @@ def compile_run(strategy, folder, model, callbacks=()):
         progress=False,
     )
     with model.configured():
-        return optimizer.compile(Sorter(), trainset=examples()[:9], valset=examples()[9:21])
+        return optimizer.compile(Sorter(), **{**sets(strategy, version), **changes})
 
 
 def optimize_command(folder, endpoint):
@@ -151,3 +161,9 @@ def prompts(ensemble):
 def answers(ensemble):
     with Model().configured():
         return [ensemble(text=text).label for text, _ in ROWS[:10]]
+
+
+def behaviour(ensemble):
+    with Model().configured():
+        confidences = [ensemble(text=text).ballot.confidence for text, _ in ROWS[:10]]
+    return {"prompts": prompts(ensemble), "answers": answers(ensemble), "confidences": confidences}
