@@ -88,6 +88,11 @@ class Options:
         """Whether the metric's scale holds costs: it goes below 0, or less is better."""
         return self.metric.worst < 0 or self.metric.worst > self.metric.best
 
+    @property
+    def favours_rare(self) -> bool:
+        """Whether a rare class matters more than its share of the examples."""
+        return self.has_costs or not self.objective.is_mean
+
     def _expect(self, name: str, kind: Any, wanted: str) -> None:
         if not isinstance(getattr(self, name), kind):
             raise ConfigError(f"{name} must be {wanted}, not {getattr(self, name)!r}.")

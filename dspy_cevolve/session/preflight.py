@@ -1,7 +1,7 @@
 """Everything that can be checked before the first paid call."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dspy
@@ -16,6 +16,7 @@ from ..evolver.request import TaskView
 from ..lm.pricing import MESSAGE_TOKENS, Pricing, max_tokens_of
 from ..program.copying import all_predictors, tool_names
 from ..program.template import ProgramTemplate
+from ..search.racing.search import Racing
 from ..spend import Spend
 from .data import Data, prepare, shared_inputs
 from .evolver_setup import describe_task, evolver_limits, protected_text
@@ -59,14 +60,28 @@ class Setup:
 def preflight(options: Options, program: Any, trainset: Any, valset: Any, teacher: Any, testset: Any = None) -> Setup:
     if not isinstance(program, dspy.Module):
         raise ConfigError(f"The program must be a dspy.Module, such as dspy.Predict('text -> label'), not {program!r}.")
-    first = members_of(program)[0]
-    data = prepare(first, trainset, valset, options.seed)
-    template = ProgramTemplate(first, options.frozen, shared_inputs([*data.feedback, *data.metric]))
+    data = prepare(
+        program,
+        trainset,
+        valset,
+        options.seed,
+        testset=testset,
+        spare=isinstance(options.strategy, Racing),
+        favour_rare=options.favours_rare,
+        log_dir=options.log_dir,
+    )
+    tools = tool_names(program)
+    acts_once = bool(tools) and not options.repeat_tools
+    if acts_once:  # each island gives the ensemble one member at most
+        options = replace(options, num_islands=1)
+    template = ProgramTemplate(members_of(program)[0], options.frozen, shared_inputs([*data.feedback, *data.metric]))
     ensemble = program if isinstance(program, Consensus) else None
     if ensemble is not None:
         check_cost_limit(options, ensemble)
         options = with_ensembles_rule(options, ensemble)
         template = ensemble_template(ensemble, template)
+        if acts_once:
+            template = template.starting_from(template.initial_group[:1])
         program = template.program
     teacher = _checked_teacher(teacher, template)
     _check_lengths(template, options.max_instruction_chars)
@@ -75,15 +90,12 @@ def preflight(options: Options, program: Any, trainset: Any, valset: Any, teache
     caps = caps_of(options.budget)
     planned = dict(caps)
     if options.auto or not caps:
-        rollouts = auto_rollouts(options.auto or "light", len(template.names), len(data.metric), options.num_islands)
+        level = options.auto or "light"
+        rollouts = auto_rollouts(level, len(template.names), len(data.validation), options.num_islands)
         planned["rollouts"] = min(rollouts, caps.get("rollouts", rollouts))
     warnings = list(data.warnings)
-    if tools := tool_names(program):
-        warnings.append(
-            f"The program calls tools ({', '.join(tools)}). Their side effects happen in every rollout of the search, "
-            "and once per member in every answer. If that is unsafe, compile with harmless tools, and use "
-            "a single island or vote on the decision before the action."
-        )
+    if tools:
+        warnings.append(_tool_warning(tools, acts_once))
     evolver_lm = options.evolver_lm or default
     pricing = Pricing(caps, options.budget.prices)
     is_task_model = options.evolver_lm is None or any(evolver_lm is lm for lm in task_lms.values())
@@ -107,6 +119,17 @@ def preflight(options: Options, program: Any, trainset: Any, valset: Any, teache
     )
     _check_budget(setup)
     return setup
+
+
+def _tool_warning(tools: list[str], acts_once: bool) -> str:
+    if acts_once:
+        served = "the result is one member, unless you say with repeat_tools that they are safe to repeat"
+    else:
+        served = "they run once per member in every answer"
+    return (
+        f"The program calls tools ({', '.join(tools)}), so {served}. Their side effects also happen in every rollout "
+        "of the search: if that is unsafe, compile with harmless tools."
+    )
 
 
 def auto_rollouts(level: str, predictors: int, metric_size: int, islands: int) -> int:
@@ -168,7 +191,7 @@ def _frame_chars(predictor: dspy.Predict) -> int:
 
 def _check_budget(setup: Setup) -> None:
     """What scoring the seed costs with short replies must fit, and so must each model's reservation."""
-    pricing, size = setup.pricing, min(len(setup.data.metric), FEWEST_SCORED)
+    pricing, size = setup.pricing, min(len(setup.data.validation), FEWEST_SCORED)
     programs = [setup.template.program, *([setup.teacher] if setup.teacher else [])]
     users = [
         (one.lm or dspy.settings.lm, one.config) for program in programs for one in all_predictors(program).values()

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,15 @@ def notify(callbacks: Sequence[ProgressCallback], event: str, value: Any) -> Non
             logger.exception("%s.%s failed; the run goes on.", type(callback).__name__, event)
 
 
+@dataclass(frozen=True)
+class Choice:
+    """The best group so far, the "metric" examples that chose it, and those that chose nothing."""
+
+    group: Group
+    examples: tuple[int, ...] = ()
+    fresh: tuple[int, ...] = ()
+
+
 class Recorder:
     """The `SearchObserver` of a real run."""
 
@@ -51,7 +60,7 @@ class Recorder:
         self.notes: list[str] = []
         self._events: dict[type, list[Any]] = {kind: [] for kind in KINDS}
         self._places: dict[Individual, int] = {}  # in the lineage
-        self._choice: tuple[Group, Sequence[int]] = (evaluator.seed,), ()
+        self.choice = Choice((evaluator.seed,))
         self._group_fields: dict[str, Any] | None = None  # of that choice, once it has been described
         self._stage, self._iteration = "seed", 0
         self._best: float | None = None
@@ -93,8 +102,8 @@ class Recorder:
         self._best = float(max(fitness for _, fitness in fittest))
         notify(self._callbacks, "on_iteration", self.progress())
 
-    def on_best_group(self, group: Group, examples: Sequence[int]) -> None:
-        self._choice = group, examples
+    def on_best_group(self, group: Group, examples: Sequence[int], fresh: Sequence[int] = ()) -> None:
+        self.choice = Choice(group, tuple(map(int, examples)), tuple(map(int, fresh)))
         self._group_fields = None
 
     def progress(self) -> Progress:
@@ -120,7 +129,7 @@ class Recorder:
     def run(self, stop_reason: StopReason | None) -> Run:
         # The costs in the description are means, which go on changing, so the last one is made afresh.
         if self._group_fields is None or stop_reason:
-            self._group_fields = describe_group(self._task, self._evaluator, *self._choice)
+            self._group_fields = describe_group(self._task, self._evaluator, self.choice.group, self.choice.examples)
         run = Run(
             settings=self._settings,
             stop_reason=stop_reason,
@@ -137,7 +146,7 @@ class Recorder:
         if stop_reason is None:
             return run
         notes = [*run.notes, *self._problems(stop_reason), *notes_on_group(run, self._evaluator)]
-        notes += notes_on_start(run, self._task, self._evaluator, self._choice[1])
+        notes += notes_on_start(run, self._task, self._evaluator, self.choice.examples)
         return replace(run, notes=tuple(notes))
 
     def _add(self, event: Birth | Migration | Step) -> None:
