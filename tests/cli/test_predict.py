@@ -166,7 +166,7 @@ def test_a_mistake_is_named_before_any_call(predict, server, content, options, a
 @pytest.mark.parametrize(
     ("changes", "advice"),
     [
-        ({"version": 2}, "newer cevolve"),
+        ({"version": 99}, "newer cevolve"),
         ({"model": {"name": 3}}, "damaged"),
         ({"signature": "text -> label: print('run')"}, "damaged"),
         ({"program": "this:Thing"}, "Name it again: --program this:Thing"),

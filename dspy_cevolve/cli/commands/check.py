@@ -40,7 +40,7 @@ def _labelled(data: Labelled) -> dict[str, Any]:
         "columns": data.table.columns,
         "rows": len(data.examples),
         "signature": str(data.fields),
-        "labels": {field.name: data.counts(field) for field in data.fields.outputs if field.labels},
+        "labels": {field.name: data.counts(field) for field in data.fields.outputs if field.labels or field.tags},
         "metric": str(metric),
         "examples": data.examples,
         "notes": [*data.notes, *metric.warnings()],

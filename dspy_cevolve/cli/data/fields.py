@@ -2,36 +2,78 @@
 
 import ast
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args, get_origin
 
 from ...errors import ConfigError
 from .table import listing
 
-SCALARS = ("str", "int", "float", "bool")
-_SIMPLE = "|".join(SCALARS)
-_TYPES = re.compile(rf"|{_SIMPLE}|dict|list|list\[({_SIMPLE})\]")
+SCALARS = (str, int, float, bool)
+TYPES: dict[str, Any] = {
+    **{kind.__name__: kind for kind in (*SCALARS, dict, list)},
+    **{f"list[{kind.__name__}]": list[kind] for kind in SCALARS},  # type: ignore[valid-type]
+}
 
 
 @dataclass(frozen=True)
 class Field:
-    """`annotation` is "" where no type was given. `labels` are the allowed values of a `Literal`.
+    """`annotation` is the type of a filled cell, or None where none was given. An `optional` cell may be blank.
 
-    `form` is what an output's cells turned out to be, and `description` tells the model so.
+    `form` is what an output's cells turned out to be, and `description` tells the model what the type cannot.
     """
 
     name: str
     column: str
-    annotation: str = ""
-    labels: tuple[Any, ...] = ()
-    form: Literal["plain", "any of", "worked solution"] = "plain"
+    annotation: Any = None
+    optional: bool = False
+    form: Literal["plain", "any of", "record", "worked solution"] = "plain"
     description: str = ""
 
     def __str__(self) -> str:
-        if self.labels:
-            return f"{self.name}: Literal[{', '.join(map(repr, self.labels))}]"
-        return f"{self.name}: {self.annotation}" if self.annotation else self.name
+        text = _type_text(self.annotation or str)
+        if self.optional:
+            return f"{self.name}: Optional[{text}]"
+        return f"{self.name}: {text}" if self.annotation else self.name
+
+    @property
+    def type(self) -> Any:
+        """As the program declares it."""
+        return (self.annotation or str) | None if self.optional else self.annotation or str
+
+    @property
+    def is_list(self) -> bool:
+        return list in (self.annotation, get_origin(self.annotation))
+
+    @property
+    def labels(self) -> tuple[Any, ...]:
+        """The values that a cell may have, if it has one of a fixed set."""
+        return labels_of(self.annotation)
+
+    @property
+    def tags(self) -> tuple[Any, ...]:
+        """The values that the items of a cell may have, if it lists some of a fixed set."""
+        return labels_of(item_type(self.annotation)) if self.is_list else ()
+
+
+def labels_of(annotation: Any) -> tuple[Any, ...]:
+    return get_args(annotation) if get_origin(annotation) is Literal else ()
+
+
+def item_type(annotation: Any) -> Any:
+    return next(iter(get_args(annotation)), None)
+
+
+def label_type(labels: Sequence[Any], listed: bool = False) -> Any:
+    kind: Any = Literal[tuple(labels)]
+    return list[kind] if listed else kind
+
+
+def _type_text(annotation: Any) -> str:
+    if labels := labels_of(annotation):
+        return f"Literal[{', '.join(map(repr, labels))}]"
+    return f"list[{_type_text(item_type(annotation))}]" if get_args(annotation) else annotation.__name__
 
 
 @dataclass(frozen=True)
@@ -91,18 +133,27 @@ def _field(text: str) -> Field:
     column, _, annotation = (part.strip() for part in text.partition(":"))
     name = re.sub(r"\W+", "_", column).strip("_")
     if not name.isidentifier():
-        raise ConfigError(f'{column!r} cannot name a field. Choose a word, and add --column "WORD={column}".')
-    if annotation.startswith("Literal["):
-        try:
-            labels = ast.literal_eval(annotation.removeprefix("Literal"))
-        except (ValueError, SyntaxError, TypeError):
-            labels = None
-        if not isinstance(labels, list) or not labels or not all(isinstance(x, str | int) for x in labels):
-            raise ConfigError(f"Write the labels of {name!r} in quotes, as in Literal['spam', 'ham'].")
-        return Field(name, column, labels=tuple(labels))
-    if not _TYPES.fullmatch(annotation):
+        option = f'"WORD={column}"' if shlex.quote(column) == column else shlex.quote(f"WORD={column}")
+        raise ConfigError(f"{column!r} cannot name a field. Choose a word, and add --column {option}.")
+    optional = re.fullmatch(r"Optional(?:\[(.*)\])?|(.+?)\s*\|\s*None", annotation, re.DOTALL)
+    if optional:
+        annotation = (optional[1] or optional[2] or "").strip()
+    return Field(name, column, _type(name, annotation) if annotation else None, bool(optional))
+
+
+def _type(name: str, text: str) -> Any:
+    if text in TYPES:
+        return TYPES[text]
+    literal = re.fullmatch(r"Literal(\[.*)|list\[Literal(\[.*)\]", text, re.DOTALL)
+    if not literal:
         raise ConfigError(
-            f"{name!r} has the type {annotation!r}. --signature takes str, int, float, bool, dict, a list such as "
-            "list[str], and Literal['a', 'b']. For other types, write a program and pass --program."
+            f"{name!r} has the type {text!r}. --signature takes str, int, float, bool, dict, Literal['a', 'b'], a list "
+            "such as list[str], and Optional[...] of these. For other types, write a program and pass --program."
         )
-    return Field(name, column, annotation)
+    try:
+        labels = ast.literal_eval(literal[1] or literal[2])
+    except (ValueError, SyntaxError, TypeError):
+        labels = None
+    if not isinstance(labels, list) or not labels or not all(isinstance(x, str | int) for x in labels):
+        raise ConfigError(f"Write the labels of {name!r} in quotes, as in Literal['spam', 'ham'].")
+    return label_type(labels, listed=bool(literal[2]))

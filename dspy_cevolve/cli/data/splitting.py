@@ -38,7 +38,7 @@ def _evenly_mixed(data: Labelled, rng: random.Random) -> list[list[Values]]:
     by_input: dict[tuple[str, ...], list[Values]] = defaultdict(list)
     for example in data.examples:
         by_input[input_key(example, data.fields)].append(example)
-    label = next((field.name for field in data.fields.outputs if field.labels or field.annotation == "bool"), None)
+    label = next((field.name for field in data.fields.outputs if field.labels or field.annotation is bool), None)
     by_label = defaultdict(list)
     for twins in by_input.values():
         by_label[twins[0][label] if label else None].append(twins)

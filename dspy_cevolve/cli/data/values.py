@@ -5,10 +5,13 @@ import json
 import math
 import re
 import unicodedata
-from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
-from typing import Any
+from functools import lru_cache
+from typing import Any, get_origin
+
+from .fields import item_type, labels_of
+from .table import is_blank, listing
 
 _TRUTHS = dict.fromkeys(("true", "yes", "y", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
@@ -55,30 +58,41 @@ def is_spreadsheet_error(value: Any) -> bool:
     return isinstance(value, str) and _SPREADSHEET_ERROR.fullmatch(value.strip()) is not None
 
 
-def convert(value: Any, annotation: str) -> Any:
+def convert(value: Any, annotation: Any) -> Any:
     """Raises ValueError with the rest of a sentence that begins with the value."""
-    if annotation in ("int", "float"):
-        if (
-            annotation == "int"
-            and isinstance(value, str)
-            and re.fullmatch(r"[+-]?[1-9]\d{0,2}\.000", text := clean(value))
-        ):
-            raise ValueError(f"may mean {text.replace('.', '')} or {text[:-4]}; write it as one of those")
-        number = parse_number(value)
-        if annotation == "int" and number != number.to_integral_value():
-            raise ValueError("is not a whole number")
-        return int(number) if annotation == "int" else float(number)
-    if annotation == "bool":
+    if labels := labels_of(annotation):
+        if (label := labels_by_key(labels).get(label_key(value))) is None:
+            raise ValueError(f"is not one of {listing(labels)}")
+        return label
+    if annotation is float:
+        return float(parse_number(value))
+    if annotation is int:
+        return _whole_number(value)
+    if annotation is bool:
         if label_key(value) not in _TRUTHS:
             raise ValueError("is not true, false, yes, no, 1 or 0")
         return _TRUTHS[label_key(value)]
-    if listed := re.fullmatch(r"[lL]ist(?:\[(.*)\])?", annotation):
-        return [convert(item, listed[1] or "") for item in _items(value)]
-    if annotation.lower().startswith("dict") and not isinstance(value, dict):
-        return _from_json(clean(value), dict, "object")
-    if isinstance(value, dict | list) and annotation != "str":
+    if list in (annotation, get_origin(annotation)):
+        return [convert(item, item_type(annotation)) for item in split_items(value) if not is_blank(item)]
+    if annotation is dict and not isinstance(value := parse_structure(value), dict):
+        raise ValueError("is not a JSON object")
+    if isinstance(value, dict | list) and annotation is not str:
         return json.loads(as_text(value))
     return clean(value)
+
+
+@lru_cache(maxsize=64)
+def labels_by_key(labels: tuple[Any, ...]) -> dict[str, Any]:
+    return {label_key(label): label for label in labels}
+
+
+def _whole_number(value: Any) -> int:
+    if isinstance(value, str) and re.fullmatch(r"[+-]?[1-9]\d{0,2}\.000", text := clean(value)):
+        raise ValueError(f"may mean {text.replace('.', '')} or {text[:-4]}; write it as one of those")
+    number = parse_number(value)
+    if number != number.to_integral_value():
+        raise ValueError("is not a whole number")
+    return int(number)
 
 
 def parse_number(value: Any) -> Decimal:
@@ -95,41 +109,40 @@ def parse_number(value: Any) -> Decimal:
     return Decimal(text)
 
 
-def _items(value: Any) -> list[Any]:
+def split_items(value: Any) -> list[Any]:
+    """The items of a list, of an object that holds just one list, or of a text with separators."""
+    value = parse_structure(value)
+    if isinstance(value, dict):
+        value = next(iter(value.values())) if len(value) == 1 else None
+        if not isinstance(value, list):
+            raise ValueError("is a JSON object, not a list; point --column at one of its keys, as in COLUMN.KEY")
     if isinstance(value, list):
         return value
     text = clean(value)
-    if isinstance(record := parse_structure(text), dict):
-        if len(record) == 1 and isinstance(items := next(iter(record.values())), list):
-            return items
-        raise ValueError("is a JSON object, not a list; point --column at one of its keys, as in COLUMN.KEY")
     if text.startswith("["):
-        return _from_json(text, list, "list")
+        raise ValueError("is not a JSON list")
+    return split_text(text)
+
+
+def split_text(text: str) -> list[str]:
     separator = next((mark for mark in "\n;|" if mark in text), ",")
-    return [item for item in text.split(separator) if item.strip()]
+    return [item.strip() for item in text.split(separator) if item.strip()]
 
 
 def parse_structure(value: Any) -> Any:
     """The object or list that a text holds as JSON, in a Markdown fence or not. Any other value as it is."""
     if not isinstance(value, str):
         return value
-    text = value.strip()
+    text = clean(value)
     if text.startswith("```"):
         text = text.partition("\n")[2].removesuffix("```").strip()
-    with suppress(ValueError):
-        if text.startswith(("{", "[")):
-            return _from_json(text, dict if text[0] == "{" else list, "value")
-    return value
-
-
-def _from_json(text: str, kind: type, word: str) -> Any:
+    if not text.startswith(("{", "[")):
+        return value
     try:
-        value = json.loads(text)
+        parsed = json.loads(text)
     except (ValueError, RecursionError):
-        value = _from_python(text)
-    if not isinstance(value, kind):
-        raise ValueError(f"is not a JSON {word}")
-    return value
+        parsed = _from_python(text)
+    return parsed if isinstance(parsed, dict | list) else value
 
 
 def _from_python(text: str) -> Any:

@@ -1,18 +1,22 @@
 """The metric for a file that comes without one, chosen for each output from its type and values."""
 
+import math
 import re
 import statistics
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ..._util.final_answer import final_answer
-from ..data.fields import Field
+from ...errors import ConfigError
+from ..data.fields import Field, item_type
 from ..data.outputs import Values, accepted_name
-from ..data.values import as_text, label_key, parse_number, parse_structure
+from ..data.table import is_blank, listing
+from ..data.values import as_text, convert, label_key, parse_number, parse_structure
 
 _SHORT_WORDS = 3
+_OUTLIER = 5  # median distances from the median
 _DESCRIPTIONS = {
     "label": "accuracy",
     "exact": "exact match, ignoring case and a closing full stop",
@@ -20,101 +24,170 @@ _DESCRIPTIONS = {
     "words": "word overlap (F1)",
     "items": "overlap of the items (F1)",
     "record": "share of the fields that are right",
-    "distance": "1 minus the error as a share of the range of values",
+    "distance": "1 minus the error as a share of the usual range of values",
 }
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+")  # Chinese and Japanese: by sign
 
 
 @dataclass(frozen=True)
 class FieldMetric:
-    """Scores one output. With `any_of`, the score is the best over the example's listed answers."""
+    """Scores one output from 0 to 1. `costs` say what it costs to miss a label, where any other error costs 1."""
 
-    field: str
+    field: Field
     kind: str
-    span: float = 1.0
-    any_of: bool = False
+    span: float
+    costs: Mapping[Any, float]
+
+    def accepted(self, example: Any) -> list[Any]:
+        name = self.field.name
+        return example[accepted_name(name)] if self.field.form == "any of" else [example[name]]
 
     def score(self, expected: Any, answer: Any) -> float:
+        if self.field.optional and _is_nothing(expected):
+            return float(_is_nothing(answer))
         if self.kind == "distance":
             try:
                 return max(0.0, 1 - abs(float(parse_number(answer)) - expected) / self.span)
             except ValueError:
                 return 0.0
         if self.kind == "items":
-            given = parse_structure(answer)
+            given, form = parse_structure(answer), _form_for(item_type(self.field.annotation))
             given = given if isinstance(given, list) else [answer]
-            return _f1(list(set(map(_form, expected))), list(set(map(_form, given))))
+            return _f1(list(set(map(form, expected))), list(set(map(form, given))))
         if self.kind == "record":
             return _record_score(expected, parse_structure(answer))
+        form = _form_for(self.field.annotation)
         if self.kind == "final":
             expected, answer = final_answer(expected), final_answer(answer)
-        if _form(expected) == _form(answer):
+        if form(expected) == form(answer):
             return 1.0
         return _f1(_words(expected), _words(answer) or [""]) if self.kind == "words" else 0.0
 
     def __str__(self) -> str:
-        return f"{_DESCRIPTIONS[self.kind]} on {self.field}" + (", against any listed answer" if self.any_of else "")
+        if self.costs:
+            costs = ", ".join(f"{cost:g} for a missed {as_text(label)}" for label, cost in self.costs.items())
+            return f"the cost of errors on {self.field.name} ({costs}, 1 for any other)"
+        scale = f" ({self.span:g})" if self.kind == "distance" else ""
+        listed = ", against any listed answer" if self.field.form == "any of" else ""
+        return f"{_DESCRIPTIONS[self.kind]}{scale} on {self.field.name}{listed}"
 
 
 @dataclass(frozen=True)
 class FittedMetric:
-    """The mean over the outputs, with feedback that names each one missed."""
+    """The mean over the outputs, with feedback that names each one missed. With costs, it is minus the mean cost.
+
+    An output that is rightly empty does not count beside the others, or finding nothing would score well.
+    """
 
     fields: tuple[FieldMetric, ...]
 
+    @property
+    def score_range(self) -> tuple[float, float]:
+        costs = [cost for metric in self.fields for cost in metric.costs.values()]
+        return (-max(1.0, *costs), 0) if costs else (0, 1)
+
     def __call__(self, example: Any, prediction: Any, trace: Any = None) -> dict[str, Any]:
+        best = self.score_range[1]
         scores, misses = [], []
         for metric in self.fields:
-            accepted = example[accepted_name(metric.field)] if metric.any_of else [example[metric.field]]
-            answer = prediction.get(metric.field)
-            scores.append(max(metric.score(expected, answer) for expected in accepted))
-            if scores[-1] < 1:
+            name, accepted = metric.field.name, metric.accepted(example)
+            answer = prediction.get(name)
+            score = max(metric.score(expected, answer) for expected in accepted)
+            if score == 1 and _is_nothing(answer):
+                continue
+            cost = metric.costs.get(accepted[0], 1) if metric.costs else 1
+            scores.append((best - cost) + cost * score)
+            if score < 1:
                 shown = final_answer if metric.kind == "final" else as_text
-                right = " or ".join(repr(shown(expected)) for expected in accepted)
-                misses.append(f"The {metric.field} should be {right}, not {shown(answer)!r}.")
-        return {"score": statistics.fmean(scores), "feedback": " ".join(misses) or "Correct."}
+                right = " or ".join("empty" if one is None else repr(shown(one)) for one in accepted)
+                misses.append(f"The {name} should be {right}, not {shown(answer)!r}.")
+                misses += [f"This miss costs {cost:g} times as much as another error."] * (cost != 1)
+        return {"score": statistics.fmean(scores or [best]), "feedback": " ".join(misses) or "Correct."}
 
     def __str__(self) -> str:
         return str(self.fields[0]) if len(self.fields) == 1 else f"the mean of {'; '.join(map(str, self.fields))}"
 
     def warnings(self) -> list[str]:
         return [
-            f"Word overlap rewards an answer that is worded like {metric.field}, even a wrong one. If answers are "
-            "right or wrong, label the short answer, or pass --metric."
+            f"Word overlap rewards an answer that is worded like {metric.field.name}, even a wrong one. If answers "
+            "are right or wrong, label the short answer, or pass --metric."
             for metric in self.fields
             if metric.kind == "words"
         ]
 
 
-def fit_metric(outputs: Sequence[Field], examples: Sequence[Values]) -> FittedMetric:
+def fit_metric(
+    outputs: Sequence[Field], examples: Sequence[Values], miss_costs: Sequence[tuple[str, float]] = ()
+) -> FittedMetric:
+    """`miss_costs` are pairs of a class, in any spelling, and what it costs to miss it."""
+    costs = _costs(outputs, miss_costs)
     metrics = []
     for field in outputs:
-        values = [example[field.name] for example in examples]
-        span = (max(values) - min(values) or 1.0) if field.annotation == "float" else 1.0
-        metrics.append(FieldMetric(field.name, _kind(field, values), span, field.form == "any of"))
+        values = [example[field.name] for example in examples if example[field.name] is not None]
+        span = _usual_range(values) if field.annotation is float and values else 1.0
+        metrics.append(FieldMetric(field, _kind(field, values), span, costs[field.name]))
     return FittedMetric(tuple(metrics))
 
 
+def _costs(outputs: Sequence[Field], miss_costs: Sequence[tuple[str, float]]) -> dict[str, dict[Any, float]]:
+    costs: dict[str, dict[Any, float]] = {field.name: {} for field in outputs}
+    for name, cost in miss_costs:
+        if not 0 < cost < math.inf:
+            raise ConfigError(f"--miss-cost {name}={cost:g} needs a cost above 0. Any other error costs 1.")
+        having = {field.name: label for field in outputs if (label := _class_named(field, name)) is not None}
+        if not having:
+            classes = listing((as_text(label) for field in outputs for label in _classes(field)), 30)
+            advice = f"The classes are {classes}." if classes else "It needs an output that is one label or a bool."
+            raise ConfigError(f"--miss-cost names {name!r}, which is not a class. {advice}")
+        for output, label in having.items():
+            costs[output][label] = cost
+    return costs
+
+
+def _classes(field: Field) -> tuple[Any, ...]:
+    return (True, False) if field.annotation is bool else field.labels
+
+
+def _class_named(field: Field, name: str) -> Any:
+    try:
+        return convert(name, field.annotation) if _classes(field) else None
+    except ValueError:
+        return None
+
+
+def _usual_range(values: list[float]) -> float:
+    """The range without outliers. Each value counts once, or a column of mostly zeros would have only outliers."""
+    different = set(values)
+    middle = statistics.median(different)
+    reach = _OUTLIER * statistics.median(abs(value - middle) for value in different)
+    usual = [value for value in different if abs(value - middle) <= reach]
+    return max(usual) - min(usual) or 1.0
+
+
 def _kind(field: Field, values: list[Any]) -> str:
-    if field.labels or field.annotation == "bool":
+    if _classes(field):
         return "label"
     if field.form == "worked solution":
         return "final"
-    if field.annotation == "float":
-        return "distance"
-    if field.annotation.startswith("list"):
-        return "record" if any(isinstance(item, dict) for items in values for item in items) else "items"
-    if field.annotation == "dict":
+    if field.form == "record" or field.annotation is dict:
         return "record"
-    short = field.annotation == "int" or statistics.median(len(_words(value)) for value in values) <= _SHORT_WORDS
+    if field.annotation is float:
+        return "distance"
+    if field.is_list:
+        return "items"
+    short = field.annotation is int or statistics.median([len(_words(one)) for one in values] or [0]) <= _SHORT_WORDS
     return "exact" if short else "words"
 
 
-def _form(value: Any) -> Hashable:
+def _form_for(annotation: Any) -> Callable[[Any], Hashable]:
     """The vote's own test of equality. It is imported late, because `cevolve check` starts without DSPy."""
-    from ...aggregators.answers import canonical
+    from ..._util.equality import form_for
 
-    return canonical(value)
+    return form_for(annotation)
+
+
+def _is_nothing(answer: Any) -> bool:
+    return answer == [] if isinstance(answer, list) else is_blank(answer)
 
 
 def _record_score(expected: Any, answer: Any) -> float:
@@ -124,12 +197,19 @@ def _record_score(expected: Any, answer: Any) -> float:
         return statistics.fmean([_record_score(expected.get(key), answer.get(key)) for key in keys] or [1.0])
     if isinstance(expected, list) and isinstance(answer, list):
         return _matched_score(expected, answer) / max(len(expected), len(answer)) if expected or answer else 1.0
-    return float(_form(expected) == _form(answer))
+    form = _form_for(None)
+    return float(form(expected) == form(answer))
 
 
 def _matched_score(expected: list[Any], given: list[Any]) -> float:
     """The total over pairs of items, the most alike first, with no item in two pairs."""
-    scores = {(i, j): _record_score(ours, theirs) for i, ours in enumerate(expected) for j, theirs in enumerate(given)}
+    form = _form_for(None)
+
+    def item_score(ours: Any, theirs: Any) -> float:
+        """A list in a list, such as a span, has its parts in order."""
+        return float(form(ours) == form(theirs)) if isinstance(ours, list) else _record_score(ours, theirs)
+
+    scores = {(i, j): item_score(ours, theirs) for i, ours in enumerate(expected) for j, theirs in enumerate(given)}
     partners: dict[int, int] = {}
     for i, j in sorted(scores, key=lambda pair: -scores[pair]):
         if i not in partners and j not in partners.values():

@@ -1,5 +1,6 @@
 """What `cevolve predict` needs beside the members, kept under one key of the saved ensemble."""
 
+import shlex
 from argparse import Namespace
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -16,7 +17,7 @@ from .models import Model, check_saved_endpoint
 from .programs import choose_fields, load_program
 
 ENSEMBLE_FILE = "ensemble.json"
-_KEY, _VERSION = "command", 1
+_KEY, _VERSION = "command", 2  # Version 1 has the same keys, but no tags and no optional fields in its signature.
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def save_ensemble(ensemble: Consensus, config: PredictConfig, path: Path) -> Non
         "version": _VERSION,
         "signature": str(config.fields),
         "columns": {field.name: field.column for field in config.fields.all},
-        "model": asdict(config.model),
+        "model": asdict(config.model.without_tokens()),
         "program": config.program,
         "finished": config.finished,
         "route": config.route,
@@ -59,7 +60,9 @@ def ensemble_path(name: str) -> Path:
 def saved_task(path: Path, config: PredictConfig | None, args: Namespace) -> tuple[dspy.Module | None, Fields]:
     """The user's own program, if the ensemble was made from one, and the fields. Options replace what was saved."""
     if config and config.program and not args.program:
-        raise ConfigError(f"{path} was made from your own program. Name it again: --program {config.program}")
+        raise ConfigError(
+            f"{path} was made from your own program. Name it again: --program {shlex.quote(config.program)}"
+        )
     if not config and not (args.program or args.signature):
         raise ConfigError(f"{path} was saved from Python. Give --program or --signature.")
     program = load_program(args.program) if args.program else None

@@ -1,17 +1,16 @@
 """The program to optimize or serve: one made from a signature, or the user's own."""
 
 import importlib
+import shlex
 import sys
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, get_args
 
 import dspy
 
 from ...errors import ConfigError
-from ..data.fields import Field, Fields, parse_signature
+from ..data.fields import TYPES, Field, Fields, parse_signature
 
-_SIMPLE: dict[str, Any] = {"str": str, "int": int, "float": float, "bool": bool}
-_TYPES = {**_SIMPLE, "dict": dict, "list": list, **{f"list[{name}]": list[kind] for name, kind in _SIMPLE.items()}}  # type: ignore[valid-type]
 _RESERVED = ("signature", "demos", "config", "lm", "self")  # arguments of dspy.Predict's call
 
 
@@ -19,11 +18,10 @@ def signature_program(fields: Fields, instructions: str | None = None) -> dspy.M
     for side, reserved in ((fields.inputs, _RESERVED), (fields.outputs, ("ballot",))):
         for field in side:
             if field.name in reserved:
-                raise ConfigError(
-                    f'The name {field.name!r} is reserved. Use another, with --column "OTHER={field.column}".'
-                )
-    declared = {field.name: (_type(field), dspy.InputField()) for field in fields.inputs}
-    declared |= {field.name: (_type(field), dspy.OutputField(**_wording(field))) for field in fields.outputs}
+                option = shlex.quote(f"OTHER={field.column}")
+                raise ConfigError(f"The name {field.name!r} is reserved. Use another, with --column {option}.")
+    declared = {field.name: (field.type, dspy.InputField()) for field in fields.inputs}
+    declared |= {field.name: (field.type, dspy.OutputField(**_wording(field))) for field in fields.outputs}
     try:
         return dspy.Predict(dspy.Signature(declared, instructions))
     except (ValueError, TypeError, NameError) as error:
@@ -32,10 +30,6 @@ def signature_program(fields: Fields, instructions: str | None = None) -> dspy.M
 
 def _wording(field: Field) -> dict[str, str]:
     return {"desc": field.description} if field.description else {}
-
-
-def _type(field: Field) -> Any:
-    return Literal[field.labels] if field.labels else _TYPES[field.annotation or "str"]
 
 
 def load_program(reference: str) -> dspy.Module:
@@ -82,7 +76,10 @@ def choose_fields(signature_text: str | None, program: dspy.Module | None) -> Fi
 
 
 def _field(item: tuple[str, Any]) -> Field:
+    """Plain text, and a type that no signature can name, are left for the column to decide."""
     name, kind = item[0], item[1].annotation
-    if get_origin(kind) is Literal:
-        return Field(name, name, labels=get_args(kind))
-    return Field(name, name, next((text for text, known in _TYPES.items() if known == kind and kind is not str), ""))
+    options = get_args(kind)
+    optional = len(options) == 2 and options[1] is type(None)
+    field = Field(name, name, options[0] if optional else kind, optional)
+    known = field.labels or field.tags or (field.annotation in TYPES.values() and field.annotation is not str)
+    return field if known else Field(name, name, optional=optional)
