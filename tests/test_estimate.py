@@ -1,9 +1,12 @@
 """The estimate, against what `compile` then spends."""
 
+import time
+
+import dspy
 import pytest
 
 from benchmarks.server import error
-from dspy_cevolve import Budget, Paper, ProviderError
+from dspy_cevolve import Budget, Paper, ProgramError, ProviderError
 from tests.support import quiz
 
 SHORT = Paper(warmup_iterations=2, voting_iterations=2, groups=3)
@@ -53,3 +56,27 @@ def test_a_wrong_key_is_reported():
         with pytest.raises(ProviderError, match="API key"):
             quiz.run(server.lm(), action="estimate")
         assert server.requests <= 8
+
+
+def test_there_is_no_estimate_from_rollouts_that_all_failed():
+    with quiz.serve(reply=lambda body: "I cannot say.") as server, pytest.raises(ProgramError, match="no estimate"):
+        quiz.run(server.lm(), action="estimate")
+
+
+def test_what_is_loaded_once_is_left_out_of_the_time(monkeypatch):
+    """The clock jumps by an hour while the first rollouts wait for something to load."""
+    late = []
+    for name in ("monotonic", "perf_counter"):
+        monkeypatch.setattr(time, name, lambda clock=getattr(time, name): clock() + sum(late))
+
+    class Loading(dspy.Module):
+        def __init__(self):
+            self.predict = quiz.program()
+
+        def forward(self, question):
+            late[:] = [3600]
+            return self.predict(question=question)
+
+    with quiz.serve() as server:
+        estimate = quiz.run(server.lm(), student=Loading(), action="estimate")
+    assert 0 < estimate.seconds < 3600

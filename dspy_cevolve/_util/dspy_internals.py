@@ -24,6 +24,7 @@ from dspy import lm15
 
 from ..errors import BudgetError
 from .cancellation import Cancellation
+from .refused_options import Negotiation
 
 _UNSUPPORTED = (
     f"DSPy {dspy.__version__} works in a way that this version of dspy-cevolve does not know ({{}}). Upgrade "
@@ -104,7 +105,7 @@ class AdapterWithOptions(dspy.Adapter):
 
 
 def routed(lm: dspy.LM, route: str) -> dspy.LM:
-    """In a run, `lm` keeps its name for prices and stored replies, but is sent as the model `route` would be."""
+    """In a run or an ensemble, `lm` keeps its name for prices and stored replies, but is sent as the model `route` would be."""
     lm.cevolve_route = route
     return lm
 
@@ -136,6 +137,8 @@ class Call:
         self.lm, self._prepared = lm, prepared
         self.request: lm15.Request = prepared.request
         self.rollout_id = prepared.rollout_id
+        route = route_of(lm)
+        self.negotiation = Negotiation(lm, replace(self.request, model=route) if route else self.request)
 
     def content(self) -> dict[str, Any]:
         """The request as JSON values. Stored replies are found by it."""
@@ -161,14 +164,14 @@ class Call:
 
     def send(self) -> Reply:
         """Make one attempt, past DSPy's cache and retries."""
-        lm, prepared = _stand_in(self.lm, num_retries=0), replace(self._prepared, cache=False)
-        if route := route_of(lm):
-            lm.model, prepared.request = route, replace(prepared.request, model=route)
+        lm, prepared = self._next_attempt(num_retries=0)
+        prepared.cache = False
         token, unrelated = _SENDING.set(True), sys.exc_info()[1]
         try:
             if prepared.asynchronous and not isinstance(lm.engine, str) and lm.async_engine is not None:
-                return Reply(asyncio.run(_patch.aexecute(lm, prepared)))
-            return Reply(_transmit(lm, prepared))  # for an async caller too, to share the open connections
+                result = asyncio.run(_patch.aexecute(lm, prepared))
+            else:
+                result = _transmit(lm, prepared)  # for an async caller too, to share the open connections
         except Exception as error:
             for cause in causes(error):
                 if cause.__context__ is unrelated:  # what the caller was handling says nothing of this request
@@ -176,6 +179,51 @@ class Call:
             raise
         finally:
             _SENDING.reset(token)
+        self.negotiation.answered()
+        return Reply(result)
+
+    def changes_options_after(self, error: BaseException) -> bool:
+        """Whether the error may be the refusal of an option, which the next attempt will then do without."""
+        if not isinstance(error, dspy.LMError):
+            return False
+        http = http_reply(error)
+        if http is None:
+            return self.negotiation.try_again(error, error.status, str(error))
+        # A reply that is no error names "logprobs" too, so only an error inside it counts.
+        inside = http.body.get("error") if http.status == 200 else None
+        status = inside.get("code") if isinstance(inside, dict) else http.status
+        return self.negotiation.try_again(error, status, str(inside) if http.status == 200 else http.text)
+
+    def _next_attempt(self, **changes: Any) -> tuple[dspy.BaseLM, Any]:
+        request = self.negotiation.next_request()
+        return _stand_in(self.lm, model=request.model, **changes), replace(self._prepared, request=request)
+
+    def _serve(self) -> CallResult:
+        """For an ensemble's member outside a run, with DSPy's own cache and retries."""
+        while True:
+            try:
+                result = _transmit(*self._next_attempt())
+            except dspy.LMError as error:
+                if not self.changes_options_after(error):
+                    raise
+            else:
+                self.negotiation.answered()
+                return result
+
+    async def _aserve(self, cancellation: Cancellation) -> CallResult:
+        # This loop may be a member's own, which nobody can cancel.
+        elsewhere = cancellation.timed and isinstance(self.lm.engine, str)
+        while True:
+            cancellation.check()
+            request = _patch.aexecute(*self._next_attempt())
+            try:
+                result = await (asyncio.wrap_future(cancellation.submit(request)) if elsewhere else request)
+            except dspy.LMError as error:
+                if not self.changes_options_after(error):
+                    raise
+            else:
+                self.negotiation.answered()
+                return result
 
 
 @dataclass(frozen=True)
@@ -357,7 +405,7 @@ def _current_handler() -> Handler | None:
 
 def _execute(lm: dspy.BaseLM, prepared: Any) -> CallResult:
     if (handler := _current_handler()) is None:
-        return _transmit(_stand_in(lm), prepared) if current_cancellation() else _patch.execute(lm, prepared)
+        return Call(lm, prepared)._serve() if current_cancellation() else _patch.execute(lm, prepared)
     if prepared.n == 1:
         return handler.answer(Call(lm, prepared))._result
     results = []
@@ -372,11 +420,7 @@ async def _aexecute(lm: dspy.BaseLM, prepared: Any) -> CallResult:
         return await asyncio.to_thread(_execute, lm, prepared)
     if (cancellation := current_cancellation()) is None:
         return await _patch.aexecute(lm, prepared)
-    cancellation.check()
-    request = _patch.aexecute(_stand_in(lm), prepared)
-    if cancellation.timed and isinstance(lm.engine, str):  # this loop may be a member's own, which nobody can cancel
-        return await asyncio.wrap_future(cancellation.submit(request))
-    return await request
+    return await Call(lm, prepared)._aserve(cancellation)
 
 
 class _SelfTest:

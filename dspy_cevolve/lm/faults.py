@@ -8,16 +8,18 @@ from typing import Any, Literal
 import dspy
 
 from .._util.dspy_internals import Call, HttpReply, Reply, causes, http_reply, response_text, retry_after_seconds
-from .._util.secrets import is_secret
+from .._util.secrets import is_secret, path_tokens
 from .._util.text import clip
 from ..spend import Spend
 
 # An empty account or a spending limit, which providers report as a 400 or as a 429 that no wait mends.
 _NO_CREDIT = re.compile(
     r"credit.balance.(is too low|exhausted)|reached your [\w ]*usage limits|spend_limit_(exceeded|reached)"
-    r"|usage_limit_exceeded|insufficient_quota|blocked_api_access",
+    r"|usage_limit_exceeded|blocked_api_access",
     re.IGNORECASE,
 )
+# A 402 and "insufficient_quota" are also sent for limits that clear by themselves.
+_CLEARS_SOON = re.compile(r"token-limit|per.minute|in_flight_budget_exhausted", re.IGNORECASE)
 _NO_QUOTA = re.compile(r"\blimit: 0(?![\d.])")
 _NEVER_FITS = re.compile(r"request too large", re.IGNORECASE)  # a 429 for one request above the limit per minute
 _BAD_OPTION = ("unsupported_parameter", "unsupported_value", "unknown_parameter")
@@ -30,7 +32,13 @@ _SECRET_VARIABLE = re.compile(r"(_KEY|_TOKEN|_SECRET)$")
 _BUSY = (409, 429, 498, 503, 529)
 _REFUSED = (400, 403, 422, 451)
 KEY_ADVICE = "Check the API key and its permissions."
-_OPTION_ADVICE = "Check the model's arguments."
+_CREDIT_ADVICE = "Add credit or raise the account's quota."
+
+
+class ModelRefusal(dspy.LMInvalidRequestError):
+    """The model, or the provider's filter, declined to answer. The reply is paid for."""
+
+    reply: Reply | None = None
 
 
 @dataclass(frozen=True)
@@ -41,12 +49,13 @@ class Fault:
     - `passing`: a server's error, a timeout, or a reply that is no completion. Retried while it may be chance.
     - `odd`: an error of the engine itself, or an unusual status. Retried a few times.
     - `refused`: a 4xx that may concern this request or all of them.
-    - `request`: this request is too large, or its reply was blocked.
+    - `option`: the server may have refused an option. Sent again at once without it.
+    - `request`: this request is too large, or its reply was blocked or refused.
     - `fatal`: the key, the account or the model's name is wrong.
     - `abandoned`: the caller stopped waiting.
     """
 
-    kind: Literal["busy", "passing", "odd", "refused", "request", "fatal", "abandoned"]
+    kind: Literal["busy", "passing", "odd", "refused", "option", "request", "fatal", "abandoned"]
     message: str
     retry_after: float | None = None
     unreached: bool = False  # no server answered at that address
@@ -58,9 +67,14 @@ class Fault:
 
 
 def send_checked(call: Call) -> Reply:
-    """One attempt. A reply that DSPy would pass on as an answer, though it is none, raises like a server's error."""
+    """One attempt. A reply that DSPy would pass on as an answer, though it is none, raises."""
     reply = call.send()
     response = reply.response
+    reasons = [part.text for part in response.message.parts if part.type == "refusal"]
+    if reasons or response.finish_reason == "content_filter":
+        refusal = ModelRefusal(" ".join(["The model refused to answer.", *reasons]), model=call.lm.model)
+        refusal.reply = reply
+        raise refusal
     if not isinstance(call.lm.engine, str):
         return reply
     body = response.provider_data or {}
@@ -78,6 +92,19 @@ def send_checked(call: Call) -> Reply:
     raise error
 
 
+def classify_attempt(error: BaseException, call: Call, *, repeats_refused: bool = False) -> Fault:
+    """As `classify`, but `call` may change its options for the next attempt.
+
+    If the caller sends a refused request a second time anyway, that attempt also serves to try a guess.
+    """
+    fault = classify(error, call.lm)
+    if fault.kind in ("busy", "request", "abandoned") or not call.changes_options_after(error):
+        return fault
+    if repeats_refused and fault.kind == "refused" and call.negotiation.guessed:
+        return fault
+    return replace(fault, kind="option")
+
+
 def classify(error: BaseException, lm: dspy.BaseLM) -> Fault:
     if not isinstance(error, Exception):
         return Fault("abandoned", "", maybe_billed=True)
@@ -87,7 +114,17 @@ def classify(error: BaseException, lm: dspy.BaseLM) -> Fault:
     fault = Fault("odd", _message(error, detail, lm), status=status, tokens=_tokens_in(http.body) if http else None)
     if not isinstance(error, dspy.LMError):
         return replace(fault, kind="fatal", maybe_billed=True)
-    if advice := _advice(error, status, detail):
+    if isinstance(error, ModelRefusal):
+        return replace(fault, kind="request")
+    # Other fields of the body may quote the user's input, and so may any part of a 403 from moderation.
+    words = f"{_code(error, detail)} {detail.get('code')} {detail.get('message') or error}" if status != 403 else ""
+    exhausted = _NO_CREDIT.search(words) or (status == 429 and _NO_QUOTA.search(words))
+    if exhausted or status == 402 or isinstance(error, dspy.LMBillingError) or "insufficient_quota" in words:
+        wait = _wait(error, http)
+        if not exhausted and (wait is not None or _CLEARS_SOON.search(f"{words} {detail.get('metadata')}")):
+            return replace(fault, kind="busy", retry_after=wait)
+        return replace(fault, kind="fatal", message=f"{fault.message} {_CREDIT_ADVICE}")
+    if advice := _advice(error, status, detail, lm):
         return replace(fault, kind="fatal", message=f"{fault.message} {advice}")
     # The status comes first: DSPy takes Anthropic's "would exceed ... tokens per minute" for a context overflow.
     overflow = isinstance(error, dspy.ContextWindowExceededError) and status not in _BUSY
@@ -95,8 +132,8 @@ def classify(error: BaseException, lm: dspy.BaseLM) -> Fault:
         return replace(fault, kind="request", too_large=True)
     if status in _BUSY or (status is None and isinstance(error, dspy.LMRateLimitError)):
         return replace(fault, kind="busy", retry_after=_wait(error, http))
-    if status == 200 and fault.tokens and isinstance(error, dspy.LMInvalidRequestError):
-        return replace(fault, kind="request")
+    if status == 200 and isinstance(error, dspy.LMInvalidRequestError) and (fault.tokens or detail.get("code")):
+        return replace(fault, kind="request" if fault.tokens else "refused")
     if http is None and status in (None, 500) and any(_UNREACHED.search(str(cause)) for cause in causes(error)):
         return replace(fault, kind="busy", unreached=True)
     if status == 200 or (status or 0) >= 500 or status == 408 or (dspy.is_retryable_lm_error(error) and not status):
@@ -119,11 +156,12 @@ def for_the_caller(error: BaseException, fault: Fault) -> BaseException:
 
 
 def redact(text: str, lm: dspy.BaseLM | None) -> str:
-    """Some servers repeat the key in their error."""
+    """Some servers repeat the key or the address in their error."""
     given = getattr(lm, "kwargs", {})
     options = {**given, **(given.get("extra_headers") or {}), **(given.get("headers") or {})}
     secrets = [value for name, value in options.items() if is_secret(name) and isinstance(value, str)]
     secrets += [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
+    secrets += path_tokens(given.get("api_base") or given.get("base_url") or "")
     for secret in secrets:
         if len(token := secret.rpartition(" ")[2]) >= 8:  # without a header's "Bearer "
             text = text.replace(token, "[key]")
@@ -167,20 +205,21 @@ def _tokens_in(body: dict[str, Any]) -> tuple[int, int] | None:
     return (inputs, max(total - inputs, 0)) if isinstance(inputs, int) and isinstance(total, int) else None
 
 
-def _advice(error: dspy.LMError, status: int | None, detail: dict[str, Any]) -> str | None:
+def _code(error: dspy.LMError, detail: dict[str, Any]) -> str | None:
+    return error.provider_code or detail.get("type")
+
+
+def _advice(error: dspy.LMError, status: int | None, detail: dict[str, Any], lm: dspy.BaseLM) -> str | None:
     """What to change, if the reply itself shows that the provider would refuse every request."""
-    code = error.provider_code or detail.get("type")
-    # Other fields of the body may quote the user's input, and so may any part of a 403 from moderation.
-    words = f"{code} {detail.get('code')} {detail.get('message') or error}" if status != 403 else ""
-    no_credit = _NO_CREDIT.search(words) or (status == 429 and _NO_QUOTA.search(words))
-    if status == 402 or isinstance(error, dspy.LMBillingError) or no_credit:
-        return "Add credit or raise the account's quota."
+    code = _code(error, detail)
     if status == 401 or code == "permission_error" or (isinstance(error, dspy.LMAuthError) and status != 403):
         return KEY_ADVICE  # any other 403 may be moderation
     if isinstance(error, dspy.LMUnsupportedModelError) or status in (404, 405):
+        if "/v1" not in (lm.kwargs.get("api_base") or "/v1"):
+            return "Check the model's name and address. Most servers need /v1 added to the address."
         return 'Check the model\'s name and address; some servers need model_type="chat".'
     if isinstance(error, dspy.LMConfigurationError | dspy.LMUnsupportedFeatureError) or code in _BAD_OPTION:
-        return _OPTION_ADVICE
+        return "Check the model's arguments."
     return None
 
 

@@ -134,7 +134,7 @@ class Ledger:
             self._release(reservation, paid, None, lost=fault.kind != "request")
             if fault.kind == "abandoned":
                 return
-            if fault.kind in ("request", "refused"):  # the server is up, so there is nothing to wait for
+            if fault.kind in ("request", "refused", "option"):  # the server is up, so there is nothing to wait for
                 backoff.answered(reservation.key)
                 return
             reason = "refused" if fault.kind == "fatal" else backoff.failed(reservation.key, fault, time.monotonic())

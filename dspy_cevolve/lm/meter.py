@@ -18,7 +18,7 @@ from .._util.dspy_internals import Call, Reply, handling
 from ..errors import BudgetError, StoreError
 from ..spend import NOTHING, ONE_CALL, Spend
 from .diagnosis import Diagnosis, ModelRecord
-from .faults import KEY_ADVICE, Fault, classify, for_the_caller
+from .faults import KEY_ADVICE, Fault, ModelRefusal, classify_attempt, for_the_caller
 from .ledger import Gate, Halt, Reservation
 from .pricing import Pricing, most_input_tokens, most_output_tokens
 from .replies import dump_reply, load_reply
@@ -209,7 +209,7 @@ class _Request:
         self.abort_on_stop(self.meter.gate.fail, self.reservation, replace(fault, kind="request") if certain else fault)
         if fault.kind == "abandoned":
             raise error
-        if fault.kind == "fatal" or not (certain or diagnosis.fails_alone(fault)):
+        if fault.kind in ("fatal", "option") or not (certain or diagnosis.fails_alone(fault)):
             return fault  # after a fatal one, the ledger lets no attempt follow
         self.account.add(self.reservation, fault.paid or ONE_CALL)
         if fault.kind not in ("request", "refused"):
@@ -235,7 +235,9 @@ class _Request:
                 raise result
 
     def _classify(self, error: BaseException) -> Fault:
-        fault = classify(error, self.call.lm)
+        fault = classify_attempt(error, self.call, repeats_refused=not self.reservation.is_control)
+        if isinstance(error, ModelRefusal) and error.reply:
+            return replace(fault, paid=self._cost(error.reply))
         return replace(fault, paid=self.meter.pricing.cost(self.call.lm, *fault.tokens)) if fault.tokens else fault
 
     def _inputs(self) -> str:

@@ -1,5 +1,6 @@
 """The most that a request can cost, and what it did cost."""
 
+import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -28,6 +29,12 @@ class Price:
     top_input: float
     top_output: float
     given: bool = False
+    up_to: float = math.inf  # input tokens; a longer request is priced, as a whole, by the next tier
+    next_tier: "Price | None" = None
+
+    def tiers(self, inputs: float) -> list["Price"]:
+        """All that can apply to a request of at most this length. The last applies at that length."""
+        return [self, *self.next_tier.tiers(inputs)] if self.next_tier and inputs > self.up_to else [self]
 
 
 class Pricing:
@@ -53,7 +60,8 @@ class Pricing:
         price = self.price(lm)
         if price is None:
             return Spend(calls=1, tokens=inputs + outputs, dollars=reported or 0.0, unpriced_calls=reported is None)
-        dollars = inputs * price.input + outputs * price.output if price.given or reported is None else reported
+        tier = price.tiers(inputs)[-1]
+        dollars = reported if reported and not price.given else inputs * tier.input + outputs * tier.output
         return Spend(calls=1, tokens=inputs + outputs, dollars=dollars)
 
     def ceiling(self, lm: dspy.BaseLM, inputs: float, max_tokens: int | None) -> Spend:
@@ -63,8 +71,9 @@ class Pricing:
         price = self.price(lm)
         if price is None and self.dollar_cap:
             error = BudgetError(
-                f"A dollar cap needs the price of {lm.model}, which litellm's table lacks. Give it in dollars per "
-                f"million tokens: Budget(dollars=..., prices={{{lm.model!r}: (input, output)}})."
+                f"A dollar cap needs the price of {lm.model}, which litellm's table lacks, or has only in part. "
+                "Give it in dollars per million tokens: "
+                f"Budget(dollars=..., prices={{{lm.model!r}: (input, output)}})."
             )
             error.unpriced_model = lm.model
             raise error
@@ -75,7 +84,8 @@ class Pricing:
             )
         if re.search("grok(?!.*non-reasoning)", lm.model):
             max_tokens += REASONING_TOKENS
-        dollars = inputs * price.top_input + max_tokens * price.top_output if price else 0.0
+        tiers = price.tiers(inputs) if price else []
+        dollars = max((inputs * tier.top_input + max_tokens * tier.top_output for tier in tiers), default=0.0)
         return Spend(calls=1, tokens=inputs + max_tokens, dollars=dollars)
 
     def _look_up(self, lm: dspy.BaseLM) -> Price | None:
@@ -87,15 +97,7 @@ class Pricing:
             return Price(0, 0, 0, 0, given=True)
         if not self.dollar_cap and not (self._forecast and isinstance(lm.engine, str)):
             return None
-        entry = _table_entry(lm)
-        if entry.get("input_cost_per_token") is None or entry.get("output_cost_per_token") is None:
-            return None
-        return Price(
-            entry["input_cost_per_token"],
-            entry["output_cost_per_token"],
-            _highest(entry, "input_cost_per_token", "cache_creation_input_token_cost"),
-            _highest(entry, "output_cost_per_token", "output_cost_per_reasoning_token"),
-        )
+        return _table_price(_table_entry(lm))
 
 
 def max_tokens_of(lm: dspy.BaseLM, config: Mapping[str, Any] | None = None) -> int | None:
@@ -131,11 +133,27 @@ def _most_tokens(value: Any) -> int:
 def _table_entry(lm: dspy.BaseLM) -> Mapping[str, Any]:
     litellm = load_litellm()
     name = lm.model if "/" in lm.model else lm.model.replace(":", "/", 1)  # DSPy also takes "provider:model"
-    for spelling in dict.fromkeys((lm.model, name)):
+    # litellm finds the base of a fine-tuned model only in a name without the provider.
+    for spelling in dict.fromkeys((lm.model, name, re.sub("^openai/(?=ft:)", "", name))):
         with suppress(Exception):  # litellm raises a bare Exception for a model that it does not know
             # Its own summary would give a missing price as 0.
             return litellm.model_cost[litellm.get_model_info(spelling, api_base=lm.kwargs.get("api_base"))["key"]]
     return {}
+
+
+def _table_price(entry: Mapping[str, Any]) -> Price | None:
+    tiers = [tier for tier in entry.get("tiered_pricing") or () if "range" in tier]
+    price = None
+    for tier in sorted(tiers, key=lambda tier: tier["range"], reverse=True) or [entry]:
+        read, written = tier.get("input_cost_per_token"), tier.get("output_cost_per_token")
+        # Paid input with free output is a router's own fee. The model that answers is billed on top of it.
+        if read is None or written is None or (read and not written):
+            return None
+        top_input = _highest(tier, "input_cost_per_token", "cache_creation_input_token_cost")
+        top_output = _highest(tier, "output_cost_per_token", "output_cost_per_reasoning_token")
+        up_to = tier["range"][1] if tiers else math.inf
+        price = Price(read, written, top_input, top_output, up_to=up_to, next_tier=price)
+    return price
 
 
 def _highest(entry: Mapping[str, Any], *prefixes: str) -> float:

@@ -1,6 +1,8 @@
 """The stored form of a model's reply: JSON that is written and read here, so that no change in DSPy can alter it."""
 
+import base64
 import json
+import zlib
 from typing import Any
 
 from dspy import lm15
@@ -8,7 +10,7 @@ from dspy import lm15
 from ..errors import StoreError
 from ..spend import Spend
 
-VERSION = 1  # also of a record that names no version
+VERSION = 2  # version 1, which a record need not name, holds token probabilities as records and not packed
 _MEDIA = "media_type data url file_id continuation"
 _PARTS = {
     "text": (lm15.TextPart, "text continuation"),
@@ -47,6 +49,8 @@ def load_reply(text: str) -> tuple[lm15.Response, Spend]:
 
 
 def _dump(field: str, value: Any) -> Any:
+    if field == "logprobs":
+        return _pack(value)
     if field != "parts" and field not in _RECORDS:
         return value
     if isinstance(value, tuple):
@@ -57,6 +61,8 @@ def _dump(field: str, value: Any) -> Any:
 
 
 def _load(field: str, data: Any) -> Any:
+    if field == "logprobs" and isinstance(data, str):
+        return _unpack(data)
     if field != "parts" and field not in _RECORDS:
         return tuple(data) if field == "bytes" else data
     if isinstance(data, list):
@@ -64,3 +70,32 @@ def _load(field: str, data: Any) -> Any:
     kind, names = _PARTS[data["type"]] if field == "parts" else _RECORDS[field]
     stored = {name: _load(name, data[name]) for name in names.split() if name in data}
     return kind(**{**_REQUIRED.get(field, {}), **stored})
+
+
+def _pack(tokens: tuple[lm15.TokenLogprob, ...]) -> str:
+    """With 20 alternatives to a token, these are nearly all of a reply. Each step lists its own token first."""
+    steps = [[_row(one) for one in (token, *token.top)] for token in tokens]
+    return base64.b64encode(zlib.compress(json.dumps(steps, separators=(",", ":")).encode())).decode()
+
+
+def _unpack(text: str) -> tuple[lm15.TokenLogprob, ...]:
+    steps = json.loads(zlib.decompress(base64.b64decode(text)))
+    return tuple(
+        lm15.TokenLogprob(*_fields(*own), top=tuple(lm15.TopLogprob(*_fields(*row)) for row in top))
+        for own, *top in steps
+    )
+
+
+def _row(one: lm15.TokenLogprob | lm15.TopLogprob) -> list[Any]:
+    """True stands for bytes that are the token's own."""
+    return [one.token, one.logprob, one.bytes == _bytes_of(one.token) or one.bytes, one.token_id]
+
+
+def _fields(token: str, logprob: float, stored: Any, token_id: int | None) -> tuple[Any, ...]:
+    if stored is True:
+        stored = _bytes_of(token)
+    return token, logprob, None if stored is None else tuple(stored), token_id
+
+
+def _bytes_of(token: str) -> tuple[int, ...]:
+    return tuple(token.encode("utf-8", "replace"))

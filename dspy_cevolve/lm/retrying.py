@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 from .._util.dspy_internals import Call, Reply, handling, is_handled
 from . import backoff
-from .faults import classify, for_the_caller, send_checked
+from .faults import classify_attempt, for_the_caller, send_checked
 
 LONGEST_WAIT = 60.0  # seconds; a caller is waiting for the answer
 
@@ -25,7 +25,10 @@ class _Retrying:
             try:
                 reply = send_checked(call)
             except Exception as error:
-                fault = classify(error, call.lm)
+                fault = classify_attempt(error, call)
+                if fault.kind == "option":
+                    attempts -= 1
+                    continue
                 wait = fault.retry_after or backoff.wait_after(attempts)
                 if fault.kind not in ("busy", "passing") or attempts > call.lm.num_retries or wait > LONGEST_WAIT:
                     raise for_the_caller(error, fault) from error.__cause__

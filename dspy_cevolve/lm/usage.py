@@ -27,7 +27,7 @@ class Usage:
 
 def usage_of(call: Call, response: lm15.Response) -> Usage:
     reported, model = response.usage, call.lm.model
-    inputs = reported.input_tokens or 0
+    inputs = reported.input_tokens or _partly_reported_inputs(response)
     # Some providers count reasoning only in the total.
     outputs = max(reported.output_tokens or 0, (reported.total_tokens or 0) - inputs)
     if not inputs:
@@ -40,7 +40,15 @@ def usage_of(call: Call, response: lm15.Response) -> Usage:
             f"The server of {model} reports far fewer prompt tokens than were sent, so it probably cuts long prompts. "
             "Raise its context length (for Ollama, OLLAMA_CONTEXT_LENGTH)."
         )
-    return Usage(inputs, outputs or _estimate_reply(response), bool(outputs == reported.output_tokens != 0), warning)
+    outputs = outputs or _estimate_reply(response)
+    return Usage(inputs, outputs, outputs == reported.output_tokens, warning)
+
+
+def _partly_reported_inputs(response: lm15.Response) -> int:
+    """In Anthropic's protocol DSPy takes the input for unknown unless both counts of cached tokens are there too."""
+    usage = (response.provider_data or {}).get("usage")
+    counts = usage.items() if isinstance(usage, dict) else ()
+    return sum(count for name, count in counts if name.endswith("input_tokens") and isinstance(count, int))
 
 
 def _looks_truncated(call: Call, inputs: int) -> bool:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from ..errors import BudgetError
 from ..evaluation.evaluator import ProgramEvaluator
-from ..evaluation.worker import Rollout
+from ..evaluation.rollout_scores import failure
+from ..evaluation.worker import Rollout, RolloutJob
 from ..evolver.feedback import FEEDBACK_CHARS
 from ..lm.pricing import Pricing
 from ..spend import Spend, money
@@ -13,7 +14,7 @@ from ..store.folder import working_in
 from .compile import plan_for, start_search
 from .preflight import Setup, edit_guess
 from .resume import check_resumable
-from .wiring import build_evaluator, probe, running
+from .wiring import Runtime, build_evaluator, probe, running
 
 EVOLVER_SLOWNESS = 8  # an evolver request is taken to last as long as this many of the program's
 ROLLOUTS_IN_AN_EDIT = 4  # an evolver request is about as long as this many rollouts, up to its limit
@@ -47,15 +48,26 @@ def estimate_run(setup: Setup) -> Estimate:
             ledger = runtime.ledger
             before = replace(ledger.total(), rollouts=database.count_results("rollout"))
             try:
-                rollouts = probe(runtime)
+                rollouts = _probe(runtime)
                 evaluator, _ = build_evaluator(setup, runtime, rollouts)
             except BaseException as error:
                 cause = runtime.dispatcher.stop(error)
                 runtime.dispatcher.forget_failures(cause)
                 raise cause or BudgetError(f"The cap on {ledger.cap} is used up. Raise it.") from None
             spent = replace(ledger.total(), rollouts=database.count_results("rollout")) - before
-            each = _seconds_per_rollout(setup, rollouts, runtime.slots)
+            each = _seconds_per_rollout(setup, rollouts[1:] or rollouts, runtime.slots)
     return _forecast(setup, evaluator, rollouts, each, spent)
+
+
+def _probe(runtime: Runtime) -> list[Rollout]:
+    """The first rollout runs alone and is not timed, since it also imports libraries and loads prices or weights."""
+    task, dispatcher = runtime.worker.task, runtime.dispatcher
+    first = RolloutJob(task.template.seed, "metric", 0)
+    dispatcher.wait(dispatcher.rollout(first))
+    rollouts = probe(runtime)
+    if all(rollout.blame for rollout in rollouts):
+        raise failure(task, first, rollouts[0], f"each of the first {len(rollouts)} examples, so there is no estimate")
+    return rollouts
 
 
 def _seconds_per_rollout(setup: Setup, rollouts: list[Rollout], slots: int) -> float:
