@@ -66,8 +66,8 @@ def test_there_is_no_estimate_from_rollouts_that_all_failed():
 def test_what_is_loaded_once_is_left_out_of_the_time(monkeypatch):
     """The clock jumps by an hour while the first rollouts wait for something to load."""
     late = []
-    for name in ("monotonic", "perf_counter"):
-        monkeypatch.setattr(time, name, lambda clock=getattr(time, name): clock() + sum(late))
+    for clock in (time.monotonic, time.perf_counter):
+        monkeypatch.setattr(time, clock.__name__, lambda clock=clock: clock() + sum(late))
 
     class Loading(dspy.Module):
         def __init__(self):

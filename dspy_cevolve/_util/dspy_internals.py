@@ -105,7 +105,7 @@ class AdapterWithOptions(dspy.Adapter):
 
 
 def routed(lm: dspy.LM, route: str) -> dspy.LM:
-    """In a run or an ensemble, `lm` keeps its name for prices and stored replies, but is sent as the model `route` would be."""
+    """In a run or an ensemble, `lm` keeps its name for prices and stored replies, but is sent as `route`."""
     lm.cevolve_route = route
     return lm
 
