@@ -12,6 +12,7 @@ _SEARCH = re.compile(r"\s*<{5,9} ?SEARCH\s*")
 _DIVIDER = re.compile(r"\s*={7}\s*")
 _REPLACE = re.compile(r"\s*>{5,9} ?REPLACE\s*")
 _MARKER = re.compile(EDIT_MARKERS)
+_QUOTED = re.compile(r"(?:[`\"']|[Pp]redictor:? [`\"']?)([\w.\[\]]+)")
 _DECORATION = " \t`*#:\"'<>="
 
 
@@ -68,21 +69,12 @@ def apply_blocks(blocks: Sequence[Block], instructions: Mapping[str, str], focus
 
 
 def named_predictor(lines: Sequence[str], names: Collection[str]) -> str | None:
-    """The predictor that the nearest heading among these lines names. Prose that mentions one names nothing."""
+    """The predictor that the nearest of these lines names, alone or in quotes. Prose names nothing."""
     for line in reversed(lines):
-        bare = line.strip(_DECORATION)
-        if bare in names:
-            return bare
-        if line.lstrip().startswith(("#", "**", "<")) or line.rstrip().endswith(":") or bare.lower().startswith("pred"):
-            # A name such as `answer` is also a word, so one that is marked as a name comes first.
-            marked = _mentions(line, names, r"(?:[`\"']|[Pp]redictor:? )")
-            if len(found := marked or _mentions(line, names, r"(?<![\w.])")) == 1:
-                return found[0]
+        for word in (line.strip(_DECORATION), *_QUOTED.findall(line)):
+            if word in names:
+                return word
     return None
-
-
-def _mentions(line: str, names: Collection[str], before: str) -> list[str]:
-    return [name for name in names if re.search(rf"{before}{re.escape(name)}(?![\w\[]|\.\w)", line)]
 
 
 def _find(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from types import SimpleNamespace
 from typing import Any
 
 import dspy
@@ -14,10 +15,10 @@ from .._util.dspy_internals import build_request, response_text
 from .._util.text import clip, without_thinking
 from ..search.individual import Individual
 from ..search.protocols import Draft, MutationRequest
-from .edits import apply_reply, uses_blocks
+from .edits import apply_reply
 from .feedback import FEEDBACK_CHARS, ExampleView, render
 from .guards import Guards
-from .limits import Limits, LimitTracker
+from .limits import Limits
 from .problems import Unreadable, Unusable
 from .request import EditRequest, Parent, TaskView, compress_request, retry_request
 from .small import small_request
@@ -39,21 +40,17 @@ class Evolver:
         """`answers` has each feedback example's class, where that is what the program outputs, and else ""."""
         self.lm, self.task, self.answers, self.guards, self.seed = lm, task, answers, guards, seed
         self.max_chars = guards.max_chars
-        prefers_rewrites = getattr(lm, "prefers_rewrites", None)
-        self.is_small = bool(prefers_rewrites)
-        self.tracker = LimitTracker(limits, may_switch=prefers_rewrites is None)
+        self.limits, self.is_small = limits, bool(getattr(lm, "prefers_rewrites", None))
+        self.tracker = SimpleNamespace(limits=limits, learn=lambda adjustments: None)
 
-    def draft(
-        self,
-        mutation: MutationRequest,
-        parent: Parent,
-        examples: Sequence[ExampleView],
-        limits: Limits,
-        charging: Charging,
-    ) -> tuple[Draft, dict[str, Any]]:
-        """The draft, and the adjustments that it took, for `tracker.learn`. Safe to call on several threads."""
-        exchange = _Exchange(self, mutation, parent, examples, limits, charging)
-        return exchange.run(), exchange.adjustments
+    def write(
+        self, mutation: MutationRequest, parent: Parent, examples: Sequence[ExampleView], charging: Charging
+    ) -> Draft:
+        """Safe to call on several threads."""
+        return _Exchange(self, mutation, parent, examples, charging).run()
+
+    def draft(self, mutation: Any, parent: Any, examples: Any, limits: Any, charging: Any) -> tuple[Draft, Any]:
+        return self.write(mutation, parent, examples, charging), {}
 
 
 @dataclass(frozen=True)
@@ -71,19 +68,17 @@ class _Exchange:
         mutation: MutationRequest,
         parent: Parent,
         examples: Sequence[ExampleView],
-        limits: Limits,
         charging: Charging,
     ) -> None:
         self._evolver, self._mutation, self._parent, self._examples = evolver, mutation, parent, examples
         self._charging = charging
-        self._limits = replace(limits, rewrite=limits.rewrite or mutation.rewrite)
+        self._limits, self._rewrite = evolver.limits, mutation.rewrite
         kept = evolver.guards.kept(parent.instructions[parent.focus])
         self._request = EditRequest(
             evolver.task, parent, kept, evolver.max_chars, voting=bool(mutation.groups), angle=mutation.angle
         )
         self._summarise = lru_cache(maxsize=None)(self._summary)
         self._shown = ""
-        self.adjustments: dict[str, Any] = {}
 
     def run(self) -> Draft:
         ask = self._ask_small if self._evolver.is_small else self._ask
@@ -102,15 +97,11 @@ class _Exchange:
                 problem = self._prepare_retry(reply, unusable)
             else:
                 return Draft(child, clip(reply.text, REPLY_CHARS_KEPT), self._shown)
-        self.adjustments.pop("reply_tokens", None)  # more room did not help
         return Draft(None, clip(reply.text, REPLY_CHARS_KEPT), self._shown, problem)
 
     def _child(self, reply: _Reply) -> Individual:
         instructions, focus = self._parent.instructions, self._parent.focus
-        if not (self._limits.rewrite or self._evolver.is_small or reply.cut_off):
-            self.adjustments.setdefault("missed_blocks", not uses_blocks(reply.text, instructions, focus))
-        scaffolding = self._request.scaffolding()
-        edited = apply_reply(reply.text, instructions, focus, scaffolding=scaffolding, cut_off=reply.cut_off)
+        edited = apply_reply(reply.text, instructions, focus, cut_off=reply.cut_off)
         guards, shown = self._evolver.guards, self._mutation.examples
         edited = guards.without_pasted_lines(instructions, edited, shown)
         guards.check(instructions, edited, shown)
@@ -120,13 +111,11 @@ class _Exchange:
         """Changes the limits where that may help, and returns what was wrong."""
         if not reply.cut_off:
             if isinstance(unusable, Unreadable):
-                self._limits = replace(self._limits, rewrite=True)
+                self._rewrite = True
             return str(unusable)
         written, limit = without_thinking(reply.text).strip(), self._limits.reply_tokens
-        roomier = self._limits.after_cut_off()
-        if roomier != self._limits and len(written) <= self._evolver.max_chars:  # else it rambles, and needs no room
-            self._limits = roomier
-            self.adjustments["reply_tokens"] = roomier.reply_tokens
+        if len(written) <= self._evolver.max_chars:  # else it rambles, and needs no room
+            self._limits = self._limits.after_cut_off()
         where = f"at max_tokens={limit:,}" if limit else "at the model's limit"
         if written:
             return f"The reply was cut off {where}. Write a shorter one."
@@ -147,16 +136,10 @@ class _Exchange:
                 if shortenings > _SHORTENINGS or not is_smaller:
                     raise
             else:
-                if shortenings:
-                    limits = self._limits
-                    self.adjustments["shortened"] = {
-                        "request_chars": limits.request_chars,
-                        "reply_tokens": limits.reply_tokens,
-                    }
                 return _Reply(response_text(response) or "", response.finish_reason == "length")
 
     def _text(self, problem: str) -> str:
-        rewrite, most = self._limits.rewrite, self._limits.request_chars
+        rewrite, most = self._rewrite, self._limits.request_chars
         room, minimal = FEEDBACK_CHARS, False
         if most is not None:
             minimal = most - len(self._request.text("", rewrite=rewrite)) < 2 * _FEWEST_FEEDBACK_CHARS

@@ -12,7 +12,6 @@ from .markup import escape_data, escape_instruction
 
 _TRIED_SHOWN = 6  # the latest
 _CHANGE_CHARS = 300
-_SCAFFOLDING_CHARS = 15  # a shorter sentence may be the evolver's own
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n")  # noqa: RUF001
 
 _ROLE = "You improve the instructions of a program that calls a language model."
@@ -102,13 +101,6 @@ class EditRequest:
         if not rewrite and len(parent.instructions) > 1:
             reply_form.append(_NAMING)
         return "\n\n".join(filter(None, [*sections, " ".join(reply_form)]))
-
-    def scaffolding(self) -> list[str]:
-        """The sentences that are addressed to the evolver, and have no place in an instruction."""
-        fixed = [_ROLE, _EXAMPLES, _TRIED, _GUIDANCE, _KEEP, _REWRITE, _BLOCKS, _NAMING, _RETRY]
-        texts = [*fixed, _LIMIT.format(limit=self.max_chars), self._ask(), self.parent.errors]
-        sentences = [sentence for text in texts for sentence in _sentences(text)]
-        return [sentence for sentence in sentences if len(sentence) >= _SCAFFOLDING_CHARS]
 
     def _program(self, minimal: bool) -> str:
         lines = ["The program:"]

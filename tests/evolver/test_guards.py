@@ -1,7 +1,5 @@
 """What the evolver may change."""
 
-import re
-
 import dspy
 import pytest
 
@@ -127,19 +125,6 @@ RULES = "\n".join(
 def test_quoted_inputs_are_taken_out_of_an_instruction_that_stands_without_them(written, kept):
     draft = ask(Bench(evolver=lambda system, messages: rewrite(written)), program("Know ants."), examples(4))
     assert (draft.child and draft.child.instructions[0]) == kept
-
-
-def test_the_requests_own_words_do_not_get_into_an_instruction():
-    def parrot(system, messages):
-        request = messages[-1]
-        lines = re.findall(
-            r"(?m)^(?:You improve|Predictor|The program scores|The program's|Work out|An instruction may).*$", request
-        )
-        assert len(lines) == 6
-        return rewrite("\n".join([*lines[:2], '<instruction predictor="self">', "Know bees.", *lines[2:]]))
-
-    draft = ask(Bench(evolver=parrot), program("Know ants."), examples(4), guidance="Be terse.")
-    assert draft.child.instructions == ("Know bees.",)
 
 
 def test_children_that_contradict_each_other_are_never_served_in_one_prompt():

@@ -25,32 +25,11 @@ def clumsy(system, messages):
     return rewrite(f"Know ants. Know {(failed_topics(request) or ['ants'])[0]}. Draft {zlib.crc32(request.encode())}.")
 
 
-def first_requests(bench):
-    return [request for request in bench.requests if "could not be used" not in request]
-
-
-def test_a_model_that_keeps_missing_the_blocks_is_asked_for_whole_instructions(tmp_path):
-    def compile_with(threads, iterations=4, **options):
-        bench = Bench(evolver=clumsy)
-        return bench, bench.compile(strategy=Paper(iterations, 0), num_threads=threads, **options).run
-
-    bench, run = compile_with(1)
-    assert [BLOCKS in request for request in first_requests(bench)] == [True] * 3 + [False] * 9
+def test_blocks_that_cannot_be_applied_are_followed_by_a_request_for_a_whole_instruction():
+    bench = Bench(evolver=clumsy)
+    run = bench.compile(strategy=Paper(2, 0), num_islands=1).run
+    assert [BLOCKS in request for request in bench.requests] == [True, False] * 2
     assert run.scores.vote > run.scores.seed
-    threaded, same = compile_with(8)
-    assert (sorted(threaded.requests), same.lineage) == (sorted(bench.requests), run.lineage)
-
-    compile_with(2, 40, log_dir=tmp_path, budget=Budget(rollouts=200))
-    resumed, _ = compile_with(2, 40, log_dir=tmp_path, budget=Budget(rollouts=400))
-    assert resumed.requests and not any(BLOCKS in request for request in resumed.requests)
-
-
-@pytest.mark.parametrize(("evolver", "prefers_rewrites"), [(clumsy, False), (lambda s, m: block("", "More."), None)])
-def test_blocks_stay_if_they_work_or_the_user_insists(evolver, prefers_rewrites):
-    bench = Bench(evolver=evolver)
-    bench.evolver.prefers_rewrites = prefers_rewrites
-    bench.compile(strategy=Paper(3, 0))
-    assert [BLOCKS in request for request in first_requests(bench)] == [True] * 9
 
 
 class Limited(Engine):
@@ -87,11 +66,11 @@ def test_a_task_model_with_short_answers_gets_room_as_the_evolver(is_named, budg
     assert bench.task.kwargs["max_tokens"] == 50
 
 
-def test_thinking_that_fills_the_limit_gets_more_room_and_later_requests_start_with_it():
+def test_thinking_that_fills_the_limit_gets_more_room():
     bench = Bench()
     bench.evolver = limited_lm(f"<think>{'Hm. ' * 3_000}</think>{block('', 'Know bees.')}", max_tokens=1_000)
     assert bench.compile(strategy=Paper(2, 0), num_islands=1).run.scores.vote == 0.5
-    assert bench.evolver.engine.limits == [1_000, REPLY_TOKENS, REPLY_TOKENS]
+    assert bench.evolver.engine.limits == [1_000, REPLY_TOKENS] * 2
 
 
 @pytest.mark.parametrize(
@@ -144,10 +123,10 @@ def run_with_evolver_limit(refusal, chars):
 
 
 @pytest.mark.parametrize("refusal", REFUSALS)
-def test_a_request_that_is_too_large_is_sent_shorter_and_later_ones_start_shorter(refusal):
+def test_a_request_that_is_too_large_is_sent_shorter(refusal):
     run, lengths = run_with_evolver_limit(refusal, 5_000)
     assert len(run.lineage) > 1 and "gave no child" not in run.summary()
-    assert [length > 5_000 for length in lengths] == [True, False, True, False, False, False]
+    assert [length > 5_000 for length in lengths] == [True, False] * 4
 
 
 def test_the_replys_room_is_lowered_for_a_server_that_counts_it_towards_the_context():

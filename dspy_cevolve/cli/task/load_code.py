@@ -21,7 +21,8 @@ def load_code(folder: Path, run: Run, config: PredictConfig | None) -> str:
     local_names = ["LocalLM"] if model.is_local else []
     if model.adapter_name == "plain":
         local_names.append("PlainAdapter")
-    lines = ["import dspy", "from dspy_cevolve import Consensus"]
+    lines = ["import os"] if model.without_tokens().lacks_path else []
+    lines += ["import dspy", "from dspy_cevolve import Consensus"]
     if local_names:
         lines.append(f"from dspy_cevolve.local import {', '.join(local_names)}")
     lines += [
@@ -50,5 +51,8 @@ def _lm_code(model: Model, route: str | None) -> str:
         # Given no key at all, the client would send the provider's key from the environment.
         options.update(api_base=model.endpoint, api_key="none", model_type="chat")
     arguments = [repr(name)] if name else []
+    if model.without_tokens().lacks_path:  # its path may hold a key
+        del options["api_base"]
+        arguments.append('api_base=os.environ["MODEL_ENDPOINT"]')
     arguments += [f"{option}={value!r}" for option, value in options.items() if value is not None]
     return f"{'LocalLM' if model.is_local else 'dspy.LM'}({', '.join(arguments)})"
