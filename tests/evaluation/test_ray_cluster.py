@@ -250,7 +250,7 @@ def test_a_worker_that_cannot_build_the_program_says_why(cluster):
 def test_resources_that_no_node_has_are_refused(cluster):
     with Server(reply) as server, dspy.context(lm=server.lm()), pytest.raises(ConfigError) as raised:
         optimize(Sorter(), RayExecutor(cluster.address, num_gpus=1))
-    assert "needs CPU=1, GPU=1; the most on any node is CPU=1, GPU=0" in str(raised.value)
+    assert "fits a worker that needs CPU=1, GPU=1" in str(raised.value)
     assert server.requests == 0 and not ray.is_initialized()
 
 

@@ -28,7 +28,6 @@ def server():
         ({"threads": 0}, "threads must be a whole number"),
         ({"workers_per_node": "all"}, 'workers_per_node must be a whole number of 1 or more, or "max"'),
         ({"num_gpus": -1}, "num_gpus must be a number"),
-        ({"num_gpus": 1.5}, "Make num_gpus a whole number"),
         ({"timeout": float("nan")}, "timeout must be a number"),
         ({"resources": {"GPU": 1}}, "arguments of their own"),
         ({"resources": {"disk": "1"}}, r"resources\['disk'\] must be a number"),
@@ -55,7 +54,7 @@ def test_an_unpicklable_metric_is_named(server):
         with guard:
             return metric(example, prediction)
 
-    with pytest.raises(ConfigError, match=r"metric -> guard, a lock"):
+    with pytest.raises(ConfigError, match=r"metric, a function .*lock"):
         optimize(Sorter(), RayExecutor(), metric=guarded)
 
 

@@ -17,12 +17,18 @@ def rewrite(text):
     return f"<new_instruction>\n{text}\n</new_instruction>"
 
 
+def reworded(example):
+    """The same case for the validation set, which shares no input with the training set."""
+    name = "question" if "question" in example else "text"
+    return example.copy(**{name: f"{example[name]} again"}).with_inputs(*example.inputs())
+
+
 @contextmanager
 def scored(bench, program, data, metric=exact, **options):
-    """An evaluator whose seed has been run on all of `data`, which is both of its sets."""
+    """An evaluator whose seed has been run on all of `data`, which is its training set."""
     optimizer = CEvolve(metric, evolver_lm=bench.evolver, budget=Budget(calls=5_000), num_threads=2, **options)
     with dspy.context(lm=bench.task), working_in(None) as database:
-        setup = preflight(optimizer._options(), program, data, data, None)
+        setup = preflight(optimizer._options(), program, data, [reworded(one) for one in data], None)
         with running(setup, database) as runtime:
             evaluator, _ = build_evaluator(setup, runtime, probe(runtime))
             drive(evaluator.run(evaluator.seed, "feedback", range(len(data))))

@@ -104,12 +104,10 @@ class RolloutWorker:
         except CEvolveError as error:
             return error
         except Exception as error:
-            advice = (
-                'Install it on every node, or call ray.init(runtime_env={"working_dir": "."}) before compile.'
-                if isinstance(error, ImportError)
-                else "Every node needs the same packages and files as this machine."
+            return ConfigError(
+                f"A Ray worker could not build the program: {_describe(error)}. Install your packages and files on "
+                'every node, or call ray.init(runtime_env={"working_dir": "."}) before compile.'
             )
-            return ConfigError(f"A Ray worker could not build the program: {_describe(error)}. {advice}")
         return None
 
     def push(self, number: int, batch: bytes) -> None:

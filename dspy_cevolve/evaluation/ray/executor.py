@@ -59,8 +59,6 @@ class RayExecutor:
         for name, amount in {**amounts, **{f"resources[{k!r}]": v for k, v in self.resources.items()}}.items():
             if isinstance(amount, bool) or not isinstance(amount, int | float) or not 0 <= amount < math.inf:
                 raise ConfigError(f"{name} must be a number of 0 or more, not {amount!r}.")
-            if name not in ("memory", "timeout") and amount > 1 and amount % 1:
-                raise ConfigError(f"Ray takes a fraction only below 1. Make {name} a whole number, not {amount!r}.")
         if self.factory is not None and (isinstance(self.factory, dspy.Module) or not callable(self.factory)):
             raise ConfigError(
                 "factory must be a function or class that builds the program from no arguments, as in "

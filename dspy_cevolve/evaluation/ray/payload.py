@@ -7,6 +7,7 @@ import pickle
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import starmap
 from typing import Any
 
 import dspy
@@ -153,19 +154,14 @@ def _variables(lms: Iterable[dspy.BaseLM | None]) -> dict[str, str]:
 
 
 def _refusal(task: RolloutContext, factory: Any, settings: dict[str, Any], error: Exception) -> ConfigError:
-    in_factory = "Build it in a function that each worker calls once: RayExecutor(factory=make_program)."
-    on_use = "Create it on first use, or keep it in a module that the workers can import."
-    suspects = [
-        ("program", task.template.program, in_factory) if factory is None else ("factory", factory, on_use),
-        *(
-            (f"dspy.settings.{name}", settings.get(name), f"{in_factory} Call dspy.configure({name}=...) in it.")
-            for name in _ESSENTIAL
-        ),
-        ("metric", task.metric.metric, on_use),
-        ("teacher", task.teacher, on_use),
-        *((f"the {split} examples", list(rows), "Use plain values.") for split, rows in task.examples.items()),
-    ]
-    for name, value, way_out in suspects:
-        if found := obstacle(name, value):
-            return ConfigError(f"Ray's workers need a copy of {found}, which cannot be pickled. {way_out}")
-    return ConfigError(f"The task cannot be pickled for Ray's workers: {error}. {in_factory}")
+    suspects = {
+        "program": task.template.program if factory is None else None,
+        **{f"dspy.settings.{name}": settings.get(name) for name in _ESSENTIAL},
+        "metric": task.metric.metric,
+        "teacher": task.teacher,
+    }
+    found = next(filter(None, starmap(obstacle, suspects.items())), f"the factory or the examples ({error})")
+    return ConfigError(
+        f"Ray's workers need a copy of {found}, which cannot be pickled. Create it on first use, or build the program "
+        "and call dspy.configure in RayExecutor(factory=make_program). ray.util.inspect_serializability says more."
+    )

@@ -1,10 +1,8 @@
 """Pickles for the workers, and the reason when something has none."""
 
 import copyreg
-import functools
 import io
 import pickle
-import types
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -90,24 +88,9 @@ def obstacle(name: str, value: Any, holders: tuple[Any, ...] = ()) -> str | None
 
 def _parts(value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
-        yield from ((f"[{key!r}]", item) for key, item in value.items())
-    elif isinstance(value, list | tuple):
-        yield from ((f"[{index}]", item) for index, item in enumerate(value))
-    elif isinstance(value, dspy.Example):
-        yield from ((f".{key}", item) for key, item in value.items())
-    elif isinstance(value, types.MethodType):
-        yield ".__self__", value.__self__
-    elif isinstance(value, functools.partial):
-        yield from ((".func", value.func), (".args", value.args), (".keywords", value.keywords))
-    elif isinstance(value, types.FunctionType):
-        cells = dict(zip(value.__code__.co_freevars, value.__closure__ or (), strict=True))
-        used = {name: value.__globals__[name] for name in value.__code__.co_names if name in value.__globals__}
-        used |= {name: cell.cell_contents for name, cell in cells.items() if cell != types.CellType()}
-        yield from ((f" -> {name}", item) for name, item in used.items())
-    else:
-        attributes = getattr(value, "__dict__", {})
-        if isinstance(value, dspy.LM):
-            attributes = value.__getstate__()  # it has locks that its pickle leaves out
-        if not isinstance(value, type) and type(value).__module__ != "builtins":
-            attributes = {**attributes, "__class__": type(value)}
-        yield from ((f".{name}", item) for name, item in attributes.items() if name not in ("history", "callbacks"))
+        return ((f"[{key!r}]", item) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return ((f"[{index}]", item) for index, item in enumerate(value))
+    # An LM has locks that its pickle leaves out.
+    attributes = value.__getstate__() if isinstance(value, dspy.LM) else getattr(value, "__dict__", {})
+    return ((f".{name}", item) for name, item in attributes.items() if name not in ("history", "callbacks"))

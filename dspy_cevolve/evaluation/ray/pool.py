@@ -100,10 +100,9 @@ class WorkerPool:
         nodes = self._nodes()
         self._alone = len(nodes) == 1
         if not any(layout.workers_for(resources, alone=self._alone) for resources in nodes.values()):
-            most = {name: max((node.get(name, 0) for node in nodes.values()), default=0) for name in layout.needs}
             raise ConfigError(
-                f"No node of the Ray cluster fits a worker that needs {_amounts(layout.needs)}; the most on any node "
-                f"is {_amounts(most)}. Ask RayExecutor for less, or add such a node."
+                f"No node of the Ray cluster fits a worker that needs {_amounts(layout.needs)}. See `ray status`, "
+                "and ask RayExecutor for less, or add such a node."
             )
         self._arrays = ray.put(payload.arrays) if payload.arrays else []
         self._actor_class = ray.remote(RolloutWorker)
@@ -122,10 +121,9 @@ class WorkerPool:
                     self._start_worker(node)
         self.planned = len(self.links)
         if now - self._staffed > max(self.layout.timeout, SURVEY_SECONDS / 2):
-            why = "other work holds its resources" if self.links else "no node that fits one is left"
             raise CEvolveError(
                 f"The Ray cluster has had no worker with {_amounts(self.layout.needs)} for {now - self._staffed:.0f} "
-                f"s: {why}. See `ray status`, or raise RayExecutor(timeout=...).",
+                "s. See `ray status`, or raise RayExecutor(timeout=...).",
                 "With $log_dir, the same $call resumes.",
             )
 
