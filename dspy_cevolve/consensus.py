@@ -1,10 +1,12 @@
 """The ensemble: a Module that asks its members and returns their vote."""
 
 import asyncio
+import copy
 import inspect
 import logging
 import math
 import os
+import pickle
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,11 +17,12 @@ from ._util.dspy_internals import Parameter, get_dependency_versions, is_compile
 from .aggregators import Aggregator, as_rule, dump_rule, load_rule, resolve_rule
 from .aggregators.registry import needs_code
 from .errors import ConfigError, StoreError
-from .program.copying import all_predictors, copy_program, output_types, tool_names, without_lms
+from .program.copying import all_predictors, copy_program, output_types, tool_names
 from .program.invoke import in_thread
-from .voting import serialization
+from .voting import pickling, serialization
 from .voting.calibrated import Calibrated, read_calibration
 from .voting.fanout import apoll, poll
+from .voting.member_models import check_lms, dump_models, restore_models
 from .voting.prompts import Prompts, prompts_of
 from .voting.tally import Tally
 
@@ -45,6 +48,8 @@ class Consensus(Calibrated, dspy.Module, Parameter):
     optimizers.
     """
 
+    seen: tuple[str, ...] = ()  # digests of the inputs that the searches behind it saw, which no later one holds out
+
     def __init__(
         self,
         members: Iterable[dspy.Module],
@@ -64,14 +69,16 @@ class Consensus(Calibrated, dspy.Module, Parameter):
     @property
     def aggregator(self) -> Any:
         """The voting rule. It can be set, also by name; a built-in rule then takes over the voting fields."""
-        calibration = self.calibration
-        return self._aggregator.trusting(calibration.trust) if calibration and calibration.trust else self._aggregator
+        self._check_calibration()
+        return self._aggregator
 
     @aggregator.setter
     def aggregator(self, spec: Any) -> None:
+        self._check_calibration()
         old = as_rule(vars(self).get("_aggregator"))
         self._aggregator = resolve_rule(spec) if old.custom else resolve_rule(spec, fields=old.fields, lm=old.lm)
-        self._check_calibration()
+        if calibration := self.calibration:
+            self._set_trust(calibration.trust)
 
     def forward(self, *args: Any, **inputs: Any) -> dspy.Prediction:
         tally = self._tally(args, inputs)
@@ -99,7 +106,6 @@ class Consensus(Calibrated, dspy.Module, Parameter):
         rule, calibration = as_rule(self._aggregator, output_types(self.members[0])), self.calibration
         if calibration:
             self._warn_of_other_models(calibration)
-            rule = rule.trusting(calibration.trust)
         named = self._named(args, inputs)
         return Tally(rule, named, len(self.members), self.lazy, self.min_votes, calibration, self._stop_at)
 
@@ -158,8 +164,7 @@ class Consensus(Calibrated, dspy.Module, Parameter):
             member.set_lm(lm)
         rule = as_rule(self._aggregator)
         if rule.uses_model and not rule.custom and (rule.lm is None or id(rule.lm) in before):
-            self._aggregator = resolve_rule(rule)  # a copy: copies of the ensemble share the old one
-            self._aggregator.lm = lm
+            rule.lm = lm
 
     def reset(self) -> None:
         """A parent's `reset_copy` calls this. The ensemble stays as it is, like any compiled sub-module."""
@@ -182,14 +187,17 @@ class Consensus(Calibrated, dspy.Module, Parameter):
     def __copy__(self) -> "Consensus":
         clone = object.__new__(type(self))
         clone.__dict__.update(vars(self))
+        if not as_rule(self._aggregator).custom:
+            clone._aggregator = copy.copy(self._aggregator)
         return clone
 
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return pickle.loads, (pickling.dumps(self, Consensus),)
+
     def __getstate__(self) -> dict[str, Any]:
-        """A pickled LM holds its API key and past prompts, and the run holds the user's examples."""
-        bare = without_lms(self)
-        if bare is not self:
-            logger.warning("The ensemble is pickled without its LMs. After loading, configure one or call set_lm.")
-        return {**dspy.Module.__getstate__(bare), "run": None}
+        """The run holds the user's examples."""
+        self._check_calibration()
+        return {**dspy.Module.__getstate__(self), "run": None, "_watch": None}
 
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
         calibration = self.calibration
@@ -202,16 +210,18 @@ class Consensus(Calibrated, dspy.Module, Parameter):
             "min_votes": self.min_votes,
             "stop_at": self._stop_at,
             "members": [serialization.dump_member(member, Consensus) for member in self.members],
+            "models": dump_models(self.members, as_rule(self._aggregator)),
             "calibration": calibration and calibration.dump(),
+            "seen": " ".join(self.seen),
         }
 
     def load_state(self, state: dict[str, Any], *, allow_unsafe_lm_state: bool = False) -> None:
-        """Take the saved members, however many, as copies of the present ones. LMs stay as they are."""
+        """Take the saved members, however many, as copies of the present ones, whose LMs they use."""
         with serialization.loading("the ensemble"):
             self._restore(state)
 
-    def _restore(self, state: dict[str, Any], aggregator: Any = None) -> None:
-        serialization.check_format(state)
+    def _restore(self, state: dict[str, Any], aggregator: Any = None, lms: Sequence[dspy.BaseLM] = ()) -> None:
+        state = serialization.upgrade(state)
         if aggregator is None and needs_code(state["aggregator"]) and needs_code(dump_rule(self._aggregator)):
             aggregator = self._aggregator
         rule = load_rule(state["aggregator"], aggregator)
@@ -219,21 +229,23 @@ class Consensus(Calibrated, dspy.Module, Parameter):
         if not (as_rule(rule).custom or present.custom):
             rule = resolve_rule(rule, lm=present.lm)
         members = [
-            serialization.load_member(member, [*self.members[index : index + 1], *self.members], Consensus)
+            serialization.load_member(member, [*self.members[index : index + 1], *self.members], Consensus, lms)
             for index, member in enumerate(state["members"])
         ]
         lazy, timeout, min_votes = state["lazy"], state["timeout"], state["min_votes"]
+        seen = tuple(state["seen"].split())
         try:
             _check(len(members), timeout, min_votes)
-            calibration, stop_at = read_calibration(state.get("calibration"), state.get("stop_at"))
+            calibration, stop_at = read_calibration(state["calibration"], state["stop_at"])
         except ConfigError as error:
             raise StoreError(f"It is damaged: {error}") from None
-        self.members, self._aggregator, self.run = members, rule, None
+        restore_models(state["models"], members, as_rule(rule), self.members, lms)
+        self.members, self._aggregator, self.run, self.seen = members, rule, None, seen
         self.lazy, self.timeout, self.min_votes = lazy, timeout, min_votes
         self._use(calibration, stop_at)
 
     def save(self, path: str | os.PathLike[str], save_program: bool = False, modules_to_serialize: Any = None) -> None:
-        """Write the members and the voting settings, never an LM: `ensemble.save("triage.json")`."""
+        """Write the members and the voting settings, never a key: `ensemble.save("triage.json")`."""
         if save_program or Path(path).suffix == ".pkl":
             return super().save(path, save_program, modules_to_serialize)
         if Path(path).suffix != ".json":
@@ -257,6 +269,7 @@ class Consensus(Calibrated, dspy.Module, Parameter):
         path: str | os.PathLike[str],
         program: dspy.Module | Sequence[dspy.Module],
         *,
+        lms: Iterable[dspy.BaseLM] = (),
         aggregator: str | Aggregator | None = None,
         lazy: bool | None = None,
         timeout: float | None = None,
@@ -264,14 +277,15 @@ class Consensus(Calibrated, dspy.Module, Parameter):
     ) -> "Consensus":
         """The saved ensemble, as copies of `program`: `Consensus.from_file("triage.json", program)`.
 
-        For members of different classes, pass one program for each. The other arguments replace the saved settings;
-        `aggregator` is needed where the rule is your own code.
+        For members of different classes, pass one program for each. For members on different models, pass those as
+        `lms`; they are matched by name. The other arguments replace the saved settings; `aggregator` is needed where
+        the rule is your own code.
         """
         programs = _programs([program] if isinstance(program, dspy.Module) else program, "program")
         ensemble = cls(programs[:1])
         ensemble.members = programs
         with serialization.loading(path):
-            ensemble._restore(serialization.read(Path(path)), aggregator)
+            ensemble._restore(serialization.read(Path(path)), aggregator, check_lms(lms))
         for name, value in (("lazy", lazy), ("timeout", timeout), ("min_votes", min_votes)):
             if value is not None:
                 setattr(ensemble, name, value)

@@ -170,7 +170,7 @@ def test_another_program_is_refused(program, message):
 @pytest.mark.parametrize(
     "old, new, message",
     [
-        ('"version": 1', '"version": 3', "Upgrade"),
+        ('"version": 1', '"version": 4', "Upgrade"),
         ('"version": 1', '"version": "one"', "damaged"),
         ('"format"', '"other"', "not a saved ensemble"),
         ('"members": [', '"members": ', "not JSON"),

@@ -94,7 +94,7 @@ def part_type(annotation: Any, whole: Any, key: Any = None) -> tuple[Any, ...]:
         if not isinstance(kind, type):
             continue
         if fields := _field_types(kind):
-            found.append(fields.get(key))
+            found += fields.values() if key is None else [fields.get(key)]
         elif issubclass(kind, Mapping):
             found += arguments[1:]
         elif kind is tuple and Ellipsis not in arguments and isinstance(key, int):

@@ -29,6 +29,7 @@ class Rule:
 
     name: ClassVar[str]
     options: ClassVar[tuple[str, ...]] = ()  # the arguments that are saved, beside `fields`
+    copied_with_program = True  # it holds what its ensemble has learned, so two ensembles never share one
     custom = False  # the user's code, of which nothing is known
     uses_model = False
     returns_member = False  # the result is always one member's own prediction

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import dspy
 
+from .._util.dspy_hooks import follow_own_prompts
 from .._util.dspy_internals import set_compiled
-from .._util.secrets import is_secret
 
 M = TypeVar("M", bound=dspy.Module)
 
@@ -23,27 +23,21 @@ _SMALL, _LARGE, _PROBE = 100, 10_000, 8
 
 
 def copy_program(program: M) -> M:
-    """A copy with new predictors, frozen ones too. Whatever leads to no predictor is shared with `program`.
+    """A copy with new predictors, frozen ones too, and new voting rules. All else is shared with `program`.
 
     Bound methods, partials, closures and tools that refer to the program refer to the copy afterwards.
     """
-    clone = _Copier(program, lambda node: node is program or isinstance(node, dspy.Predict)).copy(program)
+    clone = _Copier(program, lambda node: node is program or _is_owned(node)).copy(program)
     set_compiled(clone, False)
     return clone
 
 
-def without_lms(program: M) -> M:
-    """`program` with None in place of every LM and no credentials in its settings; itself if it holds neither."""
+def _is_owned(node: Any) -> bool:
+    return isinstance(node, dspy.Predict) or getattr(type(node), "copied_with_program", False)
 
-    def is_credential(setting: str) -> bool:
-        return is_secret(setting) or setting.endswith("headers")
 
-    def is_private(node: Any) -> bool:
-        return isinstance(node, dspy.BaseLM) or (
-            isinstance(node, dspy.Predict) and any(map(is_credential, node.config))
-        )
-
-    return _Copier(program, is_private, drop=is_credential).copy(program)
+def lms_of(program: dspy.Module) -> list[dspy.BaseLM]:
+    return [node for _, node, _ in _walk(program) if isinstance(node, dspy.BaseLM)]
 
 
 def tools_of(program: dspy.Module) -> list[dspy.Tool]:
@@ -142,18 +136,15 @@ def _content(cell: types.CellType) -> Any:
 
 
 class _Copier:
-    """Rebuilds the objects from which a target can be reached. A target that is an LM becomes None."""
+    """Rebuilds the objects from which a target can be reached."""
 
-    def __init__(
-        self, root: Any, is_target: Callable[[Any], bool], drop: Callable[[str], bool] = lambda setting: False
-    ) -> None:
+    def __init__(self, root: Any, is_target: Callable[[Any], bool]) -> None:
         holders, pending = defaultdict(list), []
         for _, node, parts in _walk(root):
             if is_target(node):
                 pending.append(node)
             for part in parts:
                 holders[id(part)].append(node)
-        self.drop = drop
         self.copies: dict[int, Any] = {}
         self.wanted: dict[int, Any] = {}
         while pending:
@@ -170,8 +161,6 @@ class _Copier:
         return self.copies[id(node)]
 
     def _rebuild(self, node: Any) -> Any:
-        if isinstance(node, dspy.BaseLM):
-            return None
         if isinstance(node, dspy.Module):
             return self._module(node)
         if isinstance(node, _CONTAINERS):
@@ -199,8 +188,9 @@ class _Copier:
                 state[name] = list(state[name]) if name == "callbacks" else []
         if isinstance(node, dspy.Predict):
             state.update({name: list(state[name]) for name in ("demos", "traces", "train") if name in state})
-            state["config"] = {key: value for key, value in state["config"].items() if not self.drop(key)}
+            state["config"] = dict(state["config"])
             state["fields"] = copy.deepcopy(state.get("fields", {}))
+        follow_own_prompts(self.copies[id(node)])
         return self.copies[id(node)]
 
     def _container(self, node: Any) -> Any:

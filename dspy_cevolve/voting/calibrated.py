@@ -8,14 +8,15 @@ from typing import Any, TypeVar
 import dspy
 
 from .._util.checks import check_number
-from ..aggregators import as_rule
+from ..aggregators import Rule, as_rule
+from ..aggregators.trust import Trust
 from ..errors import ConfigError
 from ..program.copying import output_types
 from .calibration import Calibration
 from .prompts import lm_sampling, model_names, prompt_digest, types_digest
-from .rule_code import same_code
 from .sample import run_members
 from .tradeoffs import Tradeoffs
+from .watch import Watch
 
 logger = logging.getLogger(__name__)
 MAX_WARNINGS = 5  # of other LMs, since a seed may differ on every call
@@ -42,6 +43,15 @@ def read_calibration(state: dict[str, Any] | None, stop_at: Any) -> tuple[Calibr
     return Calibration.load(state), stop_at
 
 
+def _difference(calibration: Calibration, members: Sequence[dspy.Module], rule: Rule) -> str:
+    """How these differ from what the calibration was made for, if they do. The user's code is known by its name."""
+    if calibration.prompts != list(map(prompt_digest, members)):
+        return "the members or their prompts have"
+    if calibration.types and calibration.types != list(map(types_digest, members)):
+        return "the types or labels of the members' fields have"
+    return "" if calibration.rule == rule.dump() else "the aggregator has"
+
+
 class Calibrated:
     """A base class of `Consensus`."""
 
@@ -49,9 +59,9 @@ class Calibrated:
     lazy: bool
     min_votes: int
     _aggregator: Any
-    # The defaults also serve pickles from before calibration.
     _calibration: Calibration | None = None
     _calibrated_members: tuple[dspy.Module, ...] = ()
+    _watch: Watch | None = None  # None until a calibration that was loaded or unpickled has been checked
     _stop_at: float | None = None
     _warned_of: tuple[str, ...] = ()
 
@@ -113,15 +123,14 @@ class Calibrated:
         calibration = self._calibration
         if calibration is None:
             return
-        rule = as_rule(self._aggregator)
-        same_members = list(map(id, self.members)) == list(map(id, self._calibrated_members))
-        if not same_members or calibration.prompts != list(map(prompt_digest, self.members)):
-            change = "the members or their prompts have"
-        elif calibration.types and calibration.types != list(map(types_digest, self.members)):
-            change = "the types or labels of the members' fields have"
-        elif calibration.rule != rule.dump() or not same_code(calibration.rule_code, rule):
-            change = "the aggregator has"
-        else:
+        if list(map(id, self.members)) != list(map(id, self._calibrated_members)):
+            change = "the members have"
+        elif self._watch is not None:
+            change = self._watch.change(self.members, self._aggregator)
+        elif not (change := _difference(calibration, self.members, as_rule(self._aggregator))):
+            self._watch = Watch(self.members, self._aggregator)
+            self._set_trust(calibration.trust)
+        if not change:
             return
         logger.warning(
             "The ensemble's calibration is dropped, because %s changed. Until you call calibrate(examples, metric), "
@@ -133,8 +142,13 @@ class Calibrated:
     def _use(self, calibration: Calibration | None, stop_at: float | None) -> None:
         self._calibrated_members = tuple(self.members) if calibration else ()
         self._calibration, self._stop_at = calibration, stop_at
-        self._warned_of = ()
+        self._watch, self._warned_of = None, ()
+        self._set_trust(None)
         self._check_calibration()
+
+    def _set_trust(self, trust: Trust | None) -> None:
+        if (rule := as_rule(self._aggregator)).learns:
+            rule.trust = trust
 
     def _require_calibration(self, wanted: str) -> Calibration:
         if calibration := self.calibration:

@@ -4,7 +4,6 @@ import json
 import typing
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import dspy
@@ -13,7 +12,10 @@ import pydantic
 from .._util.digest import digest
 from .._util.text import show, show_fields
 from ..program.copying import all_predictors
-from .serialization import SAMPLING, field_wording, sampling_settings
+from .serialization import field_wording
+
+# The settings that saved calibrations have recorded, in their digests and of their LMs.
+_SAMPLING = ("temperature", "top_p", "max_tokens", "n", "seed", "stop", "rollout_id", "reasoning_effort")
 
 
 @dataclass(frozen=True)
@@ -67,11 +69,12 @@ def prompts_of(members: Sequence[dspy.Module]) -> Prompts:
 
 
 def prompt_digest(member: dspy.Module) -> str:
-    """The same for members that send the same requests, also after saving and loading."""
+    """Shows, on loading, whether the member still has the prompts that a calibration was made for."""
     parts = {}
     for name, predictor in all_predictors(member).items():
         wording = {key: field_wording(field) for key, field in predictor.signature.fields.items()}
-        parts[name] = predictor.signature.instructions, wording, _demos(predictor), sampling_settings(predictor)
+        sampling = {key: value for key, value in predictor.config.items() if key in _SAMPLING}
+        parts[name] = predictor.signature.instructions, wording, _demos(predictor), sampling
     return digest(parts)
 
 
@@ -80,7 +83,6 @@ def types_digest(member: dspy.Module) -> str:
     return digest({name: _field_types(predictor.signature) for name, predictor in all_predictors(member).items()})
 
 
-@lru_cache(maxsize=256)
 def _field_types(signature: Any) -> str:
     return digest({name: _schema(field.annotation) for name, field in signature.fields.items()})
 
@@ -100,7 +102,7 @@ def lm_sampling(member: dspy.Module) -> dict[str, Any]:
     settings = {}
     for name, predictor in all_predictors(member).items():
         options = getattr(predictor.lm or dspy.settings.lm, "kwargs", {})
-        for key in (*SAMPLING, "max_completion_tokens"):
+        for key in (*_SAMPLING, "max_completion_tokens"):
             if options.get(key) is not None and key not in predictor.config:
                 settings[key if name == "self" else f"{name}.{key}"] = options[key]
     return json.loads(json.dumps(settings, default=str))

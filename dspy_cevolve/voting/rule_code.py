@@ -20,11 +20,6 @@ def rule_code(rule: Rule) -> dict[str, str]:
     return {} if function is None else {sys.implementation.cache_tag: digest(_describe(function, _DEPTH))}
 
 
-def same_code(saved: dict[str, str], rule: Rule) -> bool:
-    """True also where there is nothing to compare: the digest is missing, or from another version of Python."""
-    return all(saved.get(python, code) == code for python, code in rule_code(rule).items())
-
-
 def _describe(value: Any, depth: int) -> Any:
     """Code, and the constants that it was set up with. What can change while it runs is left out."""
     if value is None or isinstance(value, str | bytes | int | float):

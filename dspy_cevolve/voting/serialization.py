@@ -1,6 +1,7 @@
 """The saved form of an ensemble's members, and the file that holds it."""
 
 import json
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,10 +13,10 @@ from .._util.files import write_text
 from .._util.values import Unencodable, decode, encode
 from ..errors import ConfigError, StoreError
 from ..program.copying import all_predictors, copy_program
+from .settings import is_private, request_settings, with_saved
 
-FORMAT, VERSION = "dspy-cevolve-ensemble", 2
-# Of a predictor's settings, those that shape its answers. Others may be endpoints or keys.
-SAMPLING = ("temperature", "top_p", "max_tokens", "n", "seed", "stop", "rollout_id", "reasoning_effort")
+logger = logging.getLogger(__name__)
+FORMAT, VERSION = "dspy-cevolve-ensemble", 3
 
 
 def dump_member(member: dspy.Module, ensemble: type) -> dict[str, Any]:
@@ -26,7 +27,9 @@ def dump_member(member: dspy.Module, ensemble: type) -> dict[str, Any]:
     }
 
 
-def load_member(state: dict[str, Any], programs: Sequence[dspy.Module], ensemble: type) -> dspy.Module:
+def load_member(
+    state: dict[str, Any], programs: Sequence[dspy.Module], ensemble: type, lms: Sequence[dspy.BaseLM]
+) -> dspy.Module:
     """A copy of the first of `programs` that has the saved predictors and fields, given their state."""
     differences = []
     for program in programs:
@@ -39,7 +42,7 @@ def load_member(state: dict[str, Any], programs: Sequence[dspy.Module], ensemble
             if isinstance(part, dspy.Predict):
                 _load_predictor(part, state[name])
             else:
-                part.load_state(state[name])
+                part._restore(state[name], lms=lms)
         return member
     raise StoreError(f"It was saved from another program: {differences[0]}. Load it with the program it was made from.")
 
@@ -52,6 +55,21 @@ def check_format(state: Any) -> None:
             f"It has format version {state['version']}, and this dspy-cevolve reads up to {VERSION}. "
             "Upgrade dspy-cevolve."
         )
+
+
+def upgrade(state: Any) -> dict[str, Any]:
+    """A saved ensemble of any format, in the present one."""
+    check_format(state)
+    if state["version"] < 3:
+        members = [{name: _upgrade_part(part) for name, part in member.items()} for member in state["members"]]
+        models = {"members": [{} for _ in members], "aggregator": None, "configured": None}
+        state = {"calibration": None, "stop_at": None, "seen": "", **state, "members": members, "models": models}
+    return state
+
+
+def _upgrade_part(part: dict[str, Any]) -> dict[str, Any]:
+    """Only some of a predictor's settings used to be saved, and the program supplied the others."""
+    return part if "format" in part else {**part, "config_is_partial": True}
 
 
 @contextmanager
@@ -84,22 +102,22 @@ def write(path: Path, state: dict[str, Any]) -> None:
 
 
 def _dump_predictor(name: str, predictor: dspy.Predict) -> dict[str, Any]:
-    signature = predictor.signature
+    signature, settings = predictor.signature, request_settings(predictor.config)
+    if unsaved := [key for key, value in predictor.config.items() if not (key in settings or is_private(key, value))]:
+        logger.warning(
+            "The settings %s of predictor %r are not saved. Load with a program that has them.", unsaved, name
+        )
     try:
         return {
             "instructions": signature.instructions,
             "inputs": {key: field_wording(field) for key, field in signature.input_fields.items()},
             "outputs": {key: field_wording(field) for key, field in signature.output_fields.items()},
             "demos": encode(list(predictor.demos)),
-            "config": encode(sampling_settings(predictor)),
+            "config": encode(settings),
             "decisions": encode(predictor.fields),
         }
     except Unencodable as error:
         raise StoreError(f"Cannot save the demos of predictor {name!r}. {error}") from error
-
-
-def sampling_settings(predictor: dspy.Predict) -> dict[str, Any]:
-    return {key: value for key, value in predictor.config.items() if key in SAMPLING}
 
 
 def field_wording(field: Any) -> dict[str, str]:
@@ -137,4 +155,7 @@ def _load_predictor(predictor: dspy.Predict, state: dict[str, Any]) -> None:
     if signature.instructions != instructions:  # DSPy dedents all lines but the first, so the text must start lower
         signature = signature.with_instructions("\n" + instructions)
     predictor.signature, predictor.demos, predictor.fields = signature, demos, decode(state["decisions"])
-    predictor.config.update({key: value for key, value in decode(state["config"]).items() if key in SAMPLING})
+    config = decode(state["config"])
+    if state.get("config_is_partial"):
+        config = {**predictor.config, **config}
+    predictor.config = with_saved(predictor.config, config)

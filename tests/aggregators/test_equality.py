@@ -88,7 +88,7 @@ def test_a_function_s_ballot_tells_labels_apart():
 def test_labels_stay_apart_where_parts_are_merged():
     releases = [Release(version="3.1", size="7"), Release(version="3.10", size="7.0"), Release(version="3.10")]
     result = Consensus([Says(Release, release) for release in releases], "fieldwise")(text="?")
-    assert result.answer == Release(version="3.10", size="7")
+    assert result.answer == Release(version="3.10", size="7.0")
 
     tags = [["3.1", "a"], ["3.10", "b"], ["3.10", "c"]]
     annotation = list[Literal["3.1", "3.10", "a", "b", "c"]]
