@@ -165,6 +165,7 @@ def test_the_providers_and_the_users_own_settings_hold(options, asked, fields, h
         (LABELS, [{"billing": 0.8, "card": 0.2}], "billing", [0.8, 0.1, 0.1]),
         (("3.1", "3.10"), ["3", ".", "1", {"\n": 0.7, "0": 0.3}], "3.1", [0.7, 0.3]),
         (("C", "C++"), ["C", {"++": 0.6, "": 0.4}], "C++", [0.4, 0.6]),
+        (("C", "C++", "Go"), [{"C": 0.8, "Go": 0.2}], "C", [0.6, 0.2, 0.2]),
         (("a", "A"), [{"A": 0.9, "a": 0.1}], "A", [0.1, 0.9]),
         ((True, False), [{"false": 0.5, "True": 0.25, "False": 0.25}], False, [0.25, 0.75]),
         (tuple(Size), [{"very": 0.5, "SMALL": 0.5}, "_big"], Size.BIG, [0.5, 0.5]),

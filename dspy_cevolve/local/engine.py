@@ -9,6 +9,7 @@ from dspy import lm15
 
 from ..errors import ConfigError
 from .grammar import json_grammar, literal
+from .scores import CANDIDATES, among_choices, written
 from .server import Server, shared_server
 
 _SAMPLING = ("max_tokens", "temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty")
@@ -30,7 +31,7 @@ class Engine:
 
     supports_response_schema: ClassVar[bool] = True
     supported_params: ClassVar[frozenset[str]] = frozenset(
-        {*_SAMPLING, "stop", "response_format", "grammar", "form", "reasoning_effort"}
+        {*_SAMPLING, "stop", "response_format", "grammar", "form", "reasoning_effort", "logprobs", "top_logprobs"}
     )
 
     def load(self) -> Server:
@@ -58,6 +59,7 @@ class Engine:
             message=lm15.Message.assistant(reply.text[len(prefill) :]),
             finish_reason="length" if reply.cut_off else "stop",
             usage=lm15.Usage(input_tokens=reply.input_tokens, output_tokens=reply.output_tokens),
+            logprobs=reply.tokens if options.get("logprobs") and reply.tokens else None,
         )
 
 
@@ -79,12 +81,14 @@ class _GrowingReply:
     input_tokens: int = 0
     output_tokens: int = 0
     cut_off: bool = False
+    tokens: tuple[lm15.TokenLogprob, ...] = ()
 
-    def extend(self, options: dict[str, Any]) -> str:
-        """Let the model continue, and return what it added."""
+    def extend(self, options: dict[str, Any], choices: list[str] | None = None) -> str:
+        """Let the model continue, freely or with one of the `choices`, and return what it added."""
         begun = [{"role": "assistant", "content": self.text}] if self.text else []
         result = self.server.chat({"messages": [*self.messages, *begun], **options})
         self.text += result.text
+        self.tokens += result.tokens if choices is None else among_choices(result.tokens, choices)
         self.input_tokens = self.input_tokens or result.input_tokens
         self.output_tokens += result.output_tokens
         self.cut_off = result.cut_off
@@ -92,7 +96,8 @@ class _GrowingReply:
 
     def fill(self, form: list[Any], options: dict[str, Any]) -> None:
         for index, field in enumerate(form):
-            self.text = self.text.rstrip() + field["lead"]
+            self.text = self.text.rstrip()
+            self._write(field["lead"])
             later = form[index + 1 :]
             limits = {**options, "stop": [*options.get("stop", ()), *(other["lead"] for other in later)]}
             if "max_tokens" in options:
@@ -106,19 +111,25 @@ class _GrowingReply:
             else:
                 self.extend(limits)
 
+    def _write(self, text: str) -> None:
+        self.text += text
+        self.tokens += written(text)
+
     def _choose(self, choices: list[str], options: dict[str, Any]) -> None:
         """Generate token by token, and only until one choice is left."""
         rests = [f" {choice}" for choice in choices]
+        if options.get("logprobs"):
+            options = {**options, "top_logprobs": CANDIDATES}
         while len(rests) > 1 or not self.input_tokens:
             grammar = "root ::= " + " | ".join(literal(rest) for rest in rests)
             # One token may be part of a character, or the end of a choice that begins another.
             stepwise = all(rest and rest.isascii() for rest in rests)
             limit = 1 if stepwise else max(len(rest.encode()) for rest in rests) + 1
-            added = self.extend({**options, "stop": [], "grammar": grammar, "max_tokens": limit})
+            added = self.extend({**options, "stop": [], "grammar": grammar, "max_tokens": limit}, rests)
             if not stepwise or not added:
                 return
             rests = [rest[len(added) :] for rest in rests if rest.startswith(added)]
-        self.text += "".join(rests)
+        self._write("".join(rests))
         self.cut_off = False
 
 
@@ -165,6 +176,8 @@ def _options(request: lm15.Request) -> dict[str, Any]:
     options = {name: value for name in _SAMPLING if (value := getattr(config, name)) is not None}
     if "seed" in options:
         options["seed"] %= 2**32 - 1  # 2**32 - 1 itself means "random".
+    if config.logprobs is not None:
+        options |= {"logprobs": True, "top_logprobs": max(1, config.logprobs)}  # with 0, llama.cpp gives no scores
     if config.stop:
         options["stop"] = list(config.stop)
     if config.response_format:

@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 _PREFIX_BYTES = 1 << 30
 _PREFIX_COUNT = 64
 _REMEMBERED_REPLIES = 256
+_IMPOSSIBLE = -9999.0  # as OpenAI writes it
 
 _servers: dict[tuple[int, str, int, int], "Server"] = {}
 _loading = threading.Lock()
@@ -55,6 +56,7 @@ class Completion:
     cut_off: bool
     input_tokens: int
     output_tokens: int
+    tokens: tuple[lm15.TokenLogprob, ...] = ()  # if the request asked for log-probabilities
 
 
 class Server:
@@ -148,6 +150,9 @@ class Server:
             cut_off=choices[-1]["finish_reason"] == "length",
             input_tokens=last["usage"]["prompt_tokens"],
             output_tokens=last["usage"]["completion_tokens"],
+            tokens=tuple(
+                _token(one) for choice in choices for one in (choice.get("logprobs") or {}).get("content", ())
+            ),
         )
 
     def _restore(self, prefix: str) -> None:
@@ -189,6 +194,13 @@ class Server:
             return False
         finally:
             connection.close()
+
+
+def _token(entry: dict[str, Any]) -> lm15.TokenLogprob:
+    def parts(one: dict[str, Any]) -> tuple[str, float, tuple[int, ...], int]:
+        return one["token"], max(one["logprob"], _IMPOSSIBLE), tuple(one["bytes"]), one["id"]
+
+    return lm15.TokenLogprob(*parts(entry), tuple(lm15.TopLogprob(*parts(one)) for one in entry["top_logprobs"]))
 
 
 def _error(error: dict[str, Any]) -> Exception:

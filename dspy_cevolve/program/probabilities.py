@@ -195,7 +195,10 @@ def _shares(
         reach, live = reach * branches[taken] / total, taken
         if len(live) == 1:
             break
-    shares[chosen] += reach
+    # Several are left if the reply ended on a label that begins others, since the end of a reply has no score.
+    for place in live:
+        shares[place] += reach / 2 / len(live)
+    shares[chosen] += reach / 2
     return shares
 
 

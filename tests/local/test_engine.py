@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import math
 import pickle
 from contextlib import nullcontext
 from typing import Literal
@@ -13,6 +14,9 @@ from dspy.lm15 import Config, Message, Reasoning, Request
 from dspy_cevolve.errors import ConfigError
 from dspy_cevolve.local import LocalLM, PlainAdapter
 from dspy_cevolve.local.server import Completion
+from dspy_cevolve.program.invoke import call_program
+from dspy_cevolve.program.probabilities import LabelReader, label_logprobs
+from tests.support.tokens import tokens
 
 
 class Script:
@@ -26,8 +30,10 @@ class Script:
 
     def chat(self, body):
         self.bodies.append(body)
-        text = self.replies.pop(0)
-        return Completion(text, cut_off=False, input_tokens=20 + len(self.bodies), output_tokens=len(text.split()))
+        text, scores = self.replies.pop(0), ()
+        if isinstance(text, dict):  # tokens and their probabilities, of which the first is generated
+            text, scores = next(iter(text)), tokens(text) if body.get("logprobs") else ()
+        return Completion(text, False, 20 + len(self.bodies), len(text.split()), scores)
 
 
 @pytest.fixture
@@ -64,6 +70,23 @@ def test_decoding_stops_once_one_label_is_left(server):
         ('root ::= " very good" | " very bad indeed" | " fair"', 1),
         ('root ::= " good" | " bad indeed"', 1),
     ]
+
+
+def test_labels_get_their_probabilities_among_the_allowed_tokens_at_no_further_step(server):
+    labels = ("very good", "very bad indeed", "fair")
+    server.replies = [{" very": 0.15, " The": 0.7, " fair": 0.05, "?": 1e-9}, {" b": 0.2, " good": 0.1, "!": 1e-9}]
+    prediction = call_program(classifier(*labels), {"text": "x"}, reader=LabelReader("label", labels))
+    assert dict(prediction) == {"label": "very bad indeed"}
+    assert [math.exp(value) for value in label_logprobs(prediction)] == pytest.approx([0.25, 0.5, 0.25], abs=1e-3)
+    assert len(server.bodies) == 2
+
+
+def test_a_free_reply_has_the_models_own_scores_if_they_are_asked_for(server):
+    server.replies = [{"Yes": 0.5, "No": 0.25}] * 2
+    lm = dspy.settings.lm
+    (scored,) = lm("Well?", logprobs=True, top_logprobs=2)[0]["logprobs"]["content"]
+    assert [math.exp(one["logprob"]) for one in scored["top_logprobs"]] == pytest.approx([0.5, 0.25])
+    assert lm("Well?") == ["Yes"]
 
 
 @pytest.mark.parametrize(("ending", "label"), [("", "C"), ("++", "C++")])
