@@ -2,16 +2,13 @@
 
 import hashlib
 import pickle
-import re
-import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
 from .digest import digest
+from .text import copy_form
 from .values import Unencodable, encode
 
-_CLOSING = ".!?,;:…。！？，；："  # noqa: RUF001
-_BETWEEN_DIGITS = re.compile(r"(?<=\d) (?=\d)")
 _KEY_CHARS = 12
 
 
@@ -52,8 +49,4 @@ def _plain(value: Any) -> Any:
         return {name: _plain(item) for name, item in value.items()}
     if isinstance(value, list):
         return [_plain(item) for item in value]
-    if not isinstance(value, str):
-        return value
-    text = " ".join(unicodedata.normalize("NFC", value).casefold().split())
-    text = _BETWEEN_DIGITS.sub("\t", text).replace(" ", "")  # "1 23" is not "12 3"
-    return text.rstrip(_CLOSING) or text
+    return copy_form(value) if isinstance(value, str) else value

@@ -3,11 +3,14 @@
 import dataclasses
 import enum
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
 import pydantic
 
+_CLOSING = ".!?,;:…。！？，；："  # noqa: RUF001
+_BETWEEN_DIGITS = re.compile(r"(?<=\d) (?=\d)")
 _MEDIA = {"Image", "Audio", "File", "Video"}
 _ENCODED = re.compile(r"data:[\w/+.-]+(?:;[\w=.-]+)*;base64,[A-Za-z0-9+/=]+|[A-Za-z0-9+/]{400,}={0,2}")
 # DSPy turns the text between these back into an image or a file wherever it appears in a prompt.
@@ -23,6 +26,13 @@ def clip(text: str, limit: int | None = 80) -> str:
         return text[:limit]
     tail = (limit - len(gap)) // 3
     return text[: limit - len(gap) - tail] + gap + text[-tail:]
+
+
+def copy_form(text: str) -> str:
+    """The same for texts that differ only in case, spaces or closing punctuation."""
+    text = " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    text = _BETWEEN_DIGITS.sub("\t", text).replace(" ", "")  # "1 23" is not "12 3"
+    return text.rstrip(_CLOSING) or text
 
 
 def aligned(table: list[list[str]]) -> list[str]:

@@ -29,7 +29,7 @@ class CarriedOver:
 def carry_over(database: Database, setup: Setup) -> CarriedOver:
     """Sets the earlier search's record aside, the first time. Its replies and results stay in use."""
     revision = setup.options.strategy.revision
-    if database.meta("legs") and database.meta("search_revision", 1) != revision:
+    if database.meta("legs") and database.meta("search_revision") != revision:
         run = read_run(database)
         births = {birth.id: birth for birth in run.lineage}
         members = [_individual(setup.template, births[member]) for member in run.members]

@@ -18,6 +18,8 @@ from .._util.values import Unencodable, encode
 from ..consensus import Consensus
 from ..errors import ConfigError
 from ..program.own_prompt import in_own_prompt
+from ..store.folder import has_old_split
+from ..store.upgrade import old_order, old_split
 from .split import Row, different, fair_order, split
 
 FEW_EXAMPLES = 30
@@ -26,6 +28,13 @@ MOST_CLASSES = 200
 MOST_SPARE, FEWEST_TO_TRAIN = 300, 20
 _LONG_INPUT_CHARS = 200
 _IN_PROMPT = "are among the program's own demos (or those that its dspy.KNN finds), so the prompt holds their answers"
+_NO_RECORD = (
+    "The starting ensemble does not record which rows its search saw. The test scores hold only if it saw none of them."
+)
+_OLD_OVERLAP = (
+    "This stored run keeps the split that it began with, in which some validation examples have copies among the "
+    "training examples or the demos. So its validation scores mean little. A new folder gets a clean split."
+)
 
 
 @dataclass(frozen=True)
@@ -71,13 +80,20 @@ def prepare(
     train, val, test = (rows_of(examples, label) for examples in (training, validation, testing))
     warnings: list[str] = []
     in_prompt, earlier = keys_in_prompt(program, [*train, *val, *test]), seen_by(program)
-    val = _without(val or train, in_prompt, "validation" if val else "given", _IN_PROMPT, warnings)
-    shown = [row for row in train if row.key in in_prompt]  # they show no mistakes, so they fill no share
-    train, val = _apart([row for row in train if row.key not in in_prompt], val, seed, warnings if validation else [])
-    train += shown
-    seen = earlier | {row.key for row in (*train, *val)}
-    train, spared = _spare(train, in_prompt | earlier, seed) if spare and validation else (train, [])
-    metric = fair_order(val, seed, favour_rare=favour_rare) + spared
+    spared: list[Row] = []
+    if has_old_split(log_dir):
+        train, val = _as_stored(train, val, seed)
+        if (in_prompt | {row.key for row in train}) & {row.key for row in val}:
+            warnings.append(_OLD_OVERLAP)
+    else:
+        train, val = _divided(train, val, in_prompt, seed, warnings)
+        val = fair_order(val, seed, favour_rare=favour_rare)
+        if spare and validation:
+            train, spared = _spare(train, in_prompt | earlier, seed)
+    metric = val + spared
+    seen = earlier | {row.key for row in (*train, *metric)}
+    if test and isinstance(program, Consensus) and not earlier:
+        warnings.append(_NO_RECORD)
     test = _without(test, in_prompt, "test", _IN_PROMPT, warnings)
     test = _without(test, earlier, "test", "were seen by the search that made the ensemble", warnings)
     test = _without(test, seen, "test", "have copies in the training or the validation set", warnings)
@@ -121,6 +137,17 @@ def _without(rows: list[Row], keys: set[str], kind: str, reason: str, warnings: 
     return left
 
 
+def _divided(
+    train: list[Row], val: list[Row], in_prompt: set[str], seed: int, warnings: list[str]
+) -> tuple[list[Row], list[Row]]:
+    """Having no validation set is like being given the same rows as both."""
+    scored = _without(val or train, in_prompt, "validation" if val else "given", _IN_PROMPT, warnings)
+    shown = [row for row in train if row.key in in_prompt]  # they reveal no mistakes, so they fill no share
+    others = [row for row in train if row.key not in in_prompt]
+    others, scored = _apart(others, scored, seed, warnings if val else [])
+    return others + shown, scored
+
+
 def _apart(train: list[Row], val: list[Row], seed: int, warnings: list[str]) -> tuple[list[Row], list[Row]]:
     """Gives each input that is in both sets to one: to training until that has a third of all, else to validation."""
     val_keys = {row.key for row in val}
@@ -146,6 +173,12 @@ def _spare(train: list[Row], used: set[str], seed: int) -> tuple[list[Row], list
     spared, _ = split(fresh, count, seed)
     keys = {row.key for row in spared}
     return [row for row in train if row.key not in keys], fair_order(spared, seed)[:count]
+
+
+def _as_stored(train: list[Row], val: list[Row], seed: int) -> tuple[list[Row], list[Row]]:
+    if not val:
+        train, val = [[train[index] for index in part] for part in old_split([row.label for row in train], seed)]
+    return train, [val[index] for index in old_order([row.label for row in val], seed)]
 
 
 def shared_inputs(examples: Sequence[dspy.Example]) -> list[Any]:

@@ -28,8 +28,13 @@ _HASHED = ("data", "demos", "options", "instructions", "description")
 
 def check_resumable(database: Database, setup: Setup) -> None:
     """Make the folder this run's, or refuse it and name what differs."""
-    if not database.durable:
-        return
+    if database.durable:
+        _claim(database, setup)
+    if database.meta("seen") is None:
+        database.set_meta(seen=setup.data.seen)
+
+
+def _claim(database: Database, setup: Setup) -> None:
     ours, sources = json.loads(json.dumps(_identity(setup), default=str)), _sources(setup)  # as it is read back
     theirs = database.meta("identity")
     # Until the search has results, a mistake in the call can be mended; so can a model that has never answered.
@@ -99,6 +104,7 @@ def _identity(setup: Setup) -> dict[str, Any]:
         "protected": sorted(options.protected) or None,
         "guidance": options.guidance or None,
         "max_answer_cost": options.max_answer_cost,
+        "objective": options.objective.name,
         **{name: getattr(options, name) for name in ("num_islands", "seed", "max_instruction_chars", "run_tag")},
     }
 

@@ -11,7 +11,7 @@ from typing import Any
 from ..errors import StoreError
 from ..spend import Spend
 
-FORMAT_VERSION = 2  # 1 has the same tables, and fewer keys in their JSON
+FORMAT_VERSION = 3  # `upgrade.py` reads the earlier ones
 APPLICATION_ID = 0x4345564F  # "CEVO"
 SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
@@ -39,6 +39,7 @@ class Database:
         self.durable = path is not None
         self._lock = threading.RLock()
         self._written = False
+        self._upgraded: dict[str, str] = {}
         self._marks: bytearray | None = None
 
     @classmethod
@@ -55,11 +56,17 @@ class Database:
             self._connection.close()
 
     def meta(self, key: str, default: Any = None) -> Any:
+        if (body := self._upgraded.get(key)) is not None:
+            return self.parse(body)
         rows = self.read("SELECT body FROM meta WHERE key = ?", key)
         return self.parse(rows[0][0]) if rows else default
 
     def set_meta(self, **values: Any) -> None:
         self._write(*(("REPLACE INTO meta VALUES (?, ?)", (key, json.dumps(value))) for key, value in values.items()))
+
+    def upgrade_meta(self, values: dict[str, Any]) -> None:
+        """They can be read at once, but reach the file only with the first write, as does the format's version."""
+        self._upgraded = {key: json.dumps(value) for key, value in values.items()}
 
     def spend(self) -> tuple[dict[str, Spend], float]:
         """By role, and the seconds that the run has lasted."""
@@ -184,8 +191,11 @@ class Database:
     def _commit(self, statements: Sequence[Statement]) -> None:
         if self.durable and not self._written:  # not before, so that a run that is refused keeps every byte
             self._connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
-            self._connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-            self._written = True
+            with self._connection:
+                self._connection.execute("BEGIN")
+                self._connection.executemany("REPLACE INTO meta VALUES (?, ?)", self._upgraded.items())
+                self._connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            self._written, self._upgraded = True, {}
         if len(statements) == 1 or self._connection.in_transaction:
             for statement in statements:
                 self._connection.execute(*statement)

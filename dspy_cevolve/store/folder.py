@@ -12,6 +12,7 @@ from ..errors import StoreError
 from .database import APPLICATION_ID, FORMAT_VERSION, SCHEMA, Database, connect, damaged
 from .record import RunRecord
 from .snapshot import read_run
+from .upgrade import OLD_SPLIT, upgraded_meta
 
 FILE_NAME = "run.sqlite"
 LOCK_NAME = "run.lock"
@@ -24,6 +25,14 @@ def read_folder(log_dir: str | os.PathLike[str]) -> RunRecord:
     with closing(_checked(path, thorough=False)) as database:
         database.read("BEGIN")  # one moment of a live run
         return read_run(database)
+
+
+def has_old_split(log_dir: str | os.PathLike[str] | None) -> bool:
+    """Whether the folder holds a search that began under an earlier format, and so keeps that format's split."""
+    if log_dir is None or not os.path.isfile(path := Path(log_dir).expanduser() / FILE_NAME):
+        return False
+    with closing(_checked(path, thorough=False)) as database:
+        return database.meta(OLD_SPLIT, False)
 
 
 @contextmanager
@@ -70,7 +79,7 @@ def _open_for_writing(path: Path) -> Database:
         connection = connect(str(path), timeout=30)
     except (OSError, sqlite3.Error) as error:
         raise StoreError(f"Could not write to {path}: {error}. If the disk is full, free some space.") from error
-    return Database(connection, path)
+    return _upgraded(Database(connection, path))
 
 
 def _create(path: Path) -> None:
@@ -89,10 +98,19 @@ def _checked(path: Path, *, thorough: bool) -> Database:
         raise StoreError(f"Could not open {path}: {error}.") from error
     try:
         _check(connection, path, thorough)
+        return _upgraded(Database(connection, path))
     except BaseException:
         connection.close()
         raise
-    return Database(connection, path)
+
+
+def _upgraded(database: Database) -> Database:
+    if database.read("PRAGMA user_version")[0][0] < FORMAT_VERSION:
+        try:
+            database.upgrade_meta(upgraded_meta(database))
+        except (KeyError, TypeError) as error:
+            raise damaged(database.path, repr(error)) from error
+    return database
 
 
 def _check(connection: sqlite3.Connection, path: Path, thorough: bool) -> None:

@@ -16,7 +16,9 @@ from dspy_cevolve.report import write_report
 
 from . import task
 
-FOLDERS = [f"{kind}-{state}" for kind in ("racing", "paper", "command") for state in ("finished", "unfinished")]
+FOLDERS = [
+    f"{kind}-{state}" for kind in ("racing", "paper", "command") for state in ("finished", "unfinished", version)
+]
 
 
 @pytest.fixture(autouse=True)
@@ -24,9 +26,14 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def unpack(name):
+@pytest.fixture(params=task.VERSIONS, ids="format {}".format)
+def version(request):
+    return request.param
+
+
+def unpack(name, version):
     """Copies a sample to the folder `run`, and returns what the released version read from it."""
-    shutil.copytree(task.SAMPLES / name, "run")
+    shutil.copytree(task.VERSIONS[version] / name, "run")
     for path in list(Path("run").rglob("*.gz")):
         path.with_suffix("").write_bytes(gzip.decompress(path.read_bytes()))
         path.unlink()
@@ -58,8 +65,8 @@ def assert_resumed(model, expected, total_calls):
 
 
 @pytest.mark.parametrize("name", FOLDERS)
-def test_a_folder_opens_whole(name):
-    expected = unpack(name)
+def test_a_folder_opens_whole(name, version):
+    expected = unpack(name, version)
     run = load_run("run")
     assert run.members and run.lineage and run.history and run.spend.calls
     assert_holds(asdict(run), expected["run"])
@@ -68,8 +75,8 @@ def test_a_folder_opens_whole(name):
 
 
 @pytest.mark.parametrize("name", FOLDERS)
-def test_the_report_of_a_folder_renders(name):
-    unpack(name)
+def test_the_report_of_a_folder_renders(name, version):
+    unpack(name, version)
     if name.startswith("command"):
         assert main(["report", "run", "--quiet"]) == 0
     else:
@@ -78,9 +85,9 @@ def test_the_report_of_a_folder_renders(name):
 
 
 @pytest.mark.parametrize("strategy", task.STRATEGIES)
-def test_a_finished_run_returns_its_ensemble_without_a_call(strategy):
-    expected, model = unpack(f"{strategy}-finished"), task.Model()
-    ensemble = task.compile_run(strategy, "run", model)
+def test_a_finished_run_returns_its_ensemble_without_a_call(strategy, version):
+    expected, model = unpack(f"{strategy}-finished", version), task.Model()
+    ensemble = task.compile_run(strategy, "run", model, version=version)
     assert model.calls == 0
     assert task.prompts(ensemble) == expected["prompts"]
     assert task.answers(ensemble) == expected["answers"]
@@ -88,37 +95,37 @@ def test_a_finished_run_returns_its_ensemble_without_a_call(strategy):
 
 
 @pytest.mark.parametrize("strategy", task.STRATEGIES)
-def test_an_unfinished_run_continues_within_its_cap(strategy):
-    expected, model = unpack(f"{strategy}-unfinished"), task.Model()
-    ensemble = task.compile_run(strategy, "run", model)
+def test_an_unfinished_run_continues_within_its_cap(strategy, version):
+    expected, model = unpack(f"{strategy}-unfinished", version), task.Model()
+    ensemble = task.compile_run(strategy, "run", model, version=version)
     assert_resumed(model, expected, ensemble.run.spend.calls)
 
 
-def test_a_raised_budget_goes_on_from_the_members_that_the_earlier_racing_found(monkeypatch):
-    expected, model = unpack("racing-finished"), task.Model()
+def test_a_raised_budget_goes_on_from_the_members_that_the_earlier_racing_found(monkeypatch, version):
+    expected, model = unpack("racing-finished", version), task.Model()
     earlier = load_run("run")
     monkeypatch.setattr(task, "CALLS", 2 * task.CALLS)
-    run = task.compile_run("racing", "run", model).run
+    run = task.compile_run("racing", "run", model, version=version).run
     assert expected["calls"] < run.spend.calls == expected["calls"] + model.calls <= task.CALLS
     assert {birth.id for birth in run.lineage if not birth.parents} == {earlier.lineage[0].id, *earlier.members}
     assert run.scores.vote >= earlier.scores.best_member
     again = task.Model()
-    assert task.compile_run("racing", "run", again).run.members == run.members
+    assert task.compile_run("racing", "run", again, version=version).run.members == run.members
     assert again.calls == 0
 
 
 @pytest.mark.parametrize("more", [1, 20, 40])
-def test_a_slightly_raised_budget_keeps_what_the_earlier_racing_found(more, monkeypatch):
-    unpack("racing-finished")
+def test_a_slightly_raised_budget_keeps_what_the_earlier_racing_found(more, monkeypatch, version):
+    unpack("racing-finished", version)
     earlier = load_run("run")
     monkeypatch.setattr(task, "CALLS", task.CALLS + more)
-    run = task.compile_run("racing", "run", task.Model()).run
+    run = task.compile_run("racing", "run", task.Model(), version=version).run
     assert run.spend.calls <= task.CALLS and len(run.members) <= 3
     assert (run.scores.examples, run.scores.vote >= earlier.scores.vote) == (earlier.scores.examples, True)
 
 
-def test_a_finished_command_repeats_without_a_call(capsys):
-    expected, model = unpack("command-finished"), task.Model()
+def test_a_finished_command_repeats_without_a_call(capsys, version):
+    expected, model = unpack("command-finished", version), task.Model()
     holdout = read_json("run/holdout.json")
     with model.served() as endpoint:
         assert main(task.optimize_command("run", endpoint)) == 0
@@ -128,8 +135,8 @@ def test_a_finished_command_repeats_without_a_call(capsys):
     assert task.prompts(Consensus.from_file("run/ensemble.json", dspy.Predict("text -> label"))) == expected["prompts"]
 
 
-def test_an_unfinished_command_continues_within_its_cap(capsys):
-    expected, model = unpack("command-unfinished"), task.Model()
+def test_an_unfinished_command_continues_within_its_cap(capsys, version):
+    expected, model = unpack("command-unfinished", version), task.Model()
     with model.served() as endpoint:
         assert main(task.optimize_command("run", endpoint)) == 0
     assert_resumed(model, expected, json.loads(capsys.readouterr().out)["spend"]["calls"])
@@ -137,8 +144,8 @@ def test_an_unfinished_command_continues_within_its_cap(capsys):
     assert Path("run/holdout.json").exists()
 
 
-def test_predict_answers_from_a_finished_command():
-    expected = unpack("command-finished")
+def test_predict_answers_from_a_finished_command(version):
+    expected = unpack("command-finished", version)
     Path("new.csv").write_text("text\n" + "".join(f"{text}\n" for text, _ in task.ROWS[:10]))
     with task.Model().served() as endpoint:
         assert main(["predict", "run", "new.csv", "--endpoint", endpoint, "--quiet"]) == 0

@@ -66,7 +66,7 @@ def zero_a_page(path):
 
 
 UNREADABLE = {
-    "newer": (sql("PRAGMA user_version = 3"), "has format version 3"),
+    "newer": (sql("PRAGMA user_version = 99"), "has format version 99"),
     "not a database": (lambda path: path.write_text("question,answer\n" * 100), "is damaged"),
     "empty": (lambda path: path.write_bytes(b""), "is damaged"),
     "cut off": (lambda path: path.write_bytes(path.read_bytes()[:20_000]), "is damaged"),

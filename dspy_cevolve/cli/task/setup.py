@@ -20,8 +20,8 @@ from ..console import Console
 from ..data.fields import Fields
 from ..data.labelled import Labelled, read_labelled
 from ..data.read import Source
-from ..data.splitting import split
 from ..data.table import listing
+from .held_out import hold_out
 from .limits import THREADS, budget_of
 from .metrics import fit_metric
 from .models import Model, evolver_lm
@@ -61,10 +61,10 @@ class CommandSetup:
     def model_context(self) -> AbstractContextManager[Any]:
         return dspy.context(lm=self.lm, adapter=self.config.model.make_adapter())
 
-    def optimizer(self, caps: dict[str, float], **options: Any) -> CEvolve:
+    def optimizer(self, caps: dict[str, float] | None = None, **options: Any) -> CEvolve:
         return CEvolve(
             self.metric,
-            budget=replace(self.budget, **caps),  # type: ignore[arg-type]
+            budget=replace(self.budget, **(caps or {})),  # type: ignore[arg-type]
             score_range=self.score_range,
             num_islands=self.islands,
             num_threads=self.threads,
@@ -76,35 +76,39 @@ class CommandSetup:
 def prepare(args: Namespace, console: Console) -> CommandSetup:
     if args.instructions and (args.program or args.start_from):
         raise ConfigError("--instructions is for --signature alone. --program and --start-from bring their own.")
+    if args.metric and args.miss_cost:
+        raise ConfigError("--miss-cost is for the built-in metric. Put the costs in your --metric.")
     start = ensemble_path(args.start_from) if args.start_from else None
     model, program, fields = _continued_task(start, args) if start else _new_task(args)
     budget, source, fields = _budget(args, model), Source.from_options(args), fields.with_columns(args.column)
-    data = read_labelled(source, fields, args.limit, interpret=not args.metric)
+    earlier = read_config(start) if start else None
+    data = read_labelled(source, fields, args.limit, not args.metric, earlier.fields if earlier else None)
     if args.metric:
-        metric = load_object(args.metric, "--metric")
+        metric, score_range = load_object(args.metric, "--metric"), tuple(args.score_range)
     else:
-        metric = fit_metric(data.fields.outputs, data.examples)
+        metric = fit_metric(data.fields.outputs, data.examples, args.miss_cost)
+        score_range = metric.score_range
         data.notes.extend(metric.warnings())
     inputs = [field.name for field in data.fields.inputs]
     most = args.search_rows or (LOCAL_SEARCH_ROWS if model.is_local else SEARCH_ROWS)
-    trainset, held_out = (
-        [dspy.Example(row).with_inputs(*inputs) for row in part] for part in split(data, args.holdout, most, args.seed)
-    )
     program = program or signature_program(data.fields, args.instructions or data.instructions)
     program = Consensus.from_file(start, program) if start else program
+    examples = [dspy.Example(row).with_inputs(*inputs) for row in data.examples]
+    folder = Path(args.run_dir or f"{source.stem}-run")
+    trainset, held_out = hold_out(examples, data.fields, program, args.holdout, args.seed, folder)
     lm = model.lm(args.api_key_env)
     setup = CommandSetup(
         program=program,
         metric=metric,
-        trainset=trainset,
+        trainset=trainset[:most],
         valset=None,
         held_out=held_out,
         lm=lm,
         config=PredictConfig(data.fields, model, args.program, route=route_of(lm)),
         budget=budget,
-        folder=Path(args.run_dir or f"{source.stem}-run"),
+        folder=folder,
         metric_name=args.metric or str(metric),
-        score_range=tuple(args.score_range),
+        score_range=score_range,
         islands=args.islands,
         threads=args.threads or THREADS,
         options=_search_options(args, model, data.fields),
@@ -148,7 +152,11 @@ def _search_options(args: Namespace, model: Model, fields: Fields) -> dict[str, 
         "protected": args.protect,
         "guidance": args.guidance,
         "max_answer_cost": args.max_answer_cost,
+        "objective": args.objective.replace("-", "_"),
+        "repeat_tools": args.repeat_tools,
     }
+    if args.miss_cost:  # stored scores hold the costs, so other costs must not resume the run
+        options["run_tag"] = " ".join(f"--miss-cost {label}={cost:g}" for label, cost in sorted(args.miss_cost))
     if args.max_instruction_chars:
         options["max_instruction_chars"] = args.max_instruction_chars
     if [field.form for field in fields.outputs] == ["worked solution"]:
@@ -174,7 +182,7 @@ def _introduction(setup: CommandSetup, data: Labelled, source: Source) -> list[s
         *[
             f"Labels of {field.name}: {listing((f'{label} ({n:,})' for label, n in data.counts(field).items()), 20)}"
             for field in data.fields.outputs
-            if field.labels
+            if field.labels or field.tags
         ],
         f"Metric: {setup.metric_name}",
         f"Model: {setup.config.model}",
