@@ -206,6 +206,8 @@ class Database:
                 self._connection.execute(*statement)
 
     def _failure(self, verb: str, error: sqlite3.Error) -> StoreError:
+        if type(error) is sqlite3.DatabaseError:  # its subclasses are for other causes
+            return damaged(self.path, error)
         name = self.path or "a temporary file"
         return StoreError(f"Could not {verb} {name}: {error}. If the disk is full, free some space.")
 

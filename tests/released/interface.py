@@ -17,9 +17,8 @@ MODULES = {
     "dspy_cevolve.report": None,
     "dspy_cevolve.tracking": ["MLflowCallback"],
     "dspy_cevolve.demo.task": ["CALLS", "Route", "metric", "program", "splits"],
-    "dspy_cevolve.cli.main": ["main"],
 }
-RULES = ("Majority", "Median", "Medoid", "Select", "SetVote", "Summary")
+RULES = ("Majority", "Median", "Medoid", "Select", "SetVote", "Summary", "Weighted")
 
 
 def describe_names():

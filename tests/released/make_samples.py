@@ -8,6 +8,7 @@ import gzip
 import json
 import os
 import pickle
+import re
 import shutil
 import signal
 import tempfile
@@ -21,10 +22,13 @@ import dspy
 from dspy_cevolve import Consensus, Interrupted, Majority, Weighted, load_run
 from dspy_cevolve.cli.main import main
 
-from . import signatures, task
+from . import interface, signatures, task
 
 SAMPLES = task.VERSIONS[2].resolve()
+ROOT = Path(__file__).resolve().parents[2]
 CALLS_BEFORE_INTERRUPT = 70
+# The docs use these words, but not for a rule's attributes.
+RULE_INTERNALS = {"answer", "choose", "decide", "form", "merge", "names", "options", "settled", "uses_model"}
 
 
 def write_json(path, value):
@@ -78,6 +82,31 @@ def make_ensembles(compiled):
     write_json("samples/expected.json", expected)
 
 
+def make_interface():
+    """Only what the user docs show in code: a name after a dot or alone in backticks, and the arguments of a call."""
+    text = "\n".join(path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    code = "\n".join(re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL))
+    words, called = set(re.findall(r"\w+", code)), set(re.findall(r"(\w+)\(", code))
+    attributes = set(re.findall(r"[.`](\w+)", code))
+
+    def shown(name, entry):
+        kept = {key: value for key, value in entry.items() if key != "arguments"}
+        if "arguments" in entry and name in called:
+            kept["arguments"] = {k: v for k, v in entry["arguments"].items() if k in words or "required" in v}
+        if "attributes" in entry:
+            kept["attributes"] = members(entry["attributes"], is_rule=name in interface.RULES)
+        return kept
+
+    def members(entries, is_rule):
+        hidden = RULE_INTERNALS if is_rule else set()
+        return {name: shown(name, entry) for name, entry in entries.items() if name in attributes - hidden}
+
+    names = {path: (path.rpartition(".")[2], entry) for path, entry in interface.describe_names().items()}
+    names = {path: shown(name, entry) for path, (name, entry) in names.items() if name in words}
+    objects = {name: members(one, name in interface.RULES) for name, one in interface.describe_objects().items()}
+    write_json("samples/interface.json", {"names": names, "objects": objects, "command": interface.describe_command()})
+
+
 def make_samples():
     signal.signal(signal.SIGINT, signal.default_int_handler)
     dspy.configure_cache(enable_disk_cache=False)
@@ -88,6 +117,7 @@ def make_samples():
         for kind in finished:
             make_run(kind, finished=False)
         make_ensembles(finished["racing"])
+        make_interface()
         for path in [*Path("samples").rglob("*.sqlite"), *Path("samples").glob("*finished/expected.json")]:
             Path(f"{path}.gz").write_bytes(gzip.compress(path.read_bytes(), mtime=0))
             path.unlink()

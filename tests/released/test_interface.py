@@ -1,14 +1,12 @@
-"""The released names, arguments and flags may be added to, but not removed or changed."""
+"""The names, arguments and flags that the released docs show may be added to, but not removed or changed."""
 
 import json
 
 import pytest
 
-from dspy_cevolve.local import LocalLM
-
 from . import interface, task
 
-RELEASED = json.loads((task.SAMPLES / "interface.json").read_text())
+RELEASED = json.loads((task.VERSIONS[2] / "interface.json").read_text())
 
 
 def breaks(released, current, path=""):
@@ -27,11 +25,7 @@ def needed(entry):
 
 
 def test_names_keep_their_arguments_and_methods():
-    (change,) = breaks(RELEASED["names"], interface.describe_names())
-    # The one deliberate change: a local model is no longer assumed to be tiny. The default model still is.
-    assert "LocalLM" in change
-    assert change.endswith("/prefers_rewrites was 'keyword-only, default True', and is 'keyword-only, default None'")
-    assert LocalLM().prefers_rewrites is True
+    assert breaks(RELEASED["names"], interface.describe_names()) == []
 
 
 def test_objects_keep_their_attributes():

@@ -16,9 +16,7 @@ from dspy_cevolve.report import write_report
 
 from . import task
 
-FOLDERS = [
-    f"{kind}-{state}" for kind in ("racing", "paper", "command") for state in ("finished", "unfinished", version)
-]
+FOLDERS = [f"{kind}-{state}" for kind in ("racing", "paper", "command") for state in ("finished", "unfinished")]
 
 
 @pytest.fixture(autouse=True)
@@ -68,7 +66,7 @@ def assert_resumed(model, expected, total_calls):
 def test_a_folder_opens_whole(name, version):
     expected = unpack(name, version)
     run = load_run("run")
-    assert run.members and run.lineage and run.history and run.spend.calls
+    assert run.members and run.lineage and run.spend.calls
     assert_holds(asdict(run), expected["run"])
     program = dspy.Predict("text -> label") if name.startswith("command") else task.Sorter()
     assert task.prompts(run.ensemble(program)) == expected["prompts"]

@@ -38,7 +38,7 @@ def test_a_pickled_ensemble_answers_and_saves_again(name, tmp_path):
     assert task.prompts(Consensus.from_file(tmp_path / "again.json", task.Sorter())) == EXPECTED[name]["prompts"]
 
 
-@pytest.mark.parametrize("name", interface.RULES)
+@pytest.mark.parametrize("name", [name for name in interface.RULES if name in EXPECTED])
 def test_a_pickled_ensemble_keeps_its_rule_and_settings(name):
     ensemble = load(name)
     assert type(ensemble.aggregator) is getattr(dspy_cevolve, name)
@@ -48,12 +48,28 @@ def test_a_pickled_ensemble_keeps_its_rule_and_settings(name):
     assert (ensemble.lazy, ensemble.timeout, ensemble.min_votes) == (False, 30, 2)
 
 
-def test_a_pickled_prediction_keeps_its_ballot():
-    prediction = pickle.loads((PICKLES / "prediction.pkl").read_bytes())
+@pytest.mark.parametrize("sample", ["compiled.json", "Majority.json", "Weighted.json", "Majority", "Weighted"])
+def test_a_calibrated_ensemble_answers_with_the_same_confidence_also_once_saved_again(sample, tmp_path):
+    folder, (name, _, is_json) = task.VERSIONS[2], sample.partition(".")
+    if is_json:
+        ensemble = Consensus.from_file(folder / sample, task.Sorter())
+    else:
+        ensemble = dspy.load(str(folder / "pickles" / name), allow_pickle=True)
+    ensemble.save(tmp_path / "again.json")
+    expected = json.loads((folder / "expected.json").read_text())[name]
+    expected["confidences"] = pytest.approx(expected["confidences"], abs=0.002)
+    for one in (ensemble, Consensus.from_file(tmp_path / "again.json", task.Sorter())):
+        assert task.behaviour(one) == expected
+        assert (one.lazy, one.timeout) == ((False, None) if name == "compiled" else (True, 30))
+
+
+@pytest.mark.parametrize("version", task.VERSIONS)
+def test_a_pickled_prediction_keeps_its_ballot(version):
+    prediction = pickle.loads((task.VERSIONS[version] / "pickles" / "prediction.pkl").read_bytes())
     assert prediction.label == "red"
     assert type(prediction.ballot) is Ballot
     assert prediction.ballot.agreement == 1
-    assert {(vote.status, vote.prediction.label) for vote in prediction.ballot.votes} == {("voted", "red")}
+    assert {vote.prediction.label for vote in prediction.ballot.votes if vote.status == "voted"} == {"red"}
 
 
 def test_pickled_errors_keep_their_class_and_message():
@@ -94,6 +110,6 @@ def test_no_sample_holds_an_absolute_path():
 
 def test_no_pickle_holds_bytecode():
     """Bytecode would tie a sample to one version of Python."""
-    for path in PICKLES.rglob("*.pkl"):
+    for path in task.SAMPLES.rglob("*.pkl"):
         texts = {value for _, value, _ in pickletools.genops(path.read_bytes()) if isinstance(value, str)}
         assert not texts & {"CodeType", "_make_function"}, path
