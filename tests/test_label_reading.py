@@ -11,6 +11,7 @@ import dspy
 import pytest
 
 from dspy_cevolve import Consensus
+from dspy_cevolve.lm.retrying import retrying
 from dspy_cevolve.local import PlainAdapter
 from dspy_cevolve.program.invoke import acall_program, call_program
 from dspy_cevolve.program.probabilities import LabelReader, label_logprobs
@@ -190,3 +191,18 @@ def test_a_stored_outcome_keeps_the_labels_probabilities_and_no_token_lists():
     assert dict(loaded.prediction) == {"label": "card_lost"}
     assert shares(loaded.logprobs) == [0.4, 0.45, 0.15]
     assert label_logprobs(loaded.prediction) == label_logprobs(outcome.prediction) == tuple(loaded.logprobs)
+
+
+def test_a_model_that_refuses_the_option_answers_a_rollout_and_is_not_asked_again():
+    def complete(request):
+        asked.append(request.config.logprobs)
+        if request.config.logprobs is not None:
+            raise dspy.lm15.InvalidRequestError("logprobs is not supported with this model")
+        return answer(request)
+
+    lm, asked = token_lm(XML), []
+    answer, lm.engine.complete = lm.engine.complete, complete
+    with dspy.context(lm=lm), retrying():
+        predictions = [call_program(classifier(), {"text": text}, reader=READER) for text in "xy"]
+    assert [(one.label, label_logprobs(one)) for one in predictions] == [("card_lost", None)] * 2
+    assert asked == [20, None, None]

@@ -13,6 +13,7 @@ import pydantic
 
 from .._util.equality import form_for, match_label, part_type
 from .._util.text import clip, show
+from ..program.copying import output_types
 from ..search.individual import Individual
 from ..search.protocols import Split
 from .rollout_scores import RolloutScores
@@ -43,8 +44,7 @@ class ErrorSummary:
         """Only the first `metric_size` rows of the metric set count. The others confirm what the search finds."""
         self._task, self._rollout_scores, self._classes = task, rollout_scores, classes
         self._metric_size, self._class_names = metric_size, sorted(set(classes) - {""})
-        signatures = [predictor.signature for predictor in task.template.predictors.values()]
-        self._types = {name: field.annotation for one in signatures for name, field in one.output_fields.items()}
+        self._types = output_types(task.template.program)
         self._failure = lru_cache(_FAILURES_KEPT)(self._read_failure)
 
     def text(self, individual: Individual) -> str:

@@ -11,6 +11,7 @@ import pydantic
 from pydantic.fields import FieldInfo
 
 from .._util.dspy_internals import format_field_value, parse_value
+from .._util.equality import match_label
 
 _NUMBERS = {
     int: ("a whole number", 'root ::= " " "-"? [0-9]{1,18}'),
@@ -115,13 +116,13 @@ def read(text: str, annotation: Any) -> Any:
 
 
 def _chosen(text: str, words: list[str]) -> str:
-    if text in words:
-        return text
     line = text.partition("\n")[0]
+    if (word := match_label(text if text in words else line, words)) is not None:
+        return word
     # Longest first, so that "very good" is not also read as "good".
     pattern = "|".join(re.escape(word) for word in sorted(words, key=len, reverse=True))
     for flags in (0, re.IGNORECASE):
-        found = {match.casefold() for match in re.findall(rf"(?<!\w)(?:{pattern})(?!\w)", line, flags)}
-        if len(found) == 1:
-            return next(word for word in words if word.casefold() in found)
+        found = {match_label(match, words) for match in re.findall(rf"(?<!\w)(?:{pattern})(?!\w)", line, flags)}
+        if len(found) == 1 and (word := found.pop()) is not None:
+            return word
     raise ValueError(f"expected one of {', '.join(words)}, not {text!r}")

@@ -15,6 +15,8 @@ from dspy.lm15 import Config, Message, Request
 import dspy_cevolve
 from dspy_cevolve.demo import task
 from dspy_cevolve.local import LocalLM, PlainAdapter
+from dspy_cevolve.program.invoke import call_program
+from dspy_cevolve.program.probabilities import LabelReader, label_logprobs
 
 
 class Pet(pydantic.BaseModel):
@@ -45,6 +47,16 @@ def test_compiles_an_ensemble(lm):
     assert 12 < ensemble.run.spend.calls <= 90
     assert correct(ensemble) >= correct(task.program())
     assert ensemble(text=test[0].text).label in {"account", "billing", "delivery", "product"}
+
+
+def test_the_answer_is_the_likeliest_label_and_asking_does_not_change_it():
+    reader = LabelReader("label", ("account", "billing", "delivery", "product"))
+    inputs = {"text": "My parcel has not been delivered."}
+    prediction = call_program(task.program(), inputs, reader=reader)
+    logprobs = label_logprobs(prediction)
+    assert dict(prediction) == dict(task.program()(**inputs))
+    assert reader.labels[logprobs.index(max(logprobs))] == prediction.label
+    assert len(set(logprobs)) == 4
 
 
 def test_converted_weights_know_a_fact():
