@@ -197,6 +197,17 @@ def test_other_blanks_are_left_out_with_advice_that_keeps_them(task, output):
     assert kept.field.annotation == found.field.annotation
 
 
+def test_the_model_is_told_that_an_optional_text_may_be_empty(task):
+    found = task(["May 1", None], "answer: str | None")
+    assert "Empty if there is nothing" in found.prompt(PlainAdapter)
+    assert (found.score(1, ""), found.score(0, "")) == (1, 0)
+
+
+@pytest.mark.parametrize("cell", [{"choices": ["a", "b"]}, '{"a": 1}', '["a", "b"]', [[0, 4, "PER"]]])
+def test_a_metric_of_the_users_own_gets_json_as_the_file_has_it(task, cell):
+    assert task([cell] * 3, interpret=False).answers == [cell] * 3
+
+
 def test_a_model_that_rightly_finds_nothing_scores_in_full(optimize):
     cells = ["red", "blue", None] * 8
     assert optimize(cells, cells.__getitem__, outputs="answer: Optional") == 1

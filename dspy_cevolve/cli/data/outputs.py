@@ -84,7 +84,7 @@ def _as_nested(field: Field, cells: dict[str, Any], interpret: bool) -> Field | 
         for where, cell in cells.items()
         if parse_structure(cell) != []
     }
-    nested = {where: value for where, value in parsed.items() if _is_nested(value)}
+    nested = {where: value for where, value in parsed.items() if _is_nested(value, interpret)}
     if 2 * len(nested) <= len(parsed) or not (interpret or len(nested) == len(parsed)):
         return None
     for where, value in nested.items():
@@ -98,10 +98,10 @@ def _as_nested(field: Field, cells: dict[str, Any], interpret: bool) -> Field | 
     return replace(field, annotation=kind, form="record" if has_objects else "plain", description=describe_json(values))
 
 
-def _is_nested(value: Any) -> bool:
+def _is_nested(value: Any, interpret: bool) -> bool:
     if isinstance(value, list):
         return any(isinstance(item, dict | list) for item in value)
-    return isinstance(value, dict) and listed_items(value) is None
+    return isinstance(value, dict) and not (interpret and listed_items(value) is not None)
 
 
 def _are_lists(cells: list[Any]) -> bool:

@@ -29,7 +29,10 @@ def signature_program(fields: Fields, instructions: str | None = None) -> dspy.M
 
 
 def _wording(field: Field) -> dict[str, str]:
-    return {"desc": field.description} if field.description else {}
+    """Only for a text does the type not show every adapter how to say that there is nothing."""
+    nothing = "Empty if there is nothing to find" if field.type == str | None else ""
+    description = ". ".join(filter(None, [field.description, nothing]))
+    return {"desc": description} if description else {}
 
 
 def load_program(reference: str) -> dspy.Module:
