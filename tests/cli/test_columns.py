@@ -294,3 +294,22 @@ def test_each_saved_version_gives_the_prompts_of_its_signature(tmp_path, version
     assert str(fields) == signature
     ours, plain = (Consensus.from_file(path, one) for one in (signature_program(fields), dspy.Predict(signature)))
     assert [prompt.messages for prompt in ours.prompts()] == [prompt.messages for prompt in plain.prompts()]
+
+
+def test_a_model_that_spells_the_labels_its_own_way_scores_in_full(optimize):
+    spoken = ["money_back_late", "pin reset", "True"]
+    assert optimize(["Money_back_late", "pin_reset", "true"] * 8, lambda n: spoken[n % 3]) == 1
+
+
+def test_an_update_keeps_the_classes_that_its_rows_lack(optimize):
+    optimize(["a", "b", "c"] * 6, lambda n: "abc"[n % 3], "--run-dir", "old")
+    optimize(["a", "d"] * 20, lambda n: "ad"[n % 2], "--run-dir", "new", "--start-from", "old")
+    assert read_config(Path("new/ensemble.json")).fields.outputs[0].labels == ("a", "b", "c", "d")
+
+
+def test_an_unknown_class_to_miss_is_named_before_any_call(cevolve, server):
+    Path("rows.jsonl").write_text(jsonl(["fraud", "fine"] * 10))
+    model = ("--model", "task", "--endpoint", server.url)
+    done = cevolve("optimize", "rows.jsonl", "--signature", "text -> answer", *model, "--miss-cost", "frod=20")
+    assert (done.code, server.requests) == (2, 0)
+    assert "'frod', which is not a class" in done.err
