@@ -105,7 +105,7 @@ def test_many_answers_with_a_long_tail_stay_free_and_the_doubt_is_named(task):
 
 
 def test_rows_that_repeat_do_not_make_their_answers_labels(check):
-    content = "text,label\n" + "".join(f"question {n},answer {n}\n" for n in range(20)) * 5
+    content = "text,label\n" + "".join(f"question {n}{end},answer {n}\n" for n in range(20) for end in ".?! ")
     assert check("rows.csv", content)["labels"] == {}
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 from typing import Any
 
-from ..._util.text import clip
+from ..._util.text import clip, copy_form
 from .cells import UnusableRow, cell_reader, is_chat, with_roles
 from .fields import Field, Fields
 from .outputs import Values, accepted_name, listed_items, typed_output
@@ -131,7 +131,7 @@ def read_labelled(
         if not given.annotation and (lone := _lone_labels(rows, field, table.unit)):
             notes.append(f"Labels that occur only once, and may be mistakes: {listing(lone)}.")
     examples = list(rows.values())
-    distinct = len({input_key(example, fields) for example in examples})
+    distinct = len({_input_key(example, fields) for example in examples})
     if distinct < len(examples):
         notes.append(f"Rows with the same input as an earlier row: {len(examples) - distinct:,}.")
     return Labelled(table, fields, examples, [*table.notes, *notes], instructions)
@@ -142,7 +142,7 @@ def _filled_cells(rows: Rows, field: Field, fields: Fields, unit: str) -> dict[s
     first: dict[Any, int] = {}
     for number, row in rows.items():
         if not is_blank(row[field.name]):
-            first.setdefault((input_key(row, fields), as_text(row[field.name])), number)
+            first.setdefault((_input_key(row, fields), as_text(row[field.name])), number)
     return {f"{unit.capitalize()} {number}": rows[number][field.name] for number in first.values()}
 
 
@@ -191,8 +191,8 @@ def _system_text(table: Table, rows: Rows) -> str | None:
     return texts.pop() or None
 
 
-def input_key(example: Values, fields: Fields) -> tuple[str, ...]:
-    return tuple(as_text(example[field.name]).casefold() for field in fields.inputs)
+def _input_key(example: Values, fields: Fields) -> tuple[str, ...]:
+    return tuple(copy_form(as_text(example[field.name])) for field in fields.inputs)
 
 
 def _read(table: Table, fields: Fields, limit: int | None, left_out: LeftOut, notes: list[str]) -> Rows:
