@@ -139,7 +139,7 @@ def test_every_callers_requests_are_sent_at_once(timeout, ask, engine):
 def test_compile_has_as_many_requests_in_flight_as_threads(engine, monkeypatch):
     monkeypatch.setattr(wiring, "PROBE", 256)  # one batch, whatever the strategy
     with quiz.serve(fault=all_at_once(256)) as server:
-        options = {"valset": quiz.examples(0, 256), "num_threads": 256}
+        options = {"valset": quiz.examples(200, 256), "num_threads": 256}
         run = quiz.run(server.lm(engine=engine), Budget(rollouts=275), **options).run
     assert server.stats().peak_concurrency == 256
     assert run.failures == 0
