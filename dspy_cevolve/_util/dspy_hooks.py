@@ -113,7 +113,7 @@ def follow_own_prompts(module: dspy.Module) -> None:
     forward = vars(module).get("forward")
     if getattr(forward, "__qualname__", "") != _KNN_FORWARD:
         return
-    captured = inspect.getclosurevars(forward).nonlocals  # type: ignore[arg-type]
+    captured = inspect.getclosurevars(forward).nonlocals
     picker, teacher = captured["self"], captured["teacher"]
 
     def forward_with_nearest(self: dspy.Module, **inputs: Any) -> Any:

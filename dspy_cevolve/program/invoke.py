@@ -30,7 +30,7 @@ def call_program(
         return run_coroutine(acall_program(program, inputs, args, reader))
     if _loop_is_running() and any(inspect.iscoroutinefunction(tool.func) for tool in tools_of(program)):
         return in_thread(lambda: call_program(program, inputs, args, reader)).result()  # a tool needs its own loop
-    reading = reader and Reading(reader)
+    reading = None if reader is None else Reading(reader)
     with hooked(Hooks(rescue_labels, reading), allow_tool_async_sync_conversion=True):
         result = program(*map(own_copy, args), **{name: own_copy(value) for name, value in inputs.items()})
         if isinstance(result, Awaitable):
@@ -46,7 +46,7 @@ async def acall_program(
     # An `aforward` inherited from above an overridden `forward` would skip the subclass's logic.
     if awaited is None or (plain is not None and plain < awaited):
         return await asyncio.wrap_future(in_thread(lambda: call_program(program, inputs, args, reader)))
-    reading = reader and Reading(reader)
+    reading = None if reader is None else Reading(reader)
     with hooked(Hooks(rescue_labels, reading)):
         result = await program.acall(*map(own_copy, args), **{name: own_copy(value) for name, value in inputs.items()})
     return _finished(result, program, reading)
