@@ -29,6 +29,7 @@ class Completion:
         self.body, self.prompt, self.prefix = body, np.array(prompt), prefix
         self.unread = prompt
         self.written: list[int] = []
+        self.steps: list[tuple[str, dict[str, float]]] = []  # of a choice: each token, and those allowed in its place
         self.generator = torch.Generator().manual_seed(body["seed"])
         self.reply: Future[dict[str, Any]] = Future()
 
@@ -127,7 +128,12 @@ class Batcher:
         allowed = [token for beginning in beginnings for token in self._spellings.get(beginning, ())]
         if "" in rests:
             allowed.append(self._end)
-        token = allowed[_sample(self._model.embeddings[allowed].float() @ hidden, completion)]
+        logits = self._model.embeddings[allowed].float() @ hidden
+        token = allowed[_sample(logits, completion)]
+        texts = self._tokenizer.decode_batch([[one] for one in allowed])
+        completion.steps.append(
+            (texts[allowed.index(token)], dict(zip(texts, logits.log_softmax(0).tolist(), strict=True)))
+        )
         completion.written.append(token)
         text = self._tokenizer.decode(completion.written)
         left = [choice for choice in completion.body["choices"] if choice.startswith(text)]
@@ -151,7 +157,7 @@ class Batcher:
     def _finish(self, completion: Completion, text: str, *, cut_off: bool) -> None:
         self._active.remove(completion)
         counts = {"input_tokens": len(completion.prompt), "output_tokens": len(completion.written)}
-        completion.reply.set_result({"text": text, "cut_off": cut_off, **counts})
+        completion.reply.set_result({"text": text, "cut_off": cut_off, "steps": completion.steps, **counts})
 
     def _encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False).ids

@@ -1,4 +1,7 @@
-"""A `dspy.LM` for the server. Like `LocalLM`, it continues a begun reply and fills in `PlainAdapter`'s form."""
+"""A `dspy.LM` for the server. Like `LocalLM`, it continues a begun reply and fills in `PlainAdapter`'s form.
+
+It gives log-probabilities for the choices of a form only.
+"""
 
 import http.client
 import json
@@ -8,6 +11,8 @@ from typing import Any, ClassVar
 
 import dspy
 from dspy import lm15
+
+from dspy_cevolve.local.scores import written
 
 DEFAULT_MAX_TOKENS = 512
 
@@ -23,7 +28,9 @@ class ServedEngine:
     """Safe to use from many threads, and faster for it."""
 
     port: int
-    supported_params: ClassVar[frozenset[str]] = frozenset({"max_tokens", "temperature", "seed", "stop", "form"})
+    supported_params: ClassVar[frozenset[str]] = frozenset(
+        {"max_tokens", "temperature", "seed", "stop", "form", "logprobs", "top_logprobs"}
+    )
 
     def complete(self, request: lm15.Request) -> lm15.Response:
         config = request.config
@@ -32,6 +39,7 @@ class ServedEngine:
         prefill = messages.pop()[1] if messages[-1][0] == "assistant" else ""
         form = (config.extensions or {}).get("form") or [{"lead": ""}]
         text, replies = prefill, list[dict[str, Any]]()
+        tokens: tuple[lm15.TokenLogprob, ...] = ()
         for index, field in enumerate(form):
             text = (text.rstrip() if index else text) + field["lead"]
             left = (config.max_tokens or DEFAULT_MAX_TOKENS) - sum(reply["output_tokens"] for reply in replies)
@@ -46,14 +54,26 @@ class ServedEngine:
             }
             replies.append(_exchange(self.port, body))
             text += replies[-1]["text"]
-        written = sum(reply["output_tokens"] for reply in replies)
+            if "choices" in field:
+                tokens += written(field["lead"]) + _scored(replies[-1])
+        output_tokens = sum(reply["output_tokens"] for reply in replies)
         return lm15.Response(
             id=None,
             model=request.model,
             message=lm15.Message.assistant(text[len(prefill) :]),
             finish_reason="length" if replies[-1]["cut_off"] else "stop",
-            usage=lm15.Usage(input_tokens=replies[0]["input_tokens"], output_tokens=written),
+            usage=lm15.Usage(input_tokens=replies[0]["input_tokens"], output_tokens=output_tokens),
+            logprobs=tokens if tokens and config.logprobs is not None else None,
         )
+
+
+def _scored(reply: dict[str, Any]) -> tuple[lm15.TokenLogprob, ...]:
+    """The tokens that decided a choice, and then the rest of it."""
+    tokens = tuple(
+        lm15.TokenLogprob(token, allowed[token], top=tuple(lm15.TopLogprob(*pair) for pair in allowed.items()))
+        for token, allowed in reply["steps"]
+    )
+    return tokens + written(reply["text"][sum(len(one.token) for one in tokens) :])
 
 
 def _exchange(port: int, body: dict[str, Any] | None) -> dict[str, Any]:
