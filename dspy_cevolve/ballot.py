@@ -38,8 +38,10 @@ class Ballot:
     """
 
     votes: tuple[Vote, ...]
-    confidence: float | None = None  # the expected score of this answer, on 0 to 1; None without calibration
+    # The chance that this label is right, or the expected score of any other answer. None without calibration.
+    confidence: float | None = None
     fields: dict[str, float] | None = None  # for a result that was put together from parts: each one's agreement
+    probabilities: dict[Any, float] | None = None  # of each label, the likeliest first; None unless it is a label
 
     @property
     def agreement(self) -> float:

@@ -21,7 +21,7 @@ from .program.copying import all_predictors, copy_program, output_types, tool_na
 from .program.invoke import in_thread
 from .voting import pickling, serialization
 from .voting.calibrated import Calibrated, read_calibration
-from .voting.fanout import apoll, poll
+from .voting.fanout import Question, apoll, poll
 from .voting.member_models import check_lms, dump_models, restore_models
 from .voting.prompts import Prompts, prompts_of
 from .voting.tally import Tally
@@ -82,15 +82,17 @@ class Consensus(Calibrated, dspy.Module, Parameter):
 
     def forward(self, *args: Any, **inputs: Any) -> dspy.Prediction:
         tally = self._tally(args, inputs)
+        question = Question(args, inputs, self.timeout, tally.reader)
         while batch := tally.next_members():
-            tally.add(poll(self.members[batch], args, inputs, self.timeout))
+            tally.add(poll(self.members[batch], question))
         self._check_fields(tally)
         return tally.result(tally.decide())
 
     async def aforward(self, *args: Any, **inputs: Any) -> dspy.Prediction:
         tally = self._tally(args, inputs)
+        question = Question(args, inputs, self.timeout, tally.reader)
         while batch := tally.next_members():
-            tally.add(await apoll(self.members[batch], args, inputs, self.timeout))
+            tally.add(await apoll(self.members[batch], question))
         self._check_fields(tally)
         if not (tally.rule.custom or tally.rule.uses_model):
             return tally.result(tally.decide())
@@ -174,7 +176,7 @@ class Consensus(Calibrated, dspy.Module, Parameter):
         if calibration := self.calibration:
             if self._stop_at is not None:
                 parts.append(f"stop_at={self._stop_at:g}")
-            vote = calibration.served(self._stop_at, self.min_votes).scores.mean()
+            vote = calibration.score(self._stop_at, self.min_votes)
             members = " / ".join(f"{score:.1%}" for score in calibration.member_scores)
             parts.append(f"scores on {calibration.examples} examples: vote {vote:.1%}, members {members}")
         return f"Consensus({', '.join(parts)})"

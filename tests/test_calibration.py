@@ -199,10 +199,10 @@ def behaviour(ensemble):
 def test_tradeoffs_count_calls_and_tokens(ensemble, lm):
     table = ensemble.tradeoffs()
     tokens = sum(len(system + "".join(messages)) // 4 + 4 for system, messages in lm.engine.requests)
-    assert (table[0].calls, table[-1].calls, table[-1].tokens) == (1, 3, pytest.approx(tokens / 40))
+    assert (table[0].calls, table[-1].calls, table[-1].tokens) == (1, 3, pytest.approx(tokens / 39))  # one is a demo
     assert table[0].score == max(ensemble.calibration.member_scores)
-    assert re.search(r"stop_at=0.8 .*full vote.*cross-validated on 40 examples", str(table), re.DOTALL)
-    assert re.search(r"stop_at=0.8, scores on 40 examples: vote \d+\.\d%, members \d+\.\d% / ", repr(ensemble))
+    assert re.search(r"stop_at=0.8 .*full vote.*cross-validated on 39 examples", str(table), re.DOTALL)
+    assert re.search(r"stop_at=0.8, scores on 39 examples: vote \d+\.\d%, members \d+\.\d% / ", repr(ensemble))
 
 
 def test_calibration_survives_saving_and_copying(ensemble, tmp_path, caplog):

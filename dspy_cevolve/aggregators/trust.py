@@ -4,6 +4,7 @@ Answers are numbers here (`answer_code`), in arrays with a row for each example 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import combinations
@@ -40,13 +41,16 @@ class Trust:
     confusions: tuple[list[int], ...] = ()  # member, index of the right class, index of its answer, count
 
     @classmethod
-    def fit(cls, answers: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> "Trust":
-        """From the members' answers and scores, and each example's label, or ABSENT where it has none."""
+    def fit(cls, answers: np.ndarray, scores: np.ndarray, labels: np.ndarray, declared: Sequence[int] = ()) -> "Trust":
+        """From the members' answers and scores, and each example's label, or ABSENT where it has none.
+
+        A label that the field's type has `declared` is never invalid.
+        """
         examples, members = answers.shape
         truths = _truths(answers, scores, labels)
         seen, counts = np.unique(truths[truths != ABSENT], return_counts=True)
         right = np.union1d(seen, answers[scores >= RIGHT])
-        invalid = np.setdiff1d([EMPTY, *_frequent(answers)], right).tolist()
+        invalid = np.setdiff1d([EMPTY, *_frequent(answers)], [*right, *declared]).tolist()
         if examples < MIN_EXAMPLES:
             return cls([2 / 3] * members, 0.5, invalid, [])
         # If every right answer came twice, the next one is unlikely to be new (Good and Turing).
@@ -56,7 +60,7 @@ class Trust:
         wrong = (scores < RIGHT) & (answers != ABSENT) & ~np.isin(answers, invalid)
         leanings = _leanings(answers, truths, accuracy, seen, counts)
         if closed:
-            invalid = np.setdiff1d([EMPTY, *answers[answers != ABSENT]], right).tolist()
+            invalid = np.setdiff1d([EMPTY, *answers[answers != ABSENT]], [*right, *declared]).tolist()
         return cls(accuracy.tolist(), _collision(answers, wrong), invalid, right.tolist() if closed else [], **leanings)
 
     def dump(self) -> dict[str, Any]:
@@ -76,11 +80,14 @@ class Trust:
     def is_valid(self, answers: np.ndarray) -> np.ndarray:
         if self.labels:
             return _is_in(answers, self.labels)
+        return self.may_win(answers)
+
+    def may_win(self, answers: np.ndarray) -> np.ndarray:
         return (answers != ABSENT) & ~_is_in(answers, self.invalid)
 
     def is_new_label(self, answers: np.ndarray) -> np.ndarray:
         """Where answers are labels, those that calibration never saw: each is a rare class or a malformed answer."""
-        return (answers != ABSENT) & ~self.is_valid(answers) & ~_is_in(answers, self.invalid)
+        return self.may_win(answers) & ~self.is_valid(answers)
 
     def _votes(self, answers: np.ndarray) -> np.ndarray:
         """The answers that do not abstain. A new label votes if more than half of the members give it."""
@@ -94,6 +101,14 @@ class Trust:
         for member in range(answers.shape[1]):
             evidence = evidence + votes[:, [member]] * self._support(member, answers, answers[:, [member]])
         return np.where(votes, evidence - _TIE * np.arange(answers.shape[1]), -np.inf).argmax(axis=1)
+
+    def evidence(self, answers: np.ndarray, labels: Sequence[int]) -> np.ndarray:
+        """By row and label, the log-likelihood of the first members' answers. `labels` are sorted."""
+        candidates, total = np.array(labels)[None, :], np.zeros((len(answers), len(labels)))
+        for member in range(answers.shape[1]):
+            own = answers[:, [member]]
+            total += _is_in(own, labels) * self._support(member, candidates, own)
+        return total
 
     def could_settle(self, answers: tuple[int, ...], joining: int, waiting: int) -> bool:
         """Whether `joining` more members can fix the winner by agreeing, whatever the `waiting` ones say."""
@@ -237,5 +252,5 @@ def index_among(codes: np.ndarray, ordered: Any) -> np.ndarray:
     return np.where(padded[places] == codes, places, len(ordered))
 
 
-def _is_in(codes: np.ndarray, ordered: list[int]) -> np.ndarray:
+def _is_in(codes: np.ndarray, ordered: Sequence[int]) -> np.ndarray:
     return index_among(codes, ordered) < len(ordered)

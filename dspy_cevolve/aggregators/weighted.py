@@ -1,14 +1,14 @@
 """The answer with the most trust behind it wins."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import dspy
 import numpy as np
 
 from .answers import answer_code
 from .majority import Majority
-from .rule import Fields, Predictions
+from .rule import Fields, Predictions, given
 
 
 class Weighted(Majority):
@@ -52,6 +52,12 @@ class Weighted(Majority):
         if self.trust is None:
             return super().could_settle(answers, joining, waiting)
         return self.trust.could_settle(_codes(answers), joining, waiting)
+
+    def _counted(self, answers: Sequence[Hashable]) -> list[Hashable]:
+        """Where the field's type admits None, that is an answer like any other."""
+        annotations = [self.types.get(name) for name in self.fields or self.types]
+        is_optional = any(type(None) in get_args(annotation) for annotation in annotations)
+        return given(answers) if is_optional else super()._counted(answers)
 
 
 def _codes(answers: Sequence[Hashable]) -> tuple[int, ...]:

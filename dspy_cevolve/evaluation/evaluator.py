@@ -11,15 +11,16 @@ from .._util.digest import digest
 from ..evolver.evolver import Evolver
 from ..lm.meter import JobAccount, JobCost
 from ..search.individual import Demo, Group, Individual
-from ..search.protocols import EVOLVER_LAG, Draft, MutationRequest, Split
+from ..search.protocols import EVOLVER_LAG, Draft, MutationRequest, PlanScore, Split
 from ..search.scheduler import Turn
+from .answering import Answered, answer_rows
 from .demos import DemoSource
 from .dispatch import Dispatcher
 from .feedback import FeedbackBuilder
 from .group_scorer import GroupScorer
 from .plan import Plan
 from .rollout_scores import RolloutScores
-from .serving import ServingEstimator
+from .serving import Aims, Row, Serving, ServingEstimator
 from .worker import RolloutContext, RolloutJob
 
 REPLY_DOES_NOT_FIT = "The evolver's max_tokens no longer fitted under the cap. Lower it, or raise the cap."
@@ -38,17 +39,19 @@ class ProgramEvaluator:
         evolver: Evolver,
         classes: Sequence[str],
         initial_group: Group,
-        max_answer_cost: float = math.inf,
+        aims: Aims,
+        spare: int = 0,
     ) -> None:
         self.seed, self.classes = task.template.seed, classes
         self.initial_group = initial_group
-        self.feedback_size, self.metric_size = len(task.examples["feedback"]), len(task.examples["metric"])
-        self.max_answer_cost = max_answer_cost
-        self.estimator = ServingEstimator(task, rollout_scores, group_scorer, max_answer_cost)
+        self.feedback_size, self.metric_size = len(task.examples["feedback"]), len(task.examples["metric"]) - spare
+        self.spare_size, self.max_answer_cost = spare, aims.max_answer_cost
+        self.estimator = ServingEstimator(task, rollout_scores, group_scorer, aims)
         self.rollout_scores, self.group_scorer, self.plan = rollout_scores, group_scorer, plan
+        self.takes_demos = True  # False where they could change no prompt
         self.problems: Counter[str] = Counter()  # why drafts gave no child
         self._dispatcher, self._evolver, self._task = dispatcher, evolver, task
-        self._feedback = FeedbackBuilder(task, rollout_scores, group_scorer, classes)
+        self._feedback = FeedbackBuilder(task, rollout_scores, group_scorer, classes, self.metric_size)
         self._demos = DemoSource(task)
         self._clock = 0  # jobs handed out
 
@@ -66,42 +69,60 @@ class ProgramEvaluator:
         await self._turn(sum(isinstance(slot, str) for slot in slots))
         return np.array(self.group_scorer.collect(slots), dtype=float)
 
+    async def plan_score(self, group: Group, examples: Sequence[int], *, exact: bool = False) -> PlanScore:
+        rule, vote_scores = self.group_scorer.rule, None
+        if (len(group) > 1 and not rule.counts_answers) or (rule.custom and exact):
+            vote_scores = (await self.vote(group, "metric", examples, exact=exact)).tolist()
+        else:
+            await self._roll(group, "metric", examples)
+        return self.estimator.plan_score(group, examples, vote_scores)
+
     async def expected_scores(self, group: Group, examples: Sequence[int], *, exact: bool = False) -> np.ndarray:
-        vote_scores = await self.vote(group, "metric", examples, exact=exact)
-        return self.estimator.expected_scores(group, tuple(examples), vote_scores)
+        return (await self.plan_score(group, examples, exact=exact)).scores
+
+    async def serve(self, group: Group, serving: Serving, rows: Sequence[Row]) -> list[Answered]:
+        """The answers that the ensemble gives on these rows. Every member is run, so that they can calibrate it too."""
+        for split in dict.fromkeys(split for split, _ in rows):
+            await self.vote(group, split, [example for other, example in rows if other == split])
+        return answer_rows(self.rollout_scores, self.group_scorer, group, serving, rows)
 
     def answer_cost(self, individual: Individual) -> float:
         return self.rollout_scores.answer_cost(individual)
 
     def fits_cost(self, group: Group, examples: Sequence[int]) -> bool:
-        return self.estimator.fits_cost(group, tuple(examples))
+        if self.max_answer_cost == math.inf or sum(map(self.answer_cost, group)) <= self.max_answer_cost:
+            return True
+        entries = [self.rollout_scores.entries(member, "metric") for member in group]
+        if not len(examples) or not all(example in table for table in entries for example in examples):
+            return False
+        return self.estimator.plan_score(group, examples, None).fits
 
     async def evolve(self, mutation: MutationRequest) -> Draft:
         if not self.plan.fits("edit"):
             self.problems[REPLY_DOES_NOT_FIT] += 1
             return Draft(None, problem=REPLY_DOES_NOT_FIT)
         parent, examples = self._feedback.parent(mutation), self._feedback.examples(mutation)
-        limits = self._evolver.tracker.limits
 
         def work(account: JobAccount) -> dict[str, Any]:
             def charging(role: str) -> Any:
                 return account.charging(role, "evolver", shared=role == "compressor")
 
-            draft, adjustments = self._evolver.draft(mutation, parent, examples, limits, charging)
-            return {**vars(draft), "child": draft.child and draft.child.instructions, "adjustments": adjustments}
+            draft = self._evolver.write(mutation, parent, examples, charging)
+            return {**vars(draft), "child": draft.child and draft.child.instructions}
 
         self.plan.expect("edit")
         pending = self._dispatcher.local("draft", _draft_key(mutation), work)
         await self._turn(1, lag=EVOLVER_LAG)
         result = self._dispatcher.wait(pending)
         self.plan.book("edit", JobCost.load(result["bill"]))
-        self._evolver.tracker.learn(result.get("adjustments", {}))
         child = result["child"] and Individual(tuple(result["child"]), mutation.parent.demos)
         if child is None:
             self.problems[result["problem"]] += 1
         return Draft(child, result["reply"], result["feedback"], result["problem"])
 
     async def demo(self, individual: Individual, example: int) -> Demo | None:
+        if not self.takes_demos:
+            return None
         if labelled := self._demos.labelled(example):
             return labelled
         author = None if self._task.teacher is not None else individual

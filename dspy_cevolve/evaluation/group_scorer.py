@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ import dspy
 from .._util.digest import digest
 from .._util.failures import FirstFailures
 from .._util.text import clip, show_fields
+from .._util.values import Unencodable, decode, encode
 from ..aggregators import Medoid, Rule
 from ..aggregators.answers import plurality
 from ..errors import ConfigError
@@ -125,6 +127,28 @@ class GroupScorer:
         result = self._dispatcher.stored_result(keys[0])
         return VoteOutcome(result["score"], result["text"], result["backers"])
 
+    def merged(self, group: Group, split: Split, example: int) -> dspy.Prediction | None:
+        """The result of a vote that has been collected, unless counting settled it."""
+        entries = [(member, self._rollout_scores.entries(member, split)[example]) for member in group]
+        voters = [(member, entry) for member, entry in entries if entry.answer is not None]
+        keys = [key for kind in ("vote", "stand-in") if (key := _key(kind, split, example, voters)) in self._scores]
+        encoded = self._dispatcher.stored_result(keys[0]).get("encoded") if keys else None
+        return None if encoded is None else dspy.Prediction(decode(encoded))
+
+    def grade(self, split: Split, example: int, prediction: dspy.Prediction) -> Pending[dict[str, Any]]:
+        """Starts the metric on a label that no member gave. The result has its "score"."""
+
+        def work(account: JobAccount) -> dict[str, Any]:
+            try:
+                return {"score": self._grade(account, split, example, prediction).score}
+            except Exception as error:
+                return {"score": 0.0, "error": describe_error(error)}
+
+        return self._dispatcher.local("vote", digest("label", split, example, show_fields(prediction)), work)
+
+    def wait(self, pending: Pending[dict[str, Any]]) -> float:
+        return float(self._dispatcher.wait(pending)["score"])
+
     def voting(self, group: Group, split: Split, example: int, predictions: Sequence[Any]) -> list[tuple[Any, Any]]:
         """The members that do not abstain, each with its prediction."""
         return [
@@ -169,7 +193,10 @@ class GroupScorer:
             except Exception as error:
                 return {"score": 0.0, "text": "", "backers": 0, "error": describe_error(error)}
             backers = sum(rule.backs(prediction, result) for prediction in predictions)
-            return {"score": score, "text": self.text(result), "backers": backers, "rule_spend": rule_spend.row()}
+            stored = {"score": score, "text": self.text(result), "backers": backers, "rule_spend": rule_spend.row()}
+            with suppress(Unencodable):
+                stored["encoded"] = encode(dict(result.items()))
+            return stored
 
         return self._dispatcher.local("vote", key, work)
 

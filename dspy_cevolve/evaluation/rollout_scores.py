@@ -16,7 +16,7 @@ from ..errors import CEvolveError, MetricError, ProgramError
 from ..search.individual import Individual
 from ..search.protocols import Split
 from ..spend import Spend
-from ..voting.sample import read_answer
+from ..voting.table import read_answer
 from .dispatch import Dispatcher, Pending
 from .plan import Plan
 from .worker import Rollout, RolloutContext, RolloutJob
@@ -48,6 +48,7 @@ class RolloutScores:
         self._seed_failures = 0
         self._shared: dict[Entry, Entry] = {}
         self._spend: dict[tuple[Individual | None, Split], dict[int, Spend]] = defaultdict(dict)
+        self.logprobs: dict[RolloutJob, np.ndarray] = {}  # of each label, where the model gave them
         self.failures = 0
         self.first_error = ""
 
@@ -97,6 +98,8 @@ class RolloutScores:
                 self._plan.book("rollout", rollout.bill)
                 self._entries[job.individual, job.split][job.example] = self._entry(job, rollout)
                 self._spend[job.individual, job.split][job.example] = rollout.bill.own
+                if rollout.logprobs and job.split != "feedback":
+                    self.logprobs[job] = np.array(rollout.logprobs)
                 if self._first_failures.hopeless_after(failed=bool(rollout.blame)):
                     raise failure(self._task, job, rollout, f"each of the first {self._first_failures.count} rollouts")
                 if rollout.blame:

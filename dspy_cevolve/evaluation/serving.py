@@ -1,122 +1,182 @@
-"""How a group would do as it is served: calibrated, and stopping early if the limit on its cost demands that."""
+"""Builds answer tables from the rollouts that a run has paid for, and serving plans from those. Nothing is run here."""
 
 import math
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from collections import Counter
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 
+import dspy
 import numpy as np
 
+from .._util.copies import copy_keys
+from ..aggregators.answers import answer_code
+from ..comparison.objective import Graded, Objective
 from ..search.individual import Group, Individual
-from ..search.result import EPSILON
+from ..search.protocols import PlanScore, Split
 from ..spend import Spend
 from ..voting.calibration import Calibration
-from ..voting.sample import Sample, read_answer, read_label
+from ..voting.fitting import Fit
+from ..voting.labels import Labels
+from ..voting.plan import UNTIL_SETTLED, Results
+from ..voting.table import AnswerTable, read_answer, read_label, stack_logprobs
 from .group_scorer import GroupScorer
 from .rollout_scores import RolloutScores
 from .worker import RolloutContext, RolloutJob
 
-Examples = tuple[int, ...]  # of the validation split
+Row = tuple[Split, int]
+ROWS_KEPT = 20_000
+
+
+def rows_of(split: Split, examples: Sequence[int]) -> list[Row]:
+    return [(split, int(example)) for example in examples]
+
+
+@dataclass(frozen=True)
+class Aims:
+    """What a run's plans are to achieve."""
+
+    objective: Objective
+    max_answer_cost: float = math.inf  # as a multiple of the seed's tokens
+    stops_early: bool = True  # also where no limit demands it
+    classes: Sequence[str] = ()  # of the validation rows, if rare ones come early and must be weighted back
+    seen_before: Collection[str] = ()  # the copy keys of the inputs that an earlier search saw
 
 
 @dataclass(frozen=True)
 class Serving:
-    """A group's calibration, and the `stop_at` that keeps it within the limit."""
+    """A group's plan. `fit` has a row for each of those that chose the group, and then for each fresh one."""
 
-    sample: Sample
+    fit: Fit
     calibration: Calibration
     stop_at: float | None
     fits: bool
 
-    def winners(self) -> list[int | None]:
-        """For each example the member whose prediction is the result, or None where the rule itself must say."""
-        sample, served = self.sample, self.calibration.served(self.stop_at)
-        leaders = [sample.held_out_leaders(asked) for asked in range(1, sample.size + 1)]
-        winners: list[int | None] = []
-        for example, asked in enumerate(served.asked):
-            if asked < self.calibration.settled_after[example]:
-                winners.append(int(leaders[asked - 1][example]))
-            else:
-                winners.append(int(leaders[-1][example]) if sample.rule.learns else None)
-        return winners
-
 
 class ServingEstimator:
-    """Works from the answers that the search has paid for. Nothing is run or judged here."""
+    """How groups would do as they are served."""
 
     def __init__(
-        self, task: RolloutContext, rollout_scores: RolloutScores, group_scorer: GroupScorer, max_answer_cost: float
+        self, task: RolloutContext, rollout_scores: RolloutScores, group_scorer: GroupScorer, aims: Aims
     ) -> None:
-        self.max_answer_cost = max_answer_cost
+        self.aims, self._rule = aims, group_scorer.rule
         self._task, self._rollout_scores, self._group_scorer = task, rollout_scores, group_scorer
-        self._labels = [
-            read_label(group_scorer.rule, example, group_scorer.fields) for example in task.examples["metric"]
-        ]
-        self._answers = lru_cache(64)(self._load_answers)
-        self._before_vote = lru_cache(16)(self.serving)
-
-    def expected_scores(self, group: Group, examples: Examples, vote_scores: np.ndarray) -> np.ndarray:
-        """`vote_scores` are those of the full vote, without calibration."""
-        if len(group) == 1 or not examples:
-            return vote_scores
-        if not self._surely_fits(group) and (serving := self._before_vote(group, examples)).stop_at is not None:
-            winners = serving.winners()
-            pairs = zip(serving.sample.scores, winners, vote_scores, strict=True)
-            return np.array([vote if winner is None else scores[winner] for scores, winner, vote in pairs])
-        if self._group_scorer.rule.learns:
-            sample = self._sample(group, examples)
-            return sample.scores_of(sample.held_out_leaders(len(group)))
-        return vote_scores
-
-    def fits_cost(self, group: Group, examples: Examples) -> bool:
-        if self._surely_fits(group):
-            return True
-        entries = [self._rollout_scores.entries(member, "metric") for member in group]
-        if not examples or not all(example in table for table in entries for example in examples):
-            return False
-        return self._before_vote(group, examples).fits
-
-    def serving(self, group: Group, examples: Examples, vote_scores: Sequence[float] | None = None) -> Serving:
-        sample = self._sample(group, examples)
-        sample.vote_scores = None if self._group_scorer.rule.counts_answers else vote_scores
-        calibration = Calibration.fit(sample)
-        limit = (self.max_answer_cost + EPSILON) * self._seed_tokens()
-        if calibration.cost().tokens <= limit:
-            return Serving(sample, calibration, None, fits=True)
-        stop_at = calibration.stop_within(limit)
-        return Serving(sample, calibration, stop_at, fits=stop_at is not None)
-
-    def _surely_fits(self, group: Group) -> bool:
-        """Whether the full vote fits even if the rule makes its own request every time."""
-        if self.max_answer_cost == math.inf:
-            return True
-        cost = sum(map(self._rollout_scores.answer_cost, group))
-        if len(group) > 1:
-            cost += self._group_scorer.rule_cost().tokens / self._seed_tokens()
-        return cost <= self.max_answer_cost + EPSILON
-
-    def _seed_tokens(self) -> float:
-        return max(1.0, self._rollout_scores.mean_spend(self._task.template.seed).tokens)
-
-    def _sample(self, group: Group, examples: Examples) -> Sample:
-        tables = [self._rollout_scores.entries(member, "metric") for member in group]
-        return Sample(
-            rule=self._group_scorer.rule,
-            inputs=[self._group_scorer.inputs_of("metric", example) for example in examples],
-            answers=list(zip(*(self._answers(member, examples) for member in group), strict=True)),
-            scores=np.array([[table[example].score for example in examples] for table in tables]).T,
-            labels=[self._labels[example] for example in examples],
-            costs=[self._cost(member) for member in group],
-            rule_cost=self._group_scorer.rule_cost(),
+        self.labels = Labels.find(
+            self._rule, group_scorer.fields, [*task.examples["feedback"], *task.examples["metric"]]
         )
+        self._reads_labels = self.labels is not None and self.labels.reader(self._rule) == task.reader
+        self._class_sizes = Counter(aims.classes)
+        self._expected = lru_cache(ROWS_KEPT)(self._read_expected)
+        self._prediction = lru_cache(ROWS_KEPT)(self._read_prediction)
+
+    def plan_score(self, group: Group, examples: Sequence[int], vote_scores: Sequence[float] | None) -> PlanScore:
+        """`vote_scores` are those of the full vote, for a rule whose result need not be a member's."""
+        rows = rows_of("metric", examples)
+        fit = self._fit(group, rows, self._table(group, rows, vote_scores), quick=True)
+        stop_at, fits = self._stopping(group, fit)
+        results, scores = fit.served(stop_at)
+        return PlanScore(fit.score(results, scores), scores, float(fit.asked(stop_at).mean()), fits)
+
+    def own_score(self, member: Individual, rows: Sequence[Row]) -> float:
+        """The objective on the member's own answers."""
+        table = self._table((member,), rows, None)
+        results = Results(np.zeros(len(rows), dtype=int), table.codes[:, 0])
+        return self._fit((member,), rows, table, quick=True).score(results, table.scores[:, 0])
+
+    def serving(self, group: Group, chosen: Sequence[Row], fresh: Sequence[Row] = ()) -> Serving:
+        """The plan is fitted to all these rows. What it promises rests on the `fresh` ones, if there are any."""
+        rows = [*chosen, *fresh]
+        votes = None if self._rule.counts_answers else [self._vote_score(group, row) for row in rows]
+        table = self._table(group, rows, votes)
+        keys = copy_keys(table.inputs)
+        seen = {*keys[: len(chosen)], *self.aims.seen_before}
+        table.chose = np.array([key in seen for key in keys])
+        if table.weights is not None:
+            table.weights = np.concatenate([self._weights(chosen), self._weights(fresh)])
+        fit = self._fit(group, rows, table, quick=False)
+        return Serving(fit, fit.confirmed(), *self._stopping(group, fit))
+
+    def _stopping(self, group: Group, fit: Fit) -> tuple[float | None, bool]:
+        """The plan's `stop_at`, and whether it keeps to the limit on an answer's cost."""
+        limit = (self.aims.max_answer_cost + 1e-9) * self._seed_tokens()
+        in_full = sum(cost.tokens for cost in fit.table.costs) + fit.table.rule_cost.tokens * (len(group) > 1)
+        if len(group) == 1:
+            return None, in_full <= limit
+        if not self.aims.stops_early and (in_full <= limit or fit.calibration.cost().tokens <= limit):
+            return None, True
+        if in_full <= limit and not fit.pool_decides:
+            return UNTIL_SETTLED, True
+        return fit.stopping(limit)
+
+    def _fit(self, group: Group, rows: Sequence[Row], table: AnswerTable, *, quick: bool) -> Fit:
+        if self.aims.objective.function is None:
+            return Fit(table, self.aims.objective, quick=quick)
+        return Fit(table, self.aims.objective, partial(self._with_predictions, group, rows), quick=quick)
+
+    def _with_predictions(self, group: Group, rows: Sequence[Row], graded: Graded, results: Results) -> Graded:
+        """For an objective of the user's own."""
+        predictions = []
+        for row, leader, answer in zip(rows, results.leaders, results.answers, strict=True):
+            prediction = self._prediction(group[leader], row)
+            if not self._rule.returns_member:
+                prediction = self._group_scorer.merged(group, *row) or prediction
+            elif prediction is not None and self.labels and answer != answer_code(self._answer(group[leader], row)):
+                prediction = self.labels.given_to(prediction, answer, self._rule)
+            predictions.append(prediction)
+        return replace(graded, examples=list(map(self._example, rows)), predictions=predictions)
+
+    def _table(self, group: Group, rows: Sequence[Row], vote_scores: Sequence[float] | None) -> AnswerTable:
+        entries = self._rollout_scores.entries
+        return AnswerTable(
+            rule=self._rule,
+            inputs=[self._group_scorer.inputs_of(*row) for row in rows],
+            answers=[[self._answer(member, row) for member in group] for row in rows],
+            scores=np.array([[entries(member, split)[example].score for member in group] for split, example in rows]),
+            expected=list(map(self._expected, rows)),
+            costs=list(map(self._cost, group)),
+            rule_cost=self._group_scorer.rule_cost(),
+            vote_scores=vote_scores,
+            labels=self.labels,
+            logprobs=self._logprobs(group, rows),
+            weights=self._weights(rows) if self._class_sizes else None,
+        )
+
+    def _logprobs(self, group: Group, rows: Sequence[Row]) -> np.ndarray | None:
+        known = self._rollout_scores.logprobs
+        if not (known and self._reads_labels):
+            return None
+        return stack_logprobs([[known.get(RolloutJob(member, *row)) for member in group] for row in rows])
+
+    def _weights(self, rows: Sequence[Row]) -> np.ndarray:
+        """They give each class its share of the validation rows among these. Other rows were drawn in their shares."""
+        classes = self.aims.classes
+        places = [place for place, (split, example) in enumerate(rows) if split == "metric" and example < len(classes)]
+        names = [classes[rows[place][1]] for place in places]
+        counts, weights = Counter(names), np.ones(len(rows))
+        total = sum(self._class_sizes[name] for name in counts)
+        weights[places] = [self._class_sizes[name] / total * len(names) / counts[name] for name in names]
+        return weights
+
+    def _vote_score(self, group: Group, row: Row) -> float:
+        return self._group_scorer.outcome(group, *row, [self._prediction(member, row) for member in group]).score
+
+    def _answer(self, member: Individual, row: Row) -> Hashable:
+        if self._rule.counts_answers:
+            return self._rollout_scores.entries(member, row[0])[row[1]].answer
+        return read_answer(self._rule, self._prediction(member, row))
 
     def _cost(self, member: Individual) -> Spend:
         tokens = self._rollout_scores.answer_cost(member) * self._seed_tokens()
         return Spend(calls=self._rollout_scores.mean_spend(member).calls, tokens=tokens)
 
-    def _load_answers(self, member: Individual, examples: Examples) -> list[Hashable]:
-        rule, entries = self._group_scorer.rule, self._rollout_scores.entries(member, "metric")
-        if rule.counts_answers:
-            return [entries[example].answer for example in examples]
-        rollouts = [self._rollout_scores.rollout(RolloutJob(member, "metric", example)) for example in examples]
-        return [read_answer(rule, rollout.prediction) for rollout in rollouts]
+    def _seed_tokens(self) -> float:
+        return max(1.0, self._rollout_scores.mean_spend(self._task.template.seed).tokens)
+
+    def _example(self, row: Row) -> dspy.Example:
+        return self._task.examples[row[0]][row[1]]
+
+    def _read_expected(self, row: Row) -> Hashable:
+        return read_label(self._rule, self._example(row), self._group_scorer.fields)
+
+    def _read_prediction(self, member: Individual, row: Row) -> dspy.Prediction | None:
+        return self._rollout_scores.rollout(RolloutJob(member, *row)).prediction

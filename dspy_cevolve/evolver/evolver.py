@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from types import SimpleNamespace
 from typing import Any
 
 import dspy
@@ -41,16 +40,12 @@ class Evolver:
         self.lm, self.task, self.answers, self.guards, self.seed = lm, task, answers, guards, seed
         self.max_chars = guards.max_chars
         self.limits, self.is_small = limits, bool(getattr(lm, "prefers_rewrites", None))
-        self.tracker = SimpleNamespace(limits=limits, learn=lambda adjustments: None)
 
     def write(
         self, mutation: MutationRequest, parent: Parent, examples: Sequence[ExampleView], charging: Charging
     ) -> Draft:
         """Safe to call on several threads."""
         return _Exchange(self, mutation, parent, examples, charging).run()
-
-    def draft(self, mutation: Any, parent: Any, examples: Any, limits: Any, charging: Any) -> tuple[Draft, Any]:
-        return self.write(mutation, parent, examples, charging), {}
 
 
 @dataclass(frozen=True)

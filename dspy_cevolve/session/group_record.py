@@ -6,44 +6,58 @@ from typing import Any
 
 import numpy as np
 
-from .._util.text import clip, show_fields
+from .._util.text import clip, show, show_fields
+from ..aggregators.answers import ABSENT
 from ..evaluation.evaluator import ProgramEvaluator
 from ..evaluation.group_scorer import ANSWER_CHARS
+from ..evaluation.serving import rows_of
 from ..evaluation.worker import RolloutContext, RolloutJob
 from ..search.individual import Group
-from ..search.result import EPSILON
 from ..store.record import Case, RunRecord, Scores
 from ..voting.calibrated import made_for
+from ..voting.plan import UNTIL_SETTLED
 from ..voting.prompts import prompts_of
+from ..voting.table import AnswerTable
 
 CLASSES_NAMED = 5
 
 
 def describe_group(
-    task: RolloutContext, evaluator: ProgramEvaluator, group: Group, examples: Sequence[int]
+    task: RolloutContext,
+    evaluator: ProgramEvaluator,
+    group: Group,
+    examples: Sequence[int],
+    fresh: Sequence[int] = (),
+    tested: Sequence[int] = (),
 ) -> dict[str, Any]:
-    """Fields of a `RunRecord`. The seed and the group have been run on these validation examples."""
+    """Fields of a `RunRecord`. The validation `examples` chose the group; `fresh` and test examples calibrate it."""
     members = [task.template.build(member) for member in group]
     fields: dict[str, Any] = {
         "members": tuple(member.id for member in group),
         "member_prompts": tuple(map(asdict, prompts_of(members))),
     }
-    indices = tuple(map(int, examples))
-    if not indices:
+    if not len(examples):
         return fields
-    cases = [_case(task, evaluator, group, index) for index in indices]
-    serving = evaluator.estimator.serving(group, indices, [case.vote_score for case in cases])
-    calibration, stop_at = made_for(serving.calibration, members), serving.stop_at
-    confidences = calibration.served(stop_at).confidences.tolist()
-    cases = list(map(_as_served, cases, serving.sample.answers, serving.winners(), confidences))
+    chosen, estimator = rows_of("metric", examples), evaluator.estimator
+    serving = estimator.serving(group, chosen, [*rows_of("metric", fresh), *rows_of("test", tested)])
+    fit, stop_at = serving.fit, serving.stop_at
+    results, vote_scores = fit.served(stop_at)
+    served = fit.calibration.served(stop_at)
+    cases = []
+    for row, (_, index) in enumerate(chosen):
+        case = replace(_case(task, evaluator, group, index), confidence=float(served.confidences[row]))
+        if fit.table.rule.learns or served.deciding[row] < len(group):
+            case = _as_served(case, fit.table, row, results.answers[row], vote_scores[row])
+        cases.append(case)
     scores = Scores(
-        seed=float(np.mean([case.seed_score for case in cases])),
-        members=tuple(calibration.member_scores),
-        vote=float(np.mean([case.vote_score for case in cases])),
+        seed=estimator.own_score(evaluator.seed, chosen),
+        members=tuple(estimator.own_score(member, chosen) for member in group),
+        vote=fit.score(results, vote_scores, first=len(chosen)),
         examples=len(cases),
         seed_tokens=evaluator.rollout_scores.mean_spend(evaluator.seed).tokens,
-        vote_tokens=calibration.cost(stop_at).tokens,
+        vote_tokens=fit.calibration.cost(stop_at).tokens,
     )
+    calibration = made_for(serving.calibration, members)
     return {**fields, "cases": tuple(cases), "scores": scores, "calibration": calibration.dump(), "stop_at": stop_at}
 
 
@@ -69,16 +83,14 @@ def _case(task: RolloutContext, evaluator: ProgramEvaluator, group: Group, index
     )
 
 
-def _as_served(case: Case, answers: Sequence[Any], winner: int | None, confidence: float) -> Case:
-    if winner is None or answers[winner] is None:
-        return replace(case, confidence=confidence)
-    return replace(
-        case,
-        vote_answer=case.member_answers[winner] or "",
-        vote_score=case.member_scores[winner],
-        backers=answers.count(answers[winner]),
-        confidence=confidence,
-    )
+def _as_served(case: Case, table: AnswerTable, row: int, answer: int, score: float) -> Case:
+    backers = np.flatnonzero(table.codes[row] == answer)
+    if len(backers):
+        text = case.member_answers[backers[0]] or ""
+    else:
+        assert table.labels is not None
+        text = show(table.labels.values[table.labels.codes.index(answer)])
+    return replace(case, vote_answer=text, vote_score=float(score), backers=len(backers) if answer != ABSENT else 0)
 
 
 def notes_on_group(run: RunRecord, evaluator: ProgramEvaluator) -> list[str]:
@@ -97,15 +109,13 @@ def notes_on_group(run: RunRecord, evaluator: ProgramEvaluator) -> list[str]:
     elif len(run.members) == 1:
         limited = " within the limit on an answer's cost" if np.isfinite(evaluator.max_answer_cost) else ""
         notes.append(f"No vote was better than the best member{limited}, so the ensemble holds that member alone.")
-    elif scores.vote <= scores.best_member + EPSILON:
+    elif scores.vote <= scores.best_member + 1e-9:
         notes.append(
             f"The vote is no better than its best member, number {int(np.argmax(scores.members)) + 1} of "
             f"{len(run.members)}, which alone needs fewer calls."
         )
-    if run.stop_at is not None:
-        notes.append(
-            f"To keep an answer's cost within the limit, the ensemble stops at a confidence of {run.stop_at:g}."
-        )
+    if run.stop_at is not None and run.stop_at < UNTIL_SETTLED:
+        notes.append(f"To save calls, the ensemble stops asking members at a confidence of {run.stop_at:g}.")
     if regressed := [row for row in run.by_class() if row.regressed]:
         regressed.sort(key=lambda row: (row.vote - row.seed) * row.examples)
         named = [
@@ -126,15 +136,15 @@ def notes_on_start(
     if len(task.template.initial_group) < 2 or run.scores is None or run.stop_reason in ("budget", "interrupted"):
         return []
     means = {one: float(evaluator.cached_scores(one, "metric")[indices].mean()) for one in task.template.initial_group}
+    if np.isnan(list(means.values())).any():
+        return []
     group = tuple(sorted(means, key=lambda member: -round(means[member], 9)))
-    if not evaluator.fits_cost(group, indices):
+    start = evaluator.estimator.serving(group, rows_of("metric", indices))
+    if not start.fits:
         return [
             "The ensemble that the run started from does not keep to max_answer_cost, so the result may score below it."
         ]
-    if np.isnan(list(means.values())).any():
-        return []
-    votes = np.array([_case(task, evaluator, group, index).vote_score for index in indices])
-    score = evaluator.estimator.expected_scores(group, tuple(indices), votes).mean()
+    score = start.fit.score(*start.fit.served(start.stop_at))
     return [
         f"The ensemble that the run started from scores {score:.1%} on the same examples, and the result "
         f"{run.scores.vote:.1%}. The seed is its first member."

@@ -129,7 +129,10 @@ class Recorder:
     def run(self, stop_reason: StopReason | None) -> Run:
         # The costs in the description are means, which go on changing, so the last one is made afresh.
         if self._group_fields is None or stop_reason:
-            self._group_fields = describe_group(self._task, self._evaluator, self.choice.group, self.choice.examples)
+            choice = self.choice
+            self._group_fields = describe_group(
+                self._task, self._evaluator, choice.group, choice.examples, choice.fresh
+            )
         run = Run(
             settings=self._settings,
             stop_reason=stop_reason,

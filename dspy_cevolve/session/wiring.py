@@ -16,17 +16,22 @@ from ..evaluation.executor import ThreadRunner, Threads
 from ..evaluation.group_scorer import GroupScorer
 from ..evaluation.plan import Clock, Kind, Losses, Plan
 from ..evaluation.rollout_scores import RolloutScores, failure
+from ..evaluation.serving import Aims
 from ..evaluation.worker import Rollout, RolloutContext, RolloutJob, Worker
 from ..evolver.evolver import Evolver
 from ..evolver.guards import Guards
 from ..lm.ledger import Ledger
 from ..lm.pricing import max_tokens_of
+from ..program.copying import output_types
+from ..program.probabilities import LabelReader
 from ..search.individual import Group
 from ..search.scheduler import drive
 from ..spend import Spend
 from ..store.database import Database
+from ..voting.labels import Labels
+from .data import seen_by
 from .preflight import Setup, edit_guess
-from .unused_predictors import check_predictors_are_used
+from .unused_predictors import check_demos, check_predictors_are_used, scored_fields
 
 logger = logging.getLogger(__name__)
 
@@ -47,8 +52,10 @@ class Runtime:
 @contextmanager
 def running(setup: Setup, database: Database) -> Iterator[Runtime]:
     options = setup.options
-    examples: Any = {"feedback": setup.data.feedback, "metric": setup.data.metric}
-    task = RolloutContext(setup.template, setup.teacher, options.metric, examples, setup.pricing, database.durable)
+    examples: Any = {"feedback": setup.data.feedback, "metric": setup.data.metric, "test": setup.data.test}
+    task = RolloutContext(
+        setup.template, setup.teacher, options.metric, examples, setup.pricing, database.durable, _reader(setup)
+    )
     ledger, threads = Ledger(database, setup.caps), Threads(options.num_threads)
     worker = Worker(task, ledger)
     runner = options.executor.start(task, ledger) if options.executor else ThreadRunner(worker, threads)
@@ -60,6 +67,18 @@ def running(setup: Setup, database: Database) -> Iterator[Runtime]:
         ledger.halt()
         runner.close()
         threads.close()
+
+
+def _reader(setup: Setup) -> LabelReader | None:
+    """Where the answer may be a label that `Weighted` votes on, every rollout asks for its probabilities."""
+    options, types = setup.options, output_types(setup.template.program)
+    if options.aggregator == "auto" and options.strategy.votes_as_published:
+        return None
+    rule = as_rule(resolve_rule("weighted" if options.aggregator == "auto" else options.aggregator), types)
+    examples = [*setup.data.feedback, *setup.data.metric]
+    candidates = rule.fields or [name for name in examples[0].labels().keys() if name in types]  # noqa: SIM118
+    labels = next(filter(None, (Labels.find(rule, [name], examples) for name in candidates)), None)
+    return labels.reader(rule) if labels and rule.learns else None
 
 
 def probe(runtime: Runtime) -> list[Rollout]:
@@ -96,18 +115,40 @@ def build_evaluator(
     answers = [name if setup.data.answers else "" for name in setup.data.classes]
     evolver = Evolver(setup.evolver_lm, setup.evolver_task, answers, guards, setup.evolver_limits, options.seed)
     group_scorer = GroupScorer(runtime.worker, dispatcher, rollout_scores, plan, rule, fields, setup.aggregator_lm)
-    cost_limit = options.max_answer_cost or math.inf
     start = carried or task.template.initial_group
     evaluator = ProgramEvaluator(
-        task, dispatcher, plan, rollout_scores, group_scorer, evolver, setup.data.classes, start, cost_limit
+        task,
+        dispatcher,
+        plan,
+        rollout_scores,
+        group_scorer,
+        evolver,
+        setup.data.classes,
+        start,
+        _aims(setup),
+        setup.data.spare,
     )
     drive(evaluator.run(evaluator.seed, "metric", range(len(rollouts))))
+    if getattr(options.strategy, "max_demos", 0):
+        evaluator.takes_demos, demo_notes = check_demos(setup.template.names, rollouts)
+        notes += demo_notes
     for warning in check_predictors_are_used(evaluator, setup.template.names, rollouts):
         logger.warning(warning)
         notes.append(warning)
     if rule.custom:  # only trying it shows whether it calls a model
         drive(evaluator.vote((evaluator.seed,), "metric", range(len(rollouts))))
     return evaluator, notes
+
+
+def _aims(setup: Setup) -> Aims:
+    options, data = setup.options, setup.data
+    return Aims(
+        objective=options.objective,
+        max_answer_cost=options.max_answer_cost or math.inf,
+        stops_early=not options.strategy.votes_as_published,
+        classes=data.metric_classes[: len(data.validation)] if options.favours_rare else (),
+        seen_before=seen_by(setup.ensemble or setup.program),
+    )
 
 
 def _choose_rule(setup: Setup, rollouts: Sequence[Rollout]) -> tuple[Rule, tuple[str, ...], list[str]]:
@@ -119,7 +160,7 @@ def _choose_rule(setup: Setup, rollouts: Sequence[Rollout]) -> tuple[Rule, tuple
     given = getattr(options.aggregator, "fields", None)
     if samples and (unknown := [name for name in given or () if name not in outputs and name not in annotations]):
         raise ConfigError(f"The aggregator votes on {unknown}, but the program returns {list(outputs)}.")
-    fields = tuple(given or voting_fields(outputs, setup.data.metric[0].labels().keys()))
+    fields = tuple(given or voting_fields(scored_fields(outputs, rollouts), setup.data.metric[0].labels().keys()))
     spec, paper = options.aggregator, options.strategy.votes_as_published
     if spec == "auto":
         spec, reason = choose_rule(fields, annotations, samples, setup.data.metric, paper=paper)
@@ -127,7 +168,7 @@ def _choose_rule(setup: Setup, rollouts: Sequence[Rollout]) -> tuple[Rule, tuple
         logger.info(notes[-1])
     lots = {"ties": "lot", "plurality": False} if paper else {}
     rule = resolve_rule(spec, fields=fields, lm=options.aggregator_lm, seed=options.seed, **lots)
-    return as_rule(rule), fields, notes
+    return as_rule(rule, output_types(setup.template.program)), fields, notes
 
 
 def _vote_guess(setup: Setup, rule: Rule, rollouts: Sequence[Rollout]) -> Spend:

@@ -13,8 +13,10 @@ from ..aggregators.trust import Trust
 from ..errors import ConfigError
 from ..program.copying import output_types
 from .calibration import Calibration
+from .fitting import Fit
+from .measuring import run_members
+from .plan import UNTIL_SETTLED
 from .prompts import lm_sampling, model_names, prompt_digest, types_digest
-from .sample import run_members
 from .tradeoffs import Tradeoffs
 from .watch import Watch
 
@@ -81,8 +83,8 @@ class Calibrated:
         if not examples:
             raise ConfigError("examples is empty. Pass labelled examples to calibrate on; 100 or more work well.")
         rule = as_rule(self._aggregator, output_types(self.members[0]))
-        sample = run_members(self.members, rule, examples, metric, score_range, num_threads)
-        self._use(made_for(Calibration.fit(sample), self.members), self._stop_at)
+        table = run_members(self.members, rule, examples, metric, score_range, num_threads)
+        self._use(made_for(Fit(table).confirmed(), self.members), self._stop_at)
         return self
 
     @property
@@ -111,8 +113,7 @@ class Calibrated:
         It holds for the present `stop_at`, `lazy` and `min_votes`, which change the confidences.
         """
         calibration = self._require_calibration("threshold")
-        # A lazy vote ends where it is settled, as it does under a `stop_at` that no confidence reaches.
-        lazy = 1.0 if self.lazy else None
+        lazy = UNTIL_SETTLED if self.lazy else None
         return calibration.threshold(precision, lazy if self._stop_at is None else self._stop_at, self.min_votes)
 
     def tradeoffs(self) -> Tradeoffs:

@@ -1,8 +1,8 @@
-"""What labelled examples show about an ensemble: whom to trust, how sure a vote is, and what stopping early costs."""
+"""What labelled examples show about an ensemble: its serving plan, and how each way to serve it did on them."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -11,25 +11,28 @@ from .._util.checks import check_number
 from ..aggregators import Rule
 from ..aggregators.rule import given
 from ..aggregators.trust import Trust
+from ..comparison.objective import Graded, Objective
 from ..spend import Spend
-from .confidence import ConfidenceModel, Features, fit_confidence
-from .rule_code import rule_code
-from .sample import Sample
+from .confidence import ConfidenceModel
+from .labels import Labels
+from .plan import UNTIL_SETTLED, Results, VoteModel, decide, features_of, may_stop, model_for
+from .pool import Pool
+from .table import Answers
+from .threshold import find_threshold
 from .tradeoffs import Tradeoff, Tradeoffs
 
 NO_STOP = -1.0  # in place of a confidence, where the vote cannot end
-# Many thresholds are tried on the same examples, so each one's lower bound is strict: 99.5%, one-sided.
-THRESHOLD_Z = 2.576
 EARLY_STOPS_SHOWN = 5
 
 
 @dataclass(frozen=True)
 class PartialVote:
-    """The vote after some of the members have been asked. The lists have an entry for each example."""
+    """The vote after some of the members have been asked, cross-validated. The lists have an entry for each example."""
 
-    model: ConfidenceModel
-    scores: list[float]  # cross-validated
-    confidences: list[float]  # cross-validated, or NO_STOP
+    scores: list[float]
+    confidences: list[float]  # or NO_STOP
+    rights: list[float]  # what the confidences are about
+    answers: list[int]  # only for an objective that goes by class
 
 
 @dataclass(frozen=True)
@@ -37,8 +40,10 @@ class Served:
     """How each example is answered under some `stop_at`."""
 
     asked: np.ndarray
+    deciding: np.ndarray  # the members whose vote gives that answer: all, where it was settled early
     scores: np.ndarray
     confidences: np.ndarray
+    rights: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -46,109 +51,125 @@ class Calibration:
     """Plain values, which are saved with the ensemble and in the run's record."""
 
     trust: Trust | None
+    labels: Labels | None
+    vote_models: list[VoteModel]
+    # The evidence: the examples that played no part in choosing the members.
     stages: list[PartialVote]  # after one member, two members, and so on
     settled_after: list[int]  # for each example, the members that it takes to fix the result
     member_scores: list[float]
     calls: list[float]  # of each member's answer, and last of the rule's own requests where it makes any
     tokens: list[float]
+    objective: str = "mean"
+    expected: list[int] = field(default_factory=list)  # each example's label, for an objective that goes by class
+    weights: list[float] = field(default_factory=list)  # where rare classes have more examples than their shares
     # What it was made for. Whoever stores a calibration sets these.
     rule: dict[str, Any] = field(default_factory=dict)
     prompts: list[str] = field(default_factory=list)  # a digest for each member
     models: list[str] = field(default_factory=list)
-    # The first files of format 2 lack these, which are then not compared.
-    rule_code: dict[str, str] = field(default_factory=dict)
     types: list[str] = field(default_factory=list)  # a digest for each member
     sampling: list[dict[str, Any]] = field(default_factory=list)  # of each member's LMs
 
-    @classmethod
-    def fit(cls, sample: Sample) -> "Calibration":
-        rule = sample.rule.trusting(sample.trust)
-        sizes = range(1, sample.size + 1)
-        settled_after = [
-            next((asked for asked in sizes if rule.settled(row[:asked], sample.size - asked)), sample.size)
-            for row in sample.answers
-        ]
-        disputed = float(np.mean([not rule.can_stop(row) for row in sample.answers]))
-        # The rule is only needed after the last member, so its cost is spread over the votes that get that far.
-        reach_the_end = max(settled_after.count(sample.size) / len(settled_after), disputed, 1e-9)
-        costs = [*sample.costs, sample.rule_cost * (disputed / reach_the_end)]
-        return cls(
-            trust=sample.trust,
-            stages=[_fit_stage(sample, asked) for asked in sizes],
-            settled_after=settled_after,
-            member_scores=sample.scores.mean(axis=0).tolist(),
-            calls=[float(cost.calls) for cost in costs],
-            tokens=[float(cost.tokens) for cost in costs],
-            rule=sample.rule.dump(),
-            rule_code=rule_code(sample.rule),
-        )
-
     def dump(self) -> dict[str, Any]:
-        return {**asdict(self), "trust": self.trust and self.trust.dump()}
+        state = asdict(replace(self, trust=None, labels=None))
+        return {**state, "trust": self.trust and self.trust.dump(), "labels": self.labels and self.labels.dump()}
 
     @classmethod
     def load(cls, state: Mapping[str, Any]) -> "Calibration":
-        stages = [PartialVote(**{**stage, "model": ConfidenceModel(**stage["model"])}) for stage in state["stages"]]
-        calibration = cls(**{**state, "trust": state["trust"] and Trust.load(state["trust"]), "stages": stages})
-        # A damaged file fails here, and not while serving.
-        calibration.tradeoffs()
-        for asked in range(1, len(stages) + 1):
-            calibration.confidence(Rule(), {}, [("",)] * asked)
+        state = state if "vote_models" in state else _upgraded(state)
+        calibration = cls(
+            **{
+                **state,
+                "trust": state["trust"] and Trust.load(state["trust"]),
+                "labels": state["labels"] and Labels.load(state["labels"]),
+                "vote_models": [
+                    VoteModel(one["voters"], ConfidenceModel(**one["confidence"]), one["pool"] and Pool(**one["pool"]))
+                    for one in state["vote_models"]
+                ],
+                "stages": [PartialVote(**stage) for stage in state["stages"]],
+            }
+        )
+        calibration._try_out()
         return calibration
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "vote_models" not in state:  # a pickle of format 2
+            stages = [{**vars(stage), "model": vars(vars(stage)["model"])} for stage in state["stages"]]
+            state = vars(self.load({**state, "trust": state["trust"] and state["trust"].dump(), "stages": stages}))
+        vars(self).update(state)
+
+    def _try_out(self) -> None:
+        """A damaged file fails here, and not while serving."""
+        self.tradeoffs()
+        size, labels = len(self.stages), len(self.labels.codes) if self.labels else 0
+        said = Answers(Rule(), [{}], [[("",)] * size], classifier=np.zeros((1, labels)))
+        for model in self.vote_models:
+            self._assess(model, said)
+        for asked in range(1, size + 1):
+            model_for(self.vote_models, said, 0, asked)
 
     @property
     def examples(self) -> int:
         return len(self.settled_after)
 
-    def confidence(self, rule: Rule, inputs: Mapping[str, Any], answers: Sequence[Hashable]) -> float:
-        """Of the result, given the answers of the members that were asked: None for one that failed."""
-        features = Features.of(rule, self.trust, [answers], np.array([rule.leader(inputs, answers)]))
-        return float(self.stages[len(answers) - 1].model.predict(features)[0])
+    @property
+    def pool_decides(self) -> bool:
+        return any(model.pool_decides for model in self.vote_models)
+
+    @property
+    def reads_probabilities(self) -> bool:
+        return any(model.reads_probabilities for model in self.vote_models)
+
+    def assess(self, said: Answers) -> tuple[Results, float]:
+        """The result of one input's answers so far, and the confidence in it."""
+        return self._assess(self.vote_models[model_for(self.vote_models, said, 0, len(said.answers[0]))], said)
+
+    def _assess(self, model: VoteModel, said: Answers) -> tuple[Results, float]:
+        results = decide(said, model.voters, self.trust, self.labels, model.pool)
+        return results, float(model.confidence.predict(features_of(said, model.voters, self.trust, results))[0])
 
     def served(self, stop_at: float | None = None, min_votes: int = 1) -> Served:
-        scores = np.array([stage.scores for stage in self.stages])
         confidences = np.array([stage.confidences for stage in self.stages])
         examples, size = np.arange(self.examples), len(self.stages)
-        asked, result = np.full(self.examples, size), scores[-1]
+        asked = deciding = np.full(self.examples, size)
         if stop_at is not None:
             counts = np.arange(1, size + 1)[:, None]
             settled = counts >= self.settled_after
-            stops = (settled | (confidences >= stop_at)) & (counts >= min(min_votes, size))
-            asked = 1 + stops.argmax(axis=0)
-            result = np.where(settled[asked - 1, examples], scores[-1], scores[asked - 1, examples])
-        return Served(asked, result, np.maximum(confidences[asked - 1, examples], 0))
+            asked = 1 + may_stop(counts, settled, confidences, stop_at, min(min_votes, size)).argmax(axis=0)
+            deciding = np.where(settled[asked - 1, examples], size, asked)
+        scores = np.array([stage.scores for stage in self.stages])[deciding - 1, examples]
+        rights = np.array([stage.rights for stage in self.stages])[deciding - 1, examples]
+        return Served(asked, deciding, scores, np.maximum(confidences[asked - 1, examples], 0), rights)
+
+    def score(self, stop_at: float | None = None, min_votes: int = 1) -> float:
+        served, answers = self.served(stop_at, min_votes), np.zeros(0)
+        if self.expected:
+            answers = np.array([stage.answers for stage in self.stages])[served.deciding - 1, np.arange(self.examples)]
+        return Objective(self.objective)(Graded(served.scores, answers, np.array(self.expected)), self._weights)
 
     def cost(self, stop_at: float | None = None, min_votes: int = 1) -> Spend:
         """The mean calls and tokens of an answer."""
         asked, size = self.served(stop_at, min_votes).asked, len(self.stages)
-        shares = [np.mean(asked > member) for member in range(size)]
-        shares.append(np.mean(np.minimum(asked, self.settled_after) == size))
+        reached = [*(asked > member for member in range(size)), np.minimum(asked, self.settled_after) == size]
+        shares = np.average(reached, axis=1, weights=self._weights)
         return Spend(calls=float(np.dot(shares, self.calls)), tokens=float(np.dot(shares, self.tokens)))
 
     def threshold(self, precision: float, stop_at: float | None = None, min_votes: int = 1) -> float | None:
         check_number("precision", precision, 0, 1)
-        bounds = self.precisions(stop_at, min_votes)
-        return next((confidence for confidence, bound in bounds.items() if bound >= precision), None)
-
-    def precisions(self, stop_at: float | None = None, min_votes: int = 1) -> dict[float, float]:
-        """For each confidence, lowest first, a lower bound on the score of the answers that reach it."""
         served = self.served(stop_at, min_votes)
-        return {
-            float(confidence): _lower_bound(served.scores[served.confidences >= confidence])
-            for confidence in np.unique(served.confidences)
-        }
+        return find_threshold(served.confidences, served.rights, precision, self._weights)
+
+    def highest_precision(self, stop_at: float | None = None, min_votes: int = 1) -> float:
+        """In whole percent, the highest for which there is a threshold."""
+        precisions = (percent / 100 for percent in range(99, -1, -1))
+        return next(one for one in precisions if self.threshold(one, stop_at, min_votes) is not None)
 
     def early_stops(self, min_votes: int = 1) -> list[float]:
         """Cheapest first, the values of `stop_at` that differ in cost and lie between one member and all."""
         confidences = {confidence for stage in self.stages[min_votes - 1 : -1] for confidence in stage.confidences}
-        values = sorted({*confidences, 1.0} - {NO_STOP})
+        values = sorted({*confidences, UNTIL_SETTLED} - {NO_STOP})
         by_asked = {int(self.served(value, min_votes).asked.sum()): value for value in values}
         one, everyone = self.examples, self.examples * len(self.stages)
         return [value for asked, value in by_asked.items() if one < asked < everyone]
-
-    def stop_within(self, tokens: float) -> float | None:
-        """The highest `stop_at` under which an answer takes at most these tokens on average, if there is one."""
-        return next((value for value in reversed(self.early_stops()) if self.cost(value).tokens <= tokens), None)
 
     def tradeoffs(self, in_use: float | None = None, min_votes: int = 1) -> Tradeoffs:
         """Among the early stops that are listed is the one `in_use`."""
@@ -160,33 +181,28 @@ class Calibration:
             evenly = np.linspace(min_votes, asked[-1], EARLY_STOPS_SHOWN + 1)[1:]
             stops = [stops[np.abs(asked - target).argmin()] for target in evenly]
         for value in [*sorted({*stops, *given([in_use])}), None]:
-            name = "full vote" if value is None else f"stop_at={value:g}"
-            score, cost = float(self.served(value, min_votes).scores.mean()), self.cost(value, min_votes)
-            rows.append(Tradeoff(name, score, cost.calls, cost.tokens, value))
+            name, cost = "full vote" if value is None else f"stop_at={value:g}", self.cost(value, min_votes)
+            rows.append(Tradeoff(name, self.score(value, min_votes), cost.calls, cost.tokens, value))
         return Tradeoffs(tuple(rows), self.examples)
 
-
-def _fit_stage(sample: Sample, asked: int) -> PartialVote:
-    rule, is_last = sample.rule, asked == sample.size
-    answers = [row[:asked] for row in sample.answers]
-    can_stop = np.array([bool(given(row)) and (is_last or rule.can_stop(row)) for row in answers])
-    leaders = sample.held_out_leaders(asked)
-    scores = np.array(sample.vote_scores) if is_last and sample.vote_scores else sample.scores_of(leaders)
-    features = Features.of(rule, sample.trust, answers, leaders)
-    model, held_out_logits = fit_confidence(features, scores, can_stop)
-    if rule.learns:
-        features = Features.of(rule, sample.trust, answers, sample.leaders(asked))
-    # Each fold's model has values of its own, which a threshold would cut elsewhere than it cuts the served ones.
-    # So the folds decide which examples are the surest, and the served model gives the values.
-    stopping = np.flatnonzero(can_stop)
-    confidences = np.full(len(answers), NO_STOP)
-    ranked = stopping[np.argsort(held_out_logits[stopping].round(9), kind="stable")]
-    confidences[ranked] = np.sort(model.predict(features)[stopping])
-    return PartialVote(model, scores.tolist(), confidences.tolist())
+    @property
+    def _weights(self) -> np.ndarray | None:
+        return np.array(self.weights) if self.weights else None
 
 
-def _lower_bound(scores: np.ndarray) -> float:
-    """Wilson's, which also holds for graded scores, since they vary less than pass/fail ones."""
-    count, mean, z = len(scores), float(scores.mean()), THRESHOLD_Z
-    spread = z * math.sqrt(mean * (1 - mean) / count + (z / count) ** 2 / 4)
-    return (mean + z**2 / (2 * count) - spread) / (1 + z**2 / count)
+def _upgraded(state: Mapping[str, Any]) -> dict[str, Any]:
+    """From format 2, in which each stage holds its model. A member that is left alone gets its score as confidence."""
+    models = [(list(range(asked)), stage["model"]) for asked, stage in enumerate(state["stages"], 1)]
+    for member, score in list(enumerate(state["member_scores"]))[1:]:
+        log_odds = math.log((score + 0.01) / (1.01 - score))
+        models.append(([member], {"coefficients": [log_odds, 0.0, 0.0, -4.0, 0.0], "classes": []}))
+    known = {one.name for one in fields(Calibration)}
+    return {
+        **{name: value for name, value in state.items() if name in known},
+        "labels": None,
+        "vote_models": [{"voters": voters, "confidence": model, "pool": None} for voters, model in models],
+        "stages": [
+            {"scores": one["scores"], "confidences": one["confidences"], "rights": one["scores"], "answers": []}
+            for one in state["stages"]
+        ],
+    }

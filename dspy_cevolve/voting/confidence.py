@@ -1,4 +1,4 @@
-"""The expected score of a vote's result: a small logistic regression on how the members agreed."""
+"""How likely a vote's result is to be right: a small logistic regression on how the members agreed."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 from ..aggregators import Rule
 from ..aggregators.answers import ABSENT, EMPTY, answer_code, answer_words, overlap
 from ..aggregators.trust import Trust, index_among
-from .sample import folds
+from .table import folds
 
 # The prior mean and variance of each coefficient. With few examples, agreement counts as it usually does.
 _INTERCEPT = (1.0, 9.0)
@@ -16,6 +16,8 @@ _AGREEMENT = (1.5, 1.0)
 _OVERLAP = (1.0, 4.0)
 _INVALID = (-4.0, 4.0)
 _MEMBER = (0.0, 0.05)
+_POOLED = ((0.0, 0.25), (1.0, 0.1))  # the intercept, and the log-odds that a pool gives its result
+_FLATTERY = (0.15, 0.5)  # of the examples on which the members were chosen
 # Even the least of these orders the classes, which is all that stopping after one member has to go on.
 _CLASS_VARIANCES = (0.03, 0.4, 2.0)
 CLASS_EVIDENCE = 1.0  # the gain in log-evidence that each step up must bring
@@ -29,6 +31,12 @@ class Features:
 
     numbers: np.ndarray
     leading: np.ndarray
+    pooled: bool = False
+
+    @classmethod
+    def of_chances(cls, chances: np.ndarray, leading: np.ndarray) -> "Features":
+        chances = np.clip(chances, 1e-3, 1 - 1e-3)
+        return cls(np.column_stack([np.ones(len(chances)), np.log(chances / (1 - chances))]), leading, pooled=True)
 
     @classmethod
     def of(
@@ -56,7 +64,7 @@ class Features:
 
 @dataclass(frozen=True)
 class ConfidenceModel:
-    """For the votes in which a certain number of members were asked."""
+    """For the votes among certain members."""
 
     coefficients: list[float]
     classes: list[int]  # the answers that have an effect of their own, sorted
@@ -66,27 +74,36 @@ class ConfidenceModel:
         return np.minimum(confidence.round(DECIMALS), 1 - 10**-DECIMALS)
 
 
-def fit_confidence(features: Features, scores: np.ndarray, used: np.ndarray) -> tuple[ConfidenceModel, np.ndarray]:
-    """The model for the `used` votes, and for each vote its log-odds under a model that has not seen it."""
-    weights = used / _dispersion(scores[used])
+def fit_confidence(
+    features: Features, rights: np.ndarray, weights: np.ndarray, chose: np.ndarray | None
+) -> tuple[ConfidenceModel, np.ndarray]:
+    """The model, and for each vote its log-odds under a model that has not seen it.
+
+    The examples that `chose` the members have an intercept of their own, which is not served. So all examples show
+    which votes are the surer ones, and only the others show how sure.
+    """
+    used = weights > 0
+    weights = weights / _dispersion(rights[used])
     codes, counts = np.unique(features.leading[used], return_counts=True)
-    commonest = np.argsort(-counts, kind="stable")[:MAX_CLASSES]
+    commonest = np.argsort(-counts, kind="stable")[: 0 if features.pooled else MAX_CLASSES]
     classes = sorted(codes[commonest[counts[commonest] >= CLASS_EXAMPLES]].tolist())
 
-    priors = [_INTERCEPT, _AGREEMENT, _OVERLAP, _INVALID]
+    priors = list(_POOLED) if features.pooled else [_INTERCEPT, _AGREEMENT, _OVERLAP, _INVALID]
     priors += [_MEMBER] * (features.numbers.shape[1] - len(priors))
     matrix = features.matrix(classes)
+    with_flattery = np.column_stack([matrix, np.zeros(len(rights)) if chose is None else chose])
     regressions = [
-        _Regression(matrix, scores, priors + [(0.0, variance)] * len(classes)) for variance in _CLASS_VARIANCES
+        _Regression(with_flattery, rights, [*priors, *[(0.0, variance)] * len(classes), _FLATTERY])
+        for variance in _CLASS_VARIANCES[: None if classes else 1]
     ]
     solutions = [regression.solve(weights) for regression in regressions]
     evidence = [evidence - CLASS_EVIDENCE * place for place, (_, evidence) in enumerate(solutions)]
     chosen = int(np.argmax(evidence))
 
-    held_out_logits = np.zeros(len(scores))
-    for held_out in folds(len(scores)):
-        held_out_logits[held_out] = matrix[held_out] @ regressions[chosen].solve(weights * ~held_out)[0]
-    return ConfidenceModel(solutions[chosen][0].round(6).tolist(), classes), held_out_logits
+    held_out_logits = np.zeros(len(rights))
+    for held_out in folds(len(rights)):
+        held_out_logits[held_out] = matrix[held_out] @ regressions[chosen].solve(weights * ~held_out)[0][:-1]
+    return ConfidenceModel(solutions[chosen][0][:-1].round(6).tolist(), classes), held_out_logits
 
 
 class _Regression:

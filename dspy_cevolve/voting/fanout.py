@@ -5,6 +5,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Any
 
 import dspy
@@ -14,6 +15,7 @@ from .._util.cancellation import Cancellation, Cancelled
 from .._util.dspy_internals import cancellable, current_cancellation, intercepting
 from ..ballot import Vote
 from ..program.invoke import acall_program, call_program, in_thread
+from ..program.probabilities import LabelReader
 
 logger = logging.getLogger(__name__)
 
@@ -25,12 +27,22 @@ class _Veto(BaseCallback):
     on_tool_start = on_lm_start
 
 
+@dataclass(frozen=True)
+class Question:
+    """What every member is asked, and how."""
+
+    args: tuple[Any, ...]
+    inputs: Mapping[str, Any]
+    timeout: float | None
+    reader: LabelReader | None
+
+
 class _Turn:
     """One member's run on one input."""
 
-    def __init__(self, member: dspy.Module, args: tuple[Any, ...], inputs: Mapping[str, Any], timed: bool) -> None:
-        self.cancellation = Cancellation(current_cancellation(), timed=timed)
-        self.member, self.args, self.inputs = member, args, inputs
+    def __init__(self, member: dspy.Module, question: Question) -> None:
+        self.cancellation = Cancellation(current_cancellation(), timed=question.timeout is not None)
+        self.member, self.arguments = member, (question.inputs, question.args, question.reader)
         self.trace: list[Any] | None = None if dspy.settings.trace is None else []
         self.callbacks = list(dspy.settings.callbacks or ())
         self.outcome: dspy.Prediction | BaseException | None = None
@@ -42,7 +54,7 @@ class _Turn:
     def run(self) -> None:
         try:
             with self._context():
-                self.outcome = call_program(self.member, self.inputs, self.args)
+                self.outcome = call_program(self.member, *self.arguments)
         except BaseException as error:
             self.outcome = error
             if isinstance(error, KeyboardInterrupt):
@@ -51,7 +63,7 @@ class _Turn:
     async def arun(self) -> None:
         try:
             with self._context():
-                self.outcome = await acall_program(self.member, self.inputs, self.args)
+                self.outcome = await acall_program(self.member, *self.arguments)
         except asyncio.CancelledError:
             raise
         except BaseException as error:
@@ -65,10 +77,8 @@ class _Turn:
 
 
 @intercepting()
-def poll(
-    members: Sequence[dspy.Module], args: tuple[Any, ...], inputs: Mapping[str, Any], timeout: float | None
-) -> list[Vote]:
-    turns = [_Turn(member, args, inputs, timeout is not None) for member in members]
+def poll(members: Sequence[dspy.Module], question: Question) -> list[Vote]:
+    turns, timeout = [_Turn(member, question) for member in members], question.timeout
     here = turns[:1] if timeout is None else []  # with no deadline to watch, this thread can run a member itself
     futures: list[Future[None]] = []
     try:
@@ -83,10 +93,8 @@ def poll(
     return [_vote(turn, outcome, timeout) for turn, outcome in zip(turns, outcomes, strict=True)]
 
 
-async def apoll(
-    members: Sequence[dspy.Module], args: tuple[Any, ...], inputs: Mapping[str, Any], timeout: float | None
-) -> list[Vote]:
-    turns = [_Turn(member, args, inputs, timeout is not None) for member in members]
+async def apoll(members: Sequence[dspy.Module], question: Question) -> list[Vote]:
+    turns, timeout = [_Turn(member, question) for member in members], question.timeout
     tasks = [asyncio.ensure_future(turn.arun()) for turn in turns]
     try:
         await asyncio.wait(tasks, timeout=timeout)

@@ -10,12 +10,16 @@ import dspy
 
 from .._util.dspy_internals import detached
 from ..aggregators import Medoid, Rule
+from ..aggregators.answers import answer_code
 from ..aggregators.rule import given
 from ..ballot import Ballot, Vote
 from ..errors import VoteError
 from ..lm.faults import classify
 from ..program.invoke import as_prediction, run_coroutine
-from .calibration import Calibration
+from ..program.probabilities import LabelReader, label_logprobs
+from .calibration import NO_STOP, Calibration
+from .plan import UNTIL_SETTLED, Results, may_stop
+from .table import Answers, stack_logprobs
 
 logger = logging.getLogger(__name__)
 
@@ -33,29 +37,57 @@ class Tally:
     stop_at: float | None
     votes: list[Vote] = field(default_factory=list)
     answers: list[Hashable] = field(default_factory=list)  # of the members asked; None for one that failed
+    _assessed: dict[int, tuple[Results, float]] = field(default_factory=dict)  # by the number asked
 
     def next_members(self) -> slice | None:
         """The members to ask now: all, one while stopping early, or if lazy the fewest that could settle the vote."""
         asked, waiting = len(self.votes), self.size - len(self.votes)
-        needed = max(0, self.min_votes - len(given(self.answers)))
-        if not waiting:
-            return None
-        if self.stop_at is not None and not self.rule.custom:
-            count = needed or (0 if self._is_sure(self.stop_at, waiting) else 1)
-        elif self.lazy:
-            enough = (n for n in range(needed, waiting) if self.rule.could_settle(self.answers, n, waiting - n))
-            count = next(enough, waiting)
-        else:
+        stop_at = UNTIL_SETTLED if self.stop_at is None and self.lazy else self.stop_at
+        if not waiting or stop_at is None or self.rule.custom:
             count = waiting
+        elif given(self.answers) and self._may_stop(stop_at, waiting):
+            count = 0
+        else:
+            needed = max(1, self.min_votes - len(given(self.answers)))
+            count = min(needed, waiting) if stop_at < UNTIL_SETTLED else self._fewest_to_settle(needed, waiting)
         return slice(asked, asked + count) if count else None
 
-    def _is_sure(self, stop_at: float, waiting: int) -> bool:
-        if self.rule.settled(self.answers, waiting):
-            return True
-        return self.rule.can_stop(self.answers) and (self._confidence() or 0) >= stop_at
+    def _may_stop(self, stop_at: float, waiting: int) -> bool:
+        settled = not self._pool_decides and self.rule.settled(self.answers, waiting)
+        may_be_sure = self.calibration and stop_at < UNTIL_SETTLED and self.rule.can_stop(self.answers)
+        confidence = self._assess()[1] if may_be_sure else NO_STOP
+        return bool(may_stop(len(given(self.answers)), settled, confidence, stop_at, self.min_votes))
 
-    def _confidence(self) -> float | None:
-        return self.calibration.confidence(self.rule, self.inputs, self.answers) if self.calibration else None
+    def _fewest_to_settle(self, needed: int, waiting: int) -> int:
+        counts = () if self._pool_decides else range(needed, waiting)
+        return next(
+            (count for count in counts if self.rule.could_settle(self.answers, count, waiting - count)), waiting
+        )
+
+    @property
+    def _pool_decides(self) -> bool:
+        return self.calibration is not None and self.calibration.pool_decides
+
+    @property
+    def reader(self) -> LabelReader | None:
+        """For running the members, where the plan reads their probabilities."""
+        calibration = self.calibration
+        if calibration and calibration.labels and calibration.reads_probabilities:
+            return calibration.labels.reader(self.rule)
+        return None
+
+    def confidence(self) -> float | None:
+        return self._assess()[1] if self.calibration else None
+
+    def _assess(self) -> tuple[Results, float]:
+        """Of the answers so far."""
+        assert self.calibration is not None
+        if len(self.answers) not in self._assessed:
+            logprobs = [None if vote.prediction is None else label_logprobs(vote.prediction) for vote in self.votes]
+            known = stack_logprobs([logprobs]) if self.calibration.reads_probabilities else None
+            said = Answers(self.rule, [self.inputs], [self.answers], logprobs=known)
+            self._assessed[len(self.answers)] = self.calibration.assess(said)
+        return self._assessed[len(self.answers)]
 
     def add(self, votes: list[Vote]) -> None:
         for vote in votes:
@@ -81,6 +113,8 @@ class Tally:
 
     def decide(self) -> Any:
         """What the rule returns, which for an async rule is still to be awaited."""
+        if self._pool_decides:
+            return self._pooled()
         try:
             with dspy.context(send_stream=None):
                 return self.rule.vote(dict(self.inputs), [vote.prediction for vote in self.votes])
@@ -90,6 +124,28 @@ class Tally:
                 raise
             logger.warning("The aggregator's model gave no reply, so word overlap decides: %s", fault.message)
             return Medoid(self.rule.fields)(self.inputs, self.predictions())
+
+    def _pooled(self) -> dspy.Prediction:
+        """The prediction of the first member that gave the label. If none did, the label replaces the leader's."""
+        assert self.calibration is not None and self.calibration.labels is not None
+        results, labels = self._assess()[0], self.calibration.labels
+        leader, answer = results.leaders[0], results.answers[0]
+        prediction = self.votes[leader].prediction
+        assert prediction is not None
+        return (
+            prediction
+            if answer_code(self.answers[leader]) == answer
+            else labels.given_to(prediction, answer, self.rule)
+        )
+
+    def _ballot(self, votes: list[Vote], fields: dict[str, float] | None) -> Ballot:
+        if self.calibration is None:
+            return Ballot(tuple(votes), None, fields)
+        (results, confidence), labels, probabilities = self._assess(), self.calibration.labels, None
+        if labels is not None and results.probabilities is not None:
+            pairs = zip(labels.typed(self.rule), results.probabilities[0].tolist(), strict=True)
+            probabilities = dict(sorted(pairs, key=lambda pair: -pair[1]))
+        return Ballot(tuple(votes), confidence, fields, probabilities)
 
     def result(self, decision: Any) -> dspy.Prediction:
         """The rule's prediction with the ballot beside its fields."""
@@ -104,5 +160,5 @@ class Tally:
         backers = self.rule.field_backers(result, self.predictions())
         fields = {path: count / self.size for path, count in backers.items()}
         if "ballot" not in result:  # a field of that name keeps it
-            result.__dict__["ballot"] = Ballot(tuple(votes), self._confidence(), fields or None)
+            result.__dict__["ballot"] = self._ballot(votes, fields or None)
         return result

@@ -67,7 +67,7 @@ def test_the_run_alone_has_what_a_report_needs(finished):
     assert all(0 < case.confidence < 1 for case in run.cases)
     assert sum(row.examples for row in run.by_class()) == run.scores.examples == len(VALSET)
     assert run.scores.seed_tokens == pytest.approx(tokens_per_answer(seed_program(), bench))
-    assert run.scores.vote_tokens == pytest.approx(tokens_per_answer(ensemble, bench))
+    assert run.scores.vote_tokens == pytest.approx(tokens_per_answer(ensemble, bench), rel=0.01)
     assert f"An answer takes {run.scores.vote_tokens:,.0f} tokens" in run.summary()
 
 

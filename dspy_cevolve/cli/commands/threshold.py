@@ -1,6 +1,5 @@
 """`cevolve threshold`: the confidence below which a person has to review, for a wanted precision."""
 
-import math
 import shlex
 from argparse import Namespace
 from dataclasses import asdict
@@ -29,7 +28,7 @@ def run(args: Namespace, console: Console) -> Result:
         stop_at = 1.0  # a lazy vote ends where it is settled
     threshold = calibration.threshold(args.precision, stop_at, min_votes)
     tradeoffs = calibration.tradeoffs(stop_at, min_votes)
-    highest = math.floor(100 * max(0, *calibration.precisions(stop_at, min_votes).values())) / 100
+    highest = calibration.highest_precision(stop_at, min_votes)
     data: dict[str, Any] = {
         "precision": args.precision,
         "threshold": threshold,
@@ -53,7 +52,7 @@ def run(args: Namespace, console: Console) -> Result:
         data["reviewed"] = float((~accepted).mean())
         lines = [
             f"{accepted.sum():,} of the {calibration.examples:,} validation rows reach a confidence of {threshold}, "
-            f"and they score {served.scores[accepted].mean():.1%}. Allowing for chance, such answers score at least "
+            f"and they score {served.rights[accepted].mean():.1%}. Allowing for chance, such answers score at least "
             f"{args.precision:.1%}. About {data['reviewed']:.0%} of rows would be reviewed.",
             f"Next: cevolve predict {ensemble} NEW.csv{program}{stop_option} --review-below {threshold}",
         ]

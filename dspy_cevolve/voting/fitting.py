@@ -1,0 +1,242 @@
+"""Fits a serving plan to the answer table: what the vote reads, whom it trusts, how sure it is and when it stops."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from .._util.copies import copy_keys
+from ..aggregators.rule import given
+from ..aggregators.trust import MIN_EXAMPLES
+from ..comparison.objective import Graded, Objective
+from .calibration import NO_STOP, Calibration, PartialVote
+from .confidence import fit_confidence
+from .cross_validation import Aids, CrossValidation, Voters
+from .plan import UNTIL_SETTLED, Results, VoteModel, decide, features_of, model_for
+from .pool import Worth
+from .table import AnswerTable
+
+CALL_PRICE = 0.01
+LEAST_GAIN = 2.0  # in held-out log-likelihood, for the probabilities or the classifier to be kept
+RARE_BOOSTS = (0.5, 0.0, 1.0)  # powers of a class's rarity by which its answers count; the first wins a tie
+
+
+@dataclass(frozen=True)
+class _HeldOut:
+    """Of each row, from models that have not seen it."""
+
+    leaders: np.ndarray
+    answers: np.ndarray
+    scores: np.ndarray
+    confidences: np.ndarray
+
+    @classmethod
+    def picked(cls, options: Sequence["_HeldOut"], places: Sequence[int] | np.ndarray) -> "_HeldOut":
+        """Each row from the option at its place."""
+        rows = np.arange(len(places))
+        parts = zip(*(vars(option).values() for option in options), strict=True)
+        return cls(*(np.array(part)[places, rows] for part in parts))
+
+
+class Fit:
+    """One group's plan. Each part is worked out when it is first needed, since a search needs few of them.
+
+    `describe` adds what an objective of the user's own reads. A `quick` fit, which is for comparing groups, keeps
+    every aid and prepares for no failure.
+    """
+
+    def __init__(
+        self,
+        table: AnswerTable,
+        objective: Objective | None = None,
+        describe: Callable[[Graded, Results], Graded] = lambda graded, results: graded,
+        *,
+        quick: bool = False,
+    ) -> None:
+        self.table, self._objective, self._describe, self._quick = table, objective or Objective(), describe, quick
+        self._everyone, self._rows = tuple(range(table.size)), np.arange(len(table.answers))
+        self._validation = CrossValidation(table)
+        self._can_pool = table.labels is not None and table.rule.learns and len(self._rows) >= MIN_EXAMPLES
+
+    @cached_property
+    def aids(self) -> Aids:
+        """Those that there are, less any that the held-out rows do as well without."""
+        if not self._can_pool:
+            return Aids()
+        with_probabilities = self.table.has_probabilities(self._everyone).sum()
+        aids = Aids(bool(with_probabilities >= MIN_EXAMPLES), self.table.classifier is not None)
+        for name in () if self._quick else ("classifier", "probabilities"):
+            if (fewer := replace(aids, **{name: False})) != aids:
+                with_it, without = (self._validation.log_likelihood(self._everyone, one) for one in (aids, fewer))
+                aids = aids if with_it >= without + LEAST_GAIN else fewer
+        return aids
+
+    @property
+    def pool_decides(self) -> bool:
+        return self._worth_for(self.aids) is not None
+
+    def score(self, results: Results, scores: np.ndarray, first: int | None = None) -> float:
+        """The objective, on all the rows or on the `first` ones."""
+        graded = self._describe(Graded(scores, results.answers, self.table.expected_codes), results)
+        weights = np.ones(len(scores)) if self.table.weights is None else self.table.weights
+        return self._objective(graded, weights * (self._rows < (first or len(scores))))
+
+    def stopping(self, most_tokens: float) -> tuple[float, bool]:
+        """The `stop_at` with the best score for its cost among those within the limit, and whether any is."""
+        values = [*self.calibration.early_stops(), UNTIL_SETTLED]
+        within = [value for value in values if self.calibration.cost(value).tokens <= most_tokens]
+        if not self.pool_decides:  # such a vote can end early with no loss at all, so it ends no earlier than it must
+            return max(within, default=UNTIL_SETTLED), bool(within)
+
+        def net_score(value: float) -> float:
+            return round(self.score(*self.served(value)) - CALL_PRICE * self.asked(value).mean(), 9)
+
+        return max(within, key=net_score, default=UNTIL_SETTLED), bool(within)
+
+    def asked(self, stop_at: float | None) -> np.ndarray:
+        """The members that each row's answer takes."""
+        if stop_at is None:
+            return np.full(len(self._rows), self.table.size)
+        return np.array(self._settled_after) if stop_at == UNTIL_SETTLED else self.calibration.served(stop_at).asked
+
+    def served(self, stop_at: float | None) -> tuple[Results, np.ndarray]:
+        """Each row's result under this `stop_at`, and its score."""
+        if stop_at in (None, UNTIL_SETTLED) and not (self.aids and not self._quick):  # no confidence is needed
+            return self._results(self._everyone, self.aids, self._worth_for(self.aids))
+        served = _HeldOut.picked(self._stages, self.calibration.served(stop_at).deciding - 1)
+        return Results(served.leaders, served.answers), served.scores
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        """With all the rows as its evidence."""
+        return self._calibration_on(self._rows)
+
+    def confirmed(self) -> Calibration:
+        """With only the rows that chose nothing as its evidence, if there are any, and each input once."""
+        chose = np.zeros(len(self._rows), dtype=bool) if self.table.chose is None else self.table.chose
+        firsts = np.sort(np.unique(copy_keys(self.table.inputs), return_index=True)[1])
+        return self._calibration_on(firsts if chose[firsts].all() else firsts[~chose[firsts]])
+
+    def _calibration_on(self, rows: np.ndarray) -> Calibration:
+        table, by_class = self.table, self._objective.needs_labels
+        disputed = float(np.mean([not table.rule.can_stop(row) for row in table.answers]))
+        # The rule is only needed after the last member, so its cost is spread over the votes that get that far.
+        reach_the_end = max(self._settled_after.count(table.size) / len(self._rows), disputed, 1e-9)
+        costs = [*table.costs, table.rule_cost * (disputed / reach_the_end)]
+        objective, expected = self._objective if by_class else Objective(), table.expected_codes[rows]
+        weights = None if table.weights is None or np.ptp(table.weights[rows]) == 0 else table.weights[rows]
+        return Calibration(
+            trust=table.trust,
+            labels=table.labels,
+            vote_models=[model for model, _ in self._models],
+            stages=[
+                PartialVote(
+                    scores=stage.scores[rows].tolist(),
+                    confidences=stage.confidences[rows].tolist(),
+                    rights=table.rightness(stage.answers, stage.scores)[rows].tolist(),
+                    answers=stage.answers[rows].tolist() if by_class else [],
+                )
+                for stage in self._stages
+            ],
+            settled_after=[self._settled_after[row] for row in rows],
+            member_scores=[
+                objective(Graded(table.scores[rows, member], table.codes[rows, member], expected), weights)
+                for member in self._everyone
+            ],
+            calls=[float(cost.calls) for cost in costs],
+            tokens=[float(cost.tokens) for cost in costs],
+            objective=objective.name,
+            expected=expected.tolist() if by_class else [],
+            weights=[] if weights is None else weights.round(5).tolist(),
+            rule=table.rule.dump(),
+        )
+
+    @cached_property
+    def _settled_after(self) -> list[int]:
+        """For each row, the members that it takes to fix the result. Any member can move a pool's."""
+        table, size = self.table, self.table.size
+        if size == 1 or self.pool_decides:
+            return [size] * len(self._rows)
+        rule = table.rule.trusting(table.trust)
+        by_answers = {
+            row: next((asked for asked in range(1, size) if rule.settled(row[:asked], size - asked)), size)
+            for row in set(map(tuple, table.answers))
+        }
+        return [by_answers[tuple(row)] for row in table.answers]
+
+    @cached_property
+    def _stages(self) -> list[_HeldOut]:
+        """After one member, two members and so on, each row by the model that would serve it."""
+        table, stages = self.table, []
+        models, held_out = zip(*self._models, strict=True)
+        for asked in range(1, table.size + 1):
+            stage = _HeldOut.picked(held_out, [model_for(models, table, row, asked) for row in self._rows])
+            if asked == table.size and table.vote_scores is not None:
+                stage = replace(stage, scores=np.array(table.vote_scores))
+            stages.append(
+                replace(stage, confidences=np.where(self._can_stop(range(asked)), stage.confidences, NO_STOP))
+            )
+        return stages
+
+    @cached_property
+    def _models(self) -> list[tuple[VoteModel, _HeldOut]]:
+        """One for the first members that are asked, and one for each member that is left alone when others fail.
+
+        Each is there again without the probabilities, since a provider may stop giving them.
+        """
+        groups, kinds = [self._everyone[:asked] for asked in range(1, self.table.size + 1)], [self.aids]
+        if not self._quick:
+            groups += [(member,) for member in self._everyone[1:]]
+            kinds += [replace(self.aids, probabilities=False)] * self.aids.probabilities
+        return [self._model(voters, aids) for aids in kinds for voters in groups]
+
+    def _model(self, voters: Voters, aids: Aids) -> tuple[VoteModel, _HeldOut]:
+        table, worth, pool = self.table, self._worth_for(aids), None
+        results, scores = self._results(voters, aids, worth)
+        used = self._can_stop(voters) & (table.has_probabilities(voters) | (not aids.probabilities))
+        features = features_of(table, voters, table.trust, results)
+        weights = used * (1.0 if table.weights is None else table.weights)
+        confidence, log_odds = fit_confidence(features, table.rightness(results.answers, scores), weights, table.chose)
+        if table.labels and table.trust and (worth is not None or not self._quick):
+            pool = replace(self._validation.pool(voters, aids), worth=worth)
+        if table.trust and worth is None:
+            features = features_of(table, voters, table.trust, decide(table, voters, table.trust, None))
+        # Each fold's model has values of its own, which a threshold would cut elsewhere than it cuts the served ones.
+        # So the folds decide which examples are the surest, and the served model gives the values.
+        confidences, rows = confidence.predict(features), np.flatnonzero(used)
+        confidences[rows[np.argsort(log_odds[rows].round(9), kind="stable")]] = np.sort(confidences[rows])
+        return VoteModel(list(voters), confidence, pool), _HeldOut(
+            results.leaders, results.answers, scores, confidences
+        )
+
+    def _results(self, voters: Voters, aids: Aids, worth: Worth | None) -> tuple[Results, np.ndarray]:
+        results = self._validation.results(voters, aids, worth)
+        if voters == self._everyone and self.table.vote_scores is not None:
+            return results, np.array(self.table.vote_scores)
+        return results, self.table.scores_of(results.leaders, results.answers)
+
+    def _can_stop(self, voters: Sequence[int]) -> np.ndarray:
+        table, is_last = self.table, len(voters) == self.table.size
+        rows = ([row[member] for member in voters] for row in table.answers)
+        return np.array([bool(given(row)) and (is_last or table.rule.can_stop(row)) for row in rows])
+
+    def _worth_for(self, aids: Aids) -> Worth | None:
+        """A pool decides where it knows more than the answers, or where the likeliest label may not be the best."""
+        if not (self._can_pool and self.table.labels):
+            return None
+        return self._uneven_worth or ([1.0] * len(self.table.labels.codes) if aids else None)
+
+    @cached_property
+    def _uneven_worth(self) -> Worth | None:
+        """Of each answer, under the objective or the metric's costs. None if all errors are alike."""
+        table = self.table
+        assert table.labels is not None
+        if self._objective.is_mean:
+            right = np.eye(len(table.label_scores), dtype=bool)
+            is_even = np.ptp(table.label_scores[right]) == np.ptp(table.label_scores[~right]) == 0
+            return None if is_even else table.label_scores.round(6).tolist()
+        shares = np.array(table.labels.shares)
+        boosts = (1.0,) if self._objective.name == "balanced_accuracy" else RARE_BOOSTS[: 1 if self._quick else None]
+        choices: list[Worth] = [((shares.max() / shares) ** boost).round(4).tolist() for boost in boosts]
+        return max(choices, key=lambda worth: round(self.score(*self._results(self._everyone, self.aids, worth)), 9))

@@ -1,0 +1,88 @@
+"""The labels of a task whose answer is one of a fixed set."""
+
+import enum
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dspy
+import numpy as np
+
+from .._util.values import decode, encode
+from ..aggregators import Rule
+from ..aggregators.answers import answer_code, declared_labels
+from ..aggregators.trust import index_among
+from ..program.probabilities import LabelReader
+
+MOST_LABELS = 1000
+FEWEST_EXAMPLES = 20  # from which answers that recur are taken for labels
+MOST_SEEN_ONCE = 0.1  # of the examples; it is about the chance that the next one has a new answer (Good and Turing)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The lists have an entry for each label, in the order of `codes`."""
+
+    field: str
+    codes: list[int]  # `answer_code`s, sorted
+    values: list[Any]  # of an enum's member, its value
+    shares: list[float]  # of the user's examples
+    declared: bool  # by the field's type; otherwise they are the answers that the examples have
+
+    @classmethod
+    def find(cls, rule: Rule, fields: Sequence[str], examples: Sequence[dspy.Example]) -> "Labels | None":
+        """None unless the vote is on one field, whose values are few."""
+        if len(fields) != 1 or not rule.counts_answers or getattr(rule, "key", None):
+            return None
+        (name,) = fields
+        annotation = rule.types.get(name, str)
+
+        def code(value: Any) -> int:
+            return answer_code(rule.answer(dspy.Prediction({name: value})))
+
+        seen = Counter(value for example in examples if isinstance(value := example.get(name), str | int | enum.Enum))
+        counts: Counter[int] = Counter()
+        for value, count in seen.items():
+            counts[code(value)] += count
+        declared = declared_labels(annotation)
+        if not declared and not (annotation in (str, int) and _recur(counts, len(examples))):
+            return None
+        found = {code(value): value for value in declared or [value for value, _ in reversed(seen.most_common())]}
+        codes = sorted(found)
+        if not 1 < len(codes) <= MOST_LABELS or not any(counts[one] for one in codes):
+            return None
+        values = [found[one].value if isinstance(found[one], enum.Enum) else found[one] for one in codes]
+        sizes = np.array([counts[one] + 0.5 for one in codes])
+        return cls(name, codes, values, (sizes / sizes.sum()).round(7).tolist(), bool(declared))
+
+    def places(self, answers: np.ndarray) -> np.ndarray:
+        """Each answer's index among the labels, or their number if it is none of them."""
+        return index_among(answers, self.codes)
+
+    def typed(self, rule: Rule) -> list[Any]:
+        """The labels as the program gives them."""
+        declared = {one.value: one for one in declared_labels(rule.types.get(self.field)) if isinstance(one, enum.Enum)}
+        return [declared.get(value, value) for value in self.values]
+
+    def reader(self, rule: Rule) -> LabelReader:
+        return LabelReader(self.field, tuple(self.typed(rule)))
+
+    def given_to(self, prediction: dspy.Prediction, code: int, rule: Rule) -> dspy.Prediction:
+        """A copy of the prediction, with this label as its answer."""
+        return prediction.copy(**{self.field: self.typed(rule)[self.codes.index(code)]})
+
+    def dump(self) -> dict[str, Any]:
+        return {name: encode(getattr(self, name)) for name in self.__dataclass_fields__}
+
+    @classmethod
+    def load(cls, state: Mapping[str, Any]) -> "Labels":
+        labels = cls(**decode(dict(state)))
+        if not len(labels.codes) == len(labels.values) == len(labels.shares):
+            raise ValueError("the lists of labels differ in length")
+        return labels
+
+
+def _recur(counts: Counter[int], examples: int) -> bool:
+    once = sum(count == 1 for count in counts.values())
+    return counts.total() == examples >= FEWEST_EXAMPLES and once <= MOST_SEEN_ONCE * examples
