@@ -25,7 +25,7 @@ from .split import Row, different, fair_order, split
 FEW_EXAMPLES = 30
 FEWEST_LEFT = 5  # of a set that has lost most of its examples
 MOST_CLASSES = 200
-MOST_SPARE, FEWEST_TO_TRAIN = 300, 20
+MOST_SPARE, FEWEST_KEPT = 300, 20
 _LONG_INPUT_CHARS = 200
 _IN_PROMPT = "are among the program's own demos (or those that its dspy.KNN finds), so the prompt holds their answers"
 _NO_RECORD = (
@@ -50,7 +50,7 @@ class Data:
     answers: list[str]  # the classes, where they are what the program outputs
     warnings: list[str]
     test: list[dspy.Example] = field(default_factory=list)
-    spare: int = 0  # the last entries of `metric` are training rows that no child sees
+    spare: int = 0  # the last entries of `metric` are rows that no child sees, nor an earlier search
     metric_classes: list[str] = field(default_factory=list)
     seen: tuple[str, ...] = ()  # the copy keys of all that this search, or one that it starts from, may have seen
 
@@ -71,7 +71,10 @@ def prepare(
     favour_rare: bool = False,
     log_dir: str | os.PathLike[str] | None = None,
 ) -> Data:
-    """`program` may be an ensemble. The test set has no effect on the others, so it can be added to a stored run."""
+    """`program` may be an ensemble. The test set has no effect on the others, so it can be added to a stored run.
+
+    `spare` is for a search that confirms its choice on the last rows of `metric`. It then gets each input only once.
+    """
     first = program.members[0] if isinstance(program, Consensus) else program
     training = _checked("trainset", trainset, first)
     validation = [] if valset is None else _checked("valset", valset, first)
@@ -87,9 +90,12 @@ def prepare(
             warnings.append(_OLD_OVERLAP)
     else:
         train, val = _divided(train, val, in_prompt, seed, warnings)
-        val = fair_order(val, seed, favour_rare=favour_rare)
         if spare and validation:
             train, spared = _spare(train, in_prompt | earlier, seed)
+        if spare and any(row.key in earlier for row in val):  # else the search can borrow any of them
+            val, unseen = _spare(val, earlier, seed)
+            spared = fair_order(spared + unseen, seed)
+        val = fair_order(val, seed, favour_rare=favour_rare)[: different(val) if spare else None]
     metric = val + spared
     seen = earlier | {row.key for row in (*train, *metric)}
     if test and isinstance(program, Consensus) and not earlier:
@@ -97,8 +103,8 @@ def prepare(
     test = _without(test, in_prompt, "test", _IN_PROMPT, warnings)
     test = _without(test, earlier, "test", "were seen by the search that made the ensemble", warnings)
     test = _without(test, seen, "test", "have copies in the training or the validation set", warnings)
-    if len(val) < FEW_EXAMPLES:
-        warnings.append(f"The validation set has only {len(val)} examples, so its scores mean little.")
+    if different(val) < FEW_EXAMPLES:
+        warnings.append(f"The validation set has only {different(val)} examples, so its scores mean little.")
     return Data(
         feedback=[row.example for row in train],
         metric=[row.example for row in metric],
@@ -124,7 +130,7 @@ def keys_in_prompt(program: dspy.Module, rows: Sequence[Row]) -> set[str]:
 
 def seen_by(program: dspy.Module) -> set[str]:
     """The copy keys of the inputs that the searches behind an ensemble saw."""
-    return set(getattr(program, "seen", ())) if isinstance(program, Consensus) else set()
+    return set(program.seen) if isinstance(program, Consensus) else set()
 
 
 def _without(rows: list[Row], keys: set[str], kind: str, reason: str, warnings: list[str]) -> list[Row]:
@@ -166,13 +172,13 @@ def _apart(train: list[Row], val: list[Row], seed: int, warnings: list[str]) -> 
     return [row for row in train if row.key not in to_val], [row for row in val if row.key not in to_train]
 
 
-def _spare(train: list[Row], used: set[str], seed: int) -> tuple[list[Row], list[Row]]:
-    """The rows left to train on, and one row for each of the inputs that are kept back to confirm the result."""
-    fresh = [row for row in train if row.key not in used]
-    count = max(0, min(different(fresh) // 2, different(train) - FEWEST_TO_TRAIN, MOST_SPARE))
+def _spare(rows: list[Row], used: set[str], seed: int) -> tuple[list[Row], list[Row]]:
+    """The rows that are left, and one row for each of the inputs that are kept back to confirm the result."""
+    fresh = [row for row in rows if row.key not in used]
+    count = max(0, min(different(fresh) // 2, different(rows) - FEWEST_KEPT, MOST_SPARE))
     spared, _ = split(fresh, count, seed)
     keys = {row.key for row in spared}
-    return [row for row in train if row.key not in keys], fair_order(spared, seed)[:count]
+    return [row for row in rows if row.key not in keys], fair_order(spared, seed)[:count]
 
 
 def _as_stored(train: list[Row], val: list[Row], seed: int) -> tuple[list[Row], list[Row]]:

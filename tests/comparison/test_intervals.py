@@ -46,3 +46,15 @@ def test_the_intervals_cover_the_truth(n):
 def test_unusable_scores(scores, baseline):
     with pytest.raises(ConfigError):
         paired_interval(scores, baseline)
+
+
+@pytest.mark.parametrize("scores", [[1, 1, 1, 0], [0.9, 0.7, 1, 0.2], [-20, -1, 0, 0]])
+def test_copies_of_an_input_do_not_narrow_an_interval(scores):
+    baseline, groups = [0, 1, 0, 0], list("abcd") * 15
+    assert mean_interval(scores * 15, groups) == pytest.approx(mean_interval(scores))
+    assert paired_interval(scores * 15, baseline * 15, groups) == pytest.approx(paired_interval(scores, baseline))
+
+
+def test_an_input_that_fills_most_rows_keeps_its_weight_and_widens_the_interval():
+    mean, low, _ = mean_interval([1] * 95 + [0] * 5, ["same"] * 90 + list(range(10)))
+    assert (mean, low < 0.3) == (0.95, True)

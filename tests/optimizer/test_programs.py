@@ -339,7 +339,7 @@ def test_a_class_of_three_percent_is_in_both_sets_and_its_failures_are_shown(see
     [
         ({"trainset": examples(6)}, "only 4 examples"),
         ({"trainset": examples(2)}, "only 1 example"),
-        ({"trainset": examples(8), "valset": examples(40)}, "8 examples are in both"),
+        ({"trainset": examples(8), "valset": examples(30)}, "share 8 inputs"),
     ],
 )
 def test_few_or_shared_examples_run_with_a_warning(sets, warning, caplog):

@@ -94,7 +94,7 @@ def make_interface():
         if "arguments" in entry and name in called:
             kept["arguments"] = {k: v for k, v in entry["arguments"].items() if k in words or "required" in v}
         if "attributes" in entry:
-            kept["attributes"] = members(entry["attributes"], is_rule=name in interface.RULES)
+            kept["attributes"] = members(entry["attributes"], is_rule="decide" in entry["attributes"])
         return kept
 
     def members(entries, is_rule):
