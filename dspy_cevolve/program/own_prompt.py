@@ -1,5 +1,6 @@
 """The examples whose answers a program can show to its model, so that a score on them says nothing."""
 
+import inspect
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -39,4 +40,9 @@ def _demos(program: Any) -> list[Any]:
     demos: list[Any] = []
     for holder in all_predictors(program, opaque=dspy.KNN).values():
         demos += holder.trainset if isinstance(holder, dspy.KNN) else holder.demos
+    # `KNNFewShot` keeps its `KNN` only in the closure of the `forward` that it sets on a module.
+    for _, module in program.named_sub_modules() if isinstance(program, dspy.Module) else ():
+        if inspect.ismethod(forward := vars(module).get("forward")):
+            for value in inspect.getclosurevars(forward).nonlocals.values():
+                demos += value.KNN.trainset if isinstance(value, dspy.KNNFewShot) else []
     return demos

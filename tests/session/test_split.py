@@ -156,7 +156,8 @@ def knn_few_shot(examples, embedder):
 @pytest.mark.parametrize("build", [Nearest, knn_few_shot])
 def test_what_a_knn_can_find_is_not_scored(build):
     program = build(tickets(30), lambda texts: np.ones((len(texts), 2)))
-    assert numbers(prepare(program, tickets(30), tickets(20, 60), 0).metric) == set(range(30, 60))
+    for one in (program, Consensus([program])):
+        assert numbers(prepare(one, tickets(30), tickets(20, 60), 0).metric) == set(range(30, 60))
     with pytest.raises(ConfigError, match=r"30 of the 30 given examples are among the program's own demos.*too few"):
         prepare(program, tickets(30), None, 0)
 
