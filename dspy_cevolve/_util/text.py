@@ -10,7 +10,7 @@ from typing import Any
 import pydantic
 
 _CLOSING = ".!?,;:…。！？，；："  # noqa: RUF001
-_BETWEEN_DIGITS = re.compile(r"(?<=\d) (?=\d)")
+_BETWEEN_DIGITS = re.compile(r" (?<=\d )(?=\d)")
 _MEDIA = {"Image", "Audio", "File", "Video"}
 _ENCODED = re.compile(r"data:[\w/+.-]+(?:;[\w=.-]+)*;base64,[A-Za-z0-9+/=]+|[A-Za-z0-9+/]{400,}={0,2}")
 # DSPy turns the text between these back into an image or a file wherever it appears in a prompt.

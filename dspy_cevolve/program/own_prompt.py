@@ -1,6 +1,5 @@
 """The examples whose answers a program can show to its model, so that a score on them says nothing."""
 
-import inspect
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -42,7 +41,7 @@ def _demos(program: Any) -> list[Any]:
         demos += holder.trainset if isinstance(holder, dspy.KNN) else holder.demos
     # `KNNFewShot` keeps its `KNN` only in the closure of the `forward` that it sets on a module.
     for _, module in program.named_sub_modules() if isinstance(program, dspy.Module) else ():
-        if inspect.ismethod(forward := vars(module).get("forward")):
-            for value in inspect.getclosurevars(forward).nonlocals.values():
-                demos += value.KNN.trainset if isinstance(value, dspy.KNNFewShot) else []
+        for cell in getattr(vars(module).get("forward"), "__closure__", None) or ():
+            if isinstance(cell.cell_contents, dspy.KNNFewShot):
+                demos += cell.cell_contents.KNN.trainset
     return demos

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+import re
 import shutil
 from dataclasses import asdict
 from pathlib import Path
@@ -10,7 +11,8 @@ from pathlib import Path
 import dspy
 import pytest
 
-from dspy_cevolve import Consensus, load_run
+from dspy_cevolve import Consensus, StoreError, load_run
+from dspy_cevolve._util.copies import copy_key
 from dspy_cevolve.cli.main import main
 from dspy_cevolve.report import write_report
 
@@ -140,6 +142,25 @@ def test_an_unfinished_command_continues_within_its_cap(capsys, version):
     assert_resumed(model, expected, json.loads(capsys.readouterr().out)["spend"]["calls"])
     assert read_json("run/ensemble.json")["command"]["finished"]
     assert Path("run/holdout.json").exists()
+
+
+@pytest.mark.parametrize("state", ["finished", "unfinished"])
+def test_a_command_keeps_its_held_out_rows_and_records_what_its_search_saw(state):
+    unpack(f"command-{state}", 2)
+    before = read_json(task.VERSIONS[2] / "command-finished" / "holdout.json")["inputs"]
+    with task.Model().served() as endpoint:
+        assert main(task.optimize_command("run", endpoint)) == 0
+    seen = Consensus.from_file("run/ensemble.json", dspy.Predict("text -> label")).seen
+    unseen = {text for text, _ in task.ROWS if copy_key({"text": text}) not in seen}
+    assert unseen == set(re.findall(r"parcel \d+", str(before)))
+
+
+def test_other_data_is_refused_and_the_folder_keeps_its_format(version):
+    unpack("racing-unfinished", version)
+    before = Path("run/run.sqlite").read_bytes()
+    with pytest.raises(StoreError, match="It differs in: training data"):
+        task.compile_run("racing", "run", task.Model(), version=version, trainset=task.examples()[1:9])
+    assert Path("run/run.sqlite").read_bytes() == before
 
 
 def test_predict_answers_from_a_finished_command(version):
