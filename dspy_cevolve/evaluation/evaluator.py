@@ -40,13 +40,12 @@ class ProgramEvaluator:
         classes: Sequence[str],
         initial_group: Group,
         aims: Aims,
-        spare: int = 0,
     ) -> None:
         self.seed, self.classes = task.template.seed, classes
         self.initial_group = initial_group
-        self.feedback_size, self.metric_size = len(task.examples["feedback"]), len(task.examples["metric"]) - spare
-        self.spare_size, self.max_answer_cost = spare, aims.max_answer_cost
         self.estimator = ServingEstimator(task, rollout_scores, group_scorer, aims)
+        self.feedback_size, self.metric_size = len(task.examples["feedback"]), self.estimator.validation_rows
+        self.spare_size, self.max_answer_cost = aims.spare, aims.max_answer_cost
         self.rollout_scores, self.group_scorer, self.plan = rollout_scores, group_scorer, plan
         self.takes_demos = True  # False where they could change no prompt
         self.problems: Counter[str] = Counter()  # why drafts gave no child

@@ -20,6 +20,7 @@ from ..voting.fitting import Fit
 from ..voting.labels import Labels
 from ..voting.plan import UNTIL_SETTLED, Results
 from ..voting.table import AnswerTable, read_answer, read_label, stack_logprobs
+from .classifying import RunClassifier
 from .group_scorer import GroupScorer
 from .rollout_scores import RolloutScores
 from .worker import RolloutContext, RolloutJob
@@ -40,6 +41,8 @@ class Aims:
     max_answer_cost: float = math.inf  # as a multiple of the seed's tokens
     stops_early: bool = True  # also where no limit demands it
     classes: Sequence[str] = ()  # of the validation rows, if rare ones come early and must be weighted back
+    classifier: bool = False  # whether one may join the vote
+    spare: int = 0  # of the "metric" rows, those at the end that only confirm
     seen_before: Collection[str] = ()  # the copy keys of the inputs that an earlier search saw
 
 
@@ -68,6 +71,12 @@ class ServingEstimator:
         self._class_sizes = Counter(aims.classes)
         self._expected = lru_cache(ROWS_KEPT)(self._read_expected)
         self._prediction = lru_cache(ROWS_KEPT)(self._read_prediction)
+        self._classifier = self._fit_classifier() if aims.classifier and self._rule.learns else None
+
+    @property
+    def validation_rows(self) -> int:
+        """Those that a search may use."""
+        return len(self._classifier.held_out if self._classifier else self._task.examples["metric"]) - self.aims.spare
 
     def plan_score(self, group: Group, examples: Sequence[int], vote_scores: Sequence[float] | None) -> PlanScore:
         """`vote_scores` are those of the full vote, for a rule whose result need not be a member's."""
@@ -83,8 +92,22 @@ class ServingEstimator:
         results = Results(np.zeros(len(rows), dtype=int), table.codes[:, 0])
         return self._fit((member,), rows, table, quick=True).score(results, table.scores[:, 0])
 
-    def serving(self, group: Group, chosen: Sequence[Row], fresh: Sequence[Row] = ()) -> Serving:
-        """The plan is fitted to all these rows. What it promises rests on the `fresh` ones, if there are any."""
+    def classifier_score(self, examples: int) -> float:
+        """The objective on the classifier's own answers to the first validation examples."""
+        assert self.labels is not None
+        seed, rows = (self._task.template.seed,), rows_of("metric", range(examples))
+        table = self._table(seed, rows, None)
+        assert table.classifier is not None
+        results = Results(np.zeros(examples, dtype=int), np.array(self.labels.codes)[table.classifier.argmax(axis=1)])
+        return self._fit(seed, rows, table).score(results, table.scores_of(results.leaders, results.answers))
+
+    def serving(
+        self, group: Group, chosen: Sequence[Row], fresh: Sequence[Row] = (), *, plain: bool = False
+    ) -> Serving:
+        """The plan is fitted to all these rows. What it promises rests on the `fresh` ones, if there are any.
+
+        A `plain` plan only counts the members' answers, so that of one member is that member as it is.
+        """
         rows = [*chosen, *fresh]
         votes = None if self._rule.counts_answers else [self._vote_score(group, row) for row in rows]
         table = self._table(group, rows, votes)
@@ -93,8 +116,9 @@ class ServingEstimator:
         table.chose = np.array([key in seen for key in keys])
         if table.weights is not None:
             table.weights = np.concatenate([self._weights(chosen), self._weights(fresh)])
-        fit = self._fit(group, rows, table, quick=False)
-        return Serving(fit, fit.confirmed(), *self._stopping(group, fit))
+        fit = self._fit(group, rows, table, plain=plain)
+        classifier = self._classifier.served if self._classifier and fit.aids.classifier else None
+        return Serving(fit, replace(fit.confirmed(), classifier=classifier), *self._stopping(group, fit))
 
     def _stopping(self, group: Group, fit: Fit) -> tuple[float | None, bool]:
         """The plan's `stop_at`, and whether it keeps to the limit on an answer's cost."""
@@ -108,10 +132,10 @@ class ServingEstimator:
             return UNTIL_SETTLED, True
         return fit.stopping(limit)
 
-    def _fit(self, group: Group, rows: Sequence[Row], table: AnswerTable, *, quick: bool) -> Fit:
+    def _fit(self, group: Group, rows: Sequence[Row], table: AnswerTable, **options: bool) -> Fit:
         if self.aims.objective.function is None:
-            return Fit(table, self.aims.objective, quick=quick)
-        return Fit(table, self.aims.objective, partial(self._with_predictions, group, rows), quick=quick)
+            return Fit(table, self.aims.objective, **options)  # type: ignore[arg-type]
+        return Fit(table, self.aims.objective, partial(self._with_predictions, group, rows), **options)
 
     def _with_predictions(self, group: Group, rows: Sequence[Row], graded: Graded, results: Results) -> Graded:
         """For an objective of the user's own."""
@@ -138,6 +162,7 @@ class ServingEstimator:
             vote_scores=vote_scores,
             labels=self.labels,
             logprobs=self._logprobs(group, rows),
+            classifier=self._classified(rows),
             weights=self._weights(rows) if self._class_sizes else None,
         )
 
@@ -146,6 +171,22 @@ class ServingEstimator:
         if not (known and self._reads_labels):
             return None
         return stack_logprobs([[known.get(RolloutJob(member, *row)) for member in group] for row in rows])
+
+    def _fit_classifier(self) -> RunClassifier | None:
+        if self.labels is None:
+            return None
+        examples = self._task.examples
+        places = self.labels.places_of([*examples["metric"], *examples["feedback"]], self._rule)
+        return RunClassifier.fit(examples, places, len(self.labels.codes), self.aims.spare)
+
+    def _classified(self, rows: Sequence[Row]) -> np.ndarray | None:
+        if self._classifier is None:
+            return None
+        held_out, served = self._classifier.held_out, self._classifier.served
+        inputs_of = self._group_scorer.inputs_of
+        return np.array(
+            [held_out[row[1]] if row[0] == "metric" else served.logprobs([inputs_of(*row)])[0] for row in rows]
+        )
 
     def _weights(self, rows: Sequence[Row]) -> np.ndarray:
         """They give each class its share of the validation rows among these. Other rows were drawn in their shares."""

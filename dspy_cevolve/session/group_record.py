@@ -15,6 +15,8 @@ from ..evaluation.worker import RolloutContext, RolloutJob
 from ..search.individual import Group
 from ..store.record import Case, RunRecord, Scores
 from ..voting.calibrated import made_for
+from ..voting.calibration import Calibration
+from ..voting.fitting import CALL_PRICE
 from ..voting.plan import UNTIL_SETTLED
 from ..voting.prompts import prompts_of
 from ..voting.table import AnswerTable
@@ -29,6 +31,8 @@ def describe_group(
     examples: Sequence[int],
     fresh: Sequence[int] = (),
     tested: Sequence[int] = (),
+    *,
+    plain: bool = False,
 ) -> dict[str, Any]:
     """Fields of a `RunRecord`. The validation `examples` chose the group; `fresh` and test examples calibrate it."""
     members = [task.template.build(member) for member in group]
@@ -39,7 +43,7 @@ def describe_group(
     if not len(examples):
         return fields
     chosen, estimator = rows_of("metric", examples), evaluator.estimator
-    serving = estimator.serving(group, chosen, [*rows_of("metric", fresh), *rows_of("test", tested)])
+    serving = estimator.serving(group, chosen, [*rows_of("metric", fresh), *rows_of("test", tested)], plain=plain)
     fit, stop_at = serving.fit, serving.stop_at
     results, vote_scores = fit.served(stop_at)
     served = fit.calibration.served(stop_at)
@@ -102,7 +106,10 @@ def notes_on_group(run: RunRecord, evaluator: ProgramEvaluator) -> list[str]:
         notes.append(
             f"The budget allowed scores on {scores.examples} of the {evaluator.metric_size} validation examples."
         )
-    if run.members == (evaluator.seed.id,):
+    calibration = run.calibration and Calibration.load(run.calibration)
+    if run.members == (evaluator.seed.id,) and calibration and calibration.pool_decides:
+        notes.append("No other prompt was better than the seed's, so that is the only member.")
+    elif run.members == (evaluator.seed.id,):
         perfect = run.stop_reason == "perfect"
         why = "The seed is already perfect on the validation examples" if perfect else "Nothing beat the seed"
         notes.append(f"{why}, so the ensemble holds the seed alone.")
@@ -114,6 +121,8 @@ def notes_on_group(run: RunRecord, evaluator: ProgramEvaluator) -> list[str]:
             f"The vote is no better than its best member, number {int(np.argmax(scores.members)) + 1} of "
             f"{len(run.members)}, which alone needs fewer calls."
         )
+    if calibration:
+        notes += _notes_on_aids(calibration, run, evaluator)
     if run.stop_at is not None and run.stop_at < UNTIL_SETTLED:
         notes.append(f"To save calls, the ensemble stops asking members at a confidence of {run.stop_at:g}.")
     if regressed := [row for row in run.by_class() if row.regressed]:
@@ -125,6 +134,19 @@ def notes_on_group(run: RunRecord, evaluator: ProgramEvaluator) -> list[str]:
         if len(regressed) > CLASSES_NAMED:
             named.append(f"and {len(regressed) - CLASSES_NAMED} more")
         notes.append(f"The result is worse than the seed on some classes: {'; '.join(named)}.")
+    return notes
+
+
+def _notes_on_aids(calibration: Calibration, run: RunRecord, evaluator: ProgramEvaluator) -> list[str]:
+    notes = ["The vote reads the model's probability for each label."] if calibration.reads_probabilities else []
+    if calibration.classifier and run.scores:
+        rows, alone = calibration.classifier.model.rows, evaluator.estimator.classifier_score(run.scores.examples)
+        notes.append(
+            f"A classifier of the text joins the vote. It was fitted on {rows:,} of your rows, and holds their words "
+            f"as hashes. Alone it scores {alone:.1%} on the validation examples."
+        )
+        if alone >= run.scores.vote - CALL_PRICE:
+            notes.append("The classifier is as good alone: on these examples, the model's calls add nothing to it.")
     return notes
 
 

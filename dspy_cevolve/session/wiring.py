@@ -126,7 +126,6 @@ def build_evaluator(
         setup.data.classes,
         start,
         _aims(setup),
-        setup.data.spare,
     )
     drive(evaluator.run(evaluator.seed, "metric", range(len(rollouts))))
     if getattr(options.strategy, "max_demos", 0):
@@ -147,6 +146,8 @@ def _aims(setup: Setup) -> Aims:
         max_answer_cost=options.max_answer_cost or math.inf,
         stops_early=not options.strategy.votes_as_published,
         classes=data.metric_classes[: len(data.validation)] if options.favours_rare else (),
+        classifier=bool(getattr(options.strategy, "classifier", False) and getattr(options.strategy, "max_demos", 0)),
+        spare=data.spare,
         seen_before=seen_by(setup.ensemble or setup.program),
     )
 

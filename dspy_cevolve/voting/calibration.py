@@ -13,6 +13,7 @@ from ..aggregators.rule import given
 from ..aggregators.trust import Trust
 from ..comparison.objective import Graded, Objective
 from ..spend import Spend
+from .classifier import InputClassifier
 from .confidence import ConfidenceModel
 from .labels import Labels
 from .plan import UNTIL_SETTLED, Results, VoteModel, decide, features_of, may_stop, model_for
@@ -59,6 +60,7 @@ class Calibration:
     member_scores: list[float]
     calls: list[float]  # of each member's answer, and last of the rule's own requests where it makes any
     tokens: list[float]
+    classifier: InputClassifier | None = None
     objective: str = "mean"
     expected: list[int] = field(default_factory=list)  # each example's label, for an objective that goes by class
     weights: list[float] = field(default_factory=list)  # where rare classes have more examples than their shares
@@ -70,8 +72,9 @@ class Calibration:
     sampling: list[dict[str, Any]] = field(default_factory=list)  # of each member's LMs
 
     def dump(self) -> dict[str, Any]:
-        state = asdict(replace(self, trust=None, labels=None))
-        return {**state, "trust": self.trust and self.trust.dump(), "labels": self.labels and self.labels.dump()}
+        parts = {name: getattr(self, name) for name in ("trust", "labels", "classifier")}
+        state = asdict(replace(self, trust=None, labels=None, classifier=None))
+        return {**state, **{name: part and part.dump() for name, part in parts.items()}}
 
     @classmethod
     def load(cls, state: Mapping[str, Any]) -> "Calibration":
@@ -81,6 +84,7 @@ class Calibration:
                 **state,
                 "trust": state["trust"] and Trust.load(state["trust"]),
                 "labels": state["labels"] and Labels.load(state["labels"]),
+                "classifier": state["classifier"] and InputClassifier.load(state["classifier"]),
                 "vote_models": [
                     VoteModel(one["voters"], ConfidenceModel(**one["confidence"]), one["pool"] and Pool(**one["pool"]))
                     for one in state["vote_models"]
@@ -100,8 +104,8 @@ class Calibration:
     def _try_out(self) -> None:
         """A damaged file fails here, and not while serving."""
         self.tradeoffs()
-        size, labels = len(self.stages), len(self.labels.codes) if self.labels else 0
-        said = Answers(Rule(), [{}], [[("",)] * size], classifier=np.zeros((1, labels)))
+        size = len(self.stages)
+        said = Answers(Rule(), [{}], [[("",)] * size], classifier=self.classifier and self.classifier.logprobs([{}]))
         for model in self.vote_models:
             self._assess(model, said)
         for asked in range(1, size + 1):
@@ -200,6 +204,7 @@ def _upgraded(state: Mapping[str, Any]) -> dict[str, Any]:
     return {
         **{name: value for name, value in state.items() if name in known},
         "labels": None,
+        "classifier": None,
         "vote_models": [{"voters": voters, "confidence": model, "pool": None} for voters, model in models],
         "stages": [
             {"scores": one["scores"], "confidences": one["confidences"], "rights": one["scores"], "answers": []}

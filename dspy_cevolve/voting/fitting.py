@@ -43,7 +43,7 @@ class Fit:
     """One group's plan. Each part is worked out when it is first needed, since a search needs few of them.
 
     `describe` adds what an objective of the user's own reads. A `quick` fit, which is for comparing groups, keeps
-    every aid and prepares for no failure.
+    every aid and prepares for no failure. In a `plain` one, the rule always decides.
     """
 
     def __init__(
@@ -53,11 +53,12 @@ class Fit:
         describe: Callable[[Graded, Results], Graded] = lambda graded, results: graded,
         *,
         quick: bool = False,
+        plain: bool = False,
     ) -> None:
         self.table, self._objective, self._describe, self._quick = table, objective or Objective(), describe, quick
         self._everyone, self._rows = tuple(range(table.size)), np.arange(len(table.answers))
         self._validation = CrossValidation(table)
-        self._can_pool = table.labels is not None and table.rule.learns and len(self._rows) >= MIN_EXAMPLES
+        self._can_pool = bool(table.labels and table.rule.learns and len(self._rows) >= MIN_EXAMPLES and not plain)
 
     @cached_property
     def aids(self) -> Aids:

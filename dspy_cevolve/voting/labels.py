@@ -4,6 +4,7 @@ import enum
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import dspy
@@ -11,13 +12,14 @@ import numpy as np
 
 from .._util.values import decode, encode
 from ..aggregators import Rule
-from ..aggregators.answers import answer_code, declared_labels
+from ..aggregators.answers import ABSENT, answer_code, declared_labels
 from ..aggregators.trust import index_among
 from ..program.probabilities import LabelReader
 
 MOST_LABELS = 1000
 FEWEST_EXAMPLES = 20  # from which answers that recur are taken for labels
 MOST_SEEN_ONCE = 0.1  # of the examples; it is about the chance that the next one has a new answer (Good and Turing)
+_PLAIN = (str, int, enum.Enum)
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,8 @@ class Labels:
         (name,) = fields
         annotation = rule.types.get(name, str)
 
-        def code(value: Any) -> int:
-            return answer_code(rule.answer(dspy.Prediction({name: value})))
-
-        seen = Counter(value for example in examples if isinstance(value := example.get(name), str | int | enum.Enum))
+        code = partial(_code, rule, name)
+        seen = Counter(value for example in examples if isinstance(value := example.get(name), _PLAIN))
         counts: Counter[int] = Counter()
         for value, count in seen.items():
             counts[code(value)] += count
@@ -59,6 +59,12 @@ class Labels:
     def places(self, answers: np.ndarray) -> np.ndarray:
         """Each answer's index among the labels, or their number if it is none of them."""
         return index_among(answers, self.codes)
+
+    def places_of(self, examples: Sequence[dspy.Example], rule: Rule) -> np.ndarray:
+        """Of each example's label."""
+        code = cache(partial(_code, rule, self.field))
+        values = (example.get(self.field) for example in examples)
+        return self.places(np.array([code(value) if isinstance(value, _PLAIN) else ABSENT for value in values]))
 
     def typed(self, rule: Rule) -> list[Any]:
         """The labels as the program gives them."""
@@ -81,6 +87,10 @@ class Labels:
         if not len(labels.codes) == len(labels.values) == len(labels.shares):
             raise ValueError("the lists of labels differ in length")
         return labels
+
+
+def _code(rule: Rule, name: str, value: Any) -> int:
+    return answer_code(rule.answer(dspy.Prediction({name: value})))
 
 
 def _recur(counts: Counter[int], examples: int) -> bool:

@@ -4,9 +4,11 @@ import inspect
 import logging
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import dspy
+import numpy as np
 
 from .._util.dspy_internals import detached
 from ..aggregators import Medoid, Rule
@@ -76,6 +78,11 @@ class Tally:
             return calibration.labels.reader(self.rule)
         return None
 
+    @cached_property
+    def _classified(self) -> np.ndarray | None:
+        classifier = self.calibration and self.calibration.classifier
+        return classifier.logprobs([self.inputs]) if classifier else None
+
     def confidence(self) -> float | None:
         return self._assess()[1] if self.calibration else None
 
@@ -85,7 +92,7 @@ class Tally:
         if len(self.answers) not in self._assessed:
             logprobs = [None if vote.prediction is None else label_logprobs(vote.prediction) for vote in self.votes]
             known = stack_logprobs([logprobs]) if self.calibration.reads_probabilities else None
-            said = Answers(self.rule, [self.inputs], [self.answers], logprobs=known)
+            said = Answers(self.rule, [self.inputs], [self.answers], logprobs=known, classifier=self._classified)
             self._assessed[len(self.answers)] = self.calibration.assess(said)
         return self._assessed[len(self.answers)]
 
