@@ -21,7 +21,7 @@ EVIDENCE = 2.0  # in standard errors
 
 @dataclass(frozen=True)
 class RunClassifier:
-    """`held_out` has the log-probabilities for the first "metric" rows, which may be scored, each from a fit without it."""
+    """`held_out` has the log-probabilities of the "metric" rows that may be scored, each from a fit without it."""
 
     served: InputClassifier
     held_out: np.ndarray
