@@ -25,11 +25,11 @@ class FeedbackBuilder:
         rollout_scores: RolloutScores,
         group_scorer: GroupScorer,
         classes: Sequence[str],
-        metric_size: int | None = None,
+        metric_size: int,
     ) -> None:
         """The evolver is told nothing of the metric set's rows from `metric_size` on."""
         self._task, self._rollout_scores, self._group_scorer = task, rollout_scores, group_scorer
-        self._errors = ErrorSummary(task, rollout_scores, classes, metric_size or len(task.examples["metric"]))
+        self._errors = ErrorSummary(task, rollout_scores, classes, metric_size)
 
     def parent(self, mutation: MutationRequest) -> Parent:
         template, parent = self._task.template, mutation.parent

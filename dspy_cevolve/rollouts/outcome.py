@@ -41,7 +41,7 @@ class Outcome:
             self.error = describe_error(error)
             self.blame = "format" if isinstance(error, dspy.AdapterParseError) else "program"
             return
-        if reader is not None and (logprobs := label_logprobs(self.prediction)):
+        if logprobs := label_logprobs(self.prediction):
             self.logprobs = list(logprobs)
         try:
             self.encoded = encode(without_token_scores(self.prediction))

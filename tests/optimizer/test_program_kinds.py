@@ -90,7 +90,25 @@ def test_token_scores_reach_neither_the_evolver_nor_the_stored_rollouts(tmp_path
     bench.task = token_lm(lambda *prompt: [{answer(*prompt): 0.9, "RUNNER-UP": 0.1}], logprobs=True, top_logprobs=2)
     bench.compile(budget=SMALL, log_dir=tmp_path)
     assert bench.requests and stored
-    assert not re.search("RUNNER-UP|logprob", " ".join([*bench.requests, json.dumps(stored)]))
+    assert not re.search("RUNNER-UP|logprob", " ".join(bench.requests))
+    assert not re.search("RUNNER-UP|TokenLogprob", json.dumps(stored))
+    assert {tuple(one["encoded"]) for one in stored} == {("answer",)}
+
+
+def test_rollouts_store_the_labels_probabilities_and_a_resumed_run_asks_for_none_again(tmp_path, monkeypatch):
+    def unsure(system, messages):
+        topic, _ = QUESTION.findall(messages[-1])[-1]
+        return ["<answer>", topic, "-", {"0": 0.6, "1": 0.4}, "</answer>"]
+
+    stored, dump = [], Rollout.dump
+    monkeypatch.setattr(Rollout, "dump", lambda self: stored.append(dump(self)) or stored[-1])
+    bench = Bench()
+    bench.task = token_lm(unsure)
+    first = bench.compile(typed_program(), budget=SMALL, log_dir=tmp_path)
+    assert {tuple(np.exp(sorted(one["logprobs"])[-2:]).round(3)) for one in stored} == {(0.4, 0.6)}
+    calls = bench.calls
+    again = bench.compile(typed_program(), budget=SMALL, log_dir=tmp_path)
+    assert (bench.calls, again.dump_state()) == (calls, first.dump_state())
 
 
 def summary_of(answers, metric_size):
