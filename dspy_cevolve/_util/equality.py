@@ -148,7 +148,8 @@ class _LabelSet:
 
 
 def _label_set(labels: Iterable[Any]) -> _LabelSet:
-    return _cached_label_set(tuple((type(label), label) for label in labels))  # with its type, since 1 == True
+    typed: Any = tuple((type(label), label) for label in labels)  # with its type, since 1 == True
+    return _cached_label_set(typed)
 
 
 @lru_cache(maxsize=256)
@@ -196,7 +197,7 @@ def _plain(value: Any) -> Any:
     return value.value if isinstance(value, enum.Enum) else value
 
 
-def _typed(value: Any) -> Hashable:
+def _typed(value: Any) -> Any:
     return type(value), str(value)
 
 

@@ -154,7 +154,9 @@ def _matching_parts(merged: Any, values: list[Any], annotation: Any) -> tuple[li
         form = form_for(part_type(annotation, merged))
         forms = [set(map(form, value)) for value in values]
         items = sorted(merged, key=repr)
-        kept = [(f"[{item!r}]", None, item, [item for found in forms if form(item) in found]) for item in items]
+        kept: list[_Part] = [
+            (f"[{item!r}]", None, item, [item for found in forms if form(item) in found]) for item in items
+        ]
         return kept, _count_others(forms, set(map(form, merged)))
     if shape is list:
         lists = [merged, *values]

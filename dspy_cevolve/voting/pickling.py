@@ -46,9 +46,13 @@ def dumps(ensemble: dspy.Module, kind: type) -> bytes:
 
 def find_lm(name: str, kind: type, state: dict[str, Any]) -> Any:
     """The LM that was pickled, if it lives in this process, or else one like it that has no key."""
-    if (lm := _pickled_lms.get(name)) is None:
-        lm = object.__new__(kind)
-        getattr(lm, "__setstate__", vars(lm).update)(state)
+    if name in _pickled_lms:
+        return _pickled_lms[name]
+    lm: Any = object.__new__(kind)
+    if hasattr(lm, "__setstate__"):
+        lm.__setstate__(state)
+    else:
+        vars(lm).update(state)
     return lm
 
 

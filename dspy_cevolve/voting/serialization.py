@@ -62,7 +62,7 @@ def upgrade(state: Any) -> dict[str, Any]:
     check_format(state)
     if state["version"] < 3:
         members = [{name: _upgrade_part(part) for name, part in member.items()} for member in state["members"]]
-        models = {"members": [{} for _ in members], "aggregator": None, "configured": None}
+        models: dict[str, Any] = {"members": [{} for _ in members], "aggregator": None, "configured": None}
         state = {"calibration": None, "stop_at": None, "seen": "", **state, "members": members, "models": models}
     return state
 
