@@ -65,7 +65,7 @@ def canonical(value: Any, annotation: Any = None) -> Hashable:
         return ("list", *(canonical(item, part_type(annotation, value, place)) for place, item in enumerate(value)))
     if isinstance(value, set | frozenset):
         return canonical_set(value, annotation)
-    if isinstance(value, dspy.Prediction):
+    if isinstance(value, dspy.Prediction) and LOGPROBS in value:
         value = value.without(LOGPROBS)
     if isinstance(value, Mapping | dspy.Example):
         keys = tuple(typing.get_args(option)[:1] for option in _options(annotation))

@@ -180,3 +180,7 @@ def test_a_subclass_of_weighted_that_changes_the_vote_is_refused():
 
     with pytest.raises(ConfigError, match=r"Last overrides __call__.*not supported"):
         Consensus([Says(str, "a")], Last())
+
+
+def test_a_prediction_inside_an_answer_is_compared_without_its_log_probabilities():
+    assert canonical(dspy.Prediction(label="a", logprobs=[-1])) == canonical(dspy.Prediction(label="A"))
