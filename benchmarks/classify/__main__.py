@@ -38,23 +38,25 @@ def run(args: argparse.Namespace, model: dspy.LM, name: str, method: str, seed: 
         with dspy.context(lm=lm, adapter=PlainAdapter(), disable_history=True):
             programs, notes = METHODS[method](Setup(task, lm, meter, args.calls, seed))
             spend = dict(meter.spend)
-            correct = {kind: marks(program, task.test) for kind, program in programs.items()}
+            correct = {}
+            for kind, program in programs.items():
+                meter.spend.clear()
+                predictions = answers(program, task.test)
+                correct[kind] = "".join(str(int(right)) for right in map(tasks.exact_match, task.test, predictions))
+                notes[f"{kind} answer"] = {name: amount / len(task.test) for name, amount in meter.spend.items()}
+                if kind == "vote":
+                    notes["confidences"] = " ".join(str(one.ballot.confidence) for one in predictions)
     # Prompts quote the data, which may not be redistributed, so they stay out of the results file.
     prompts = {kind: program.dump_state() for kind, program in programs.items()}
     (args.work_dir / f"{name}-{method}-{seed}.json").write_text(json.dumps(prompts, indent=1, default=str))
-    single = programs["single"]
-    notes |= {"demos": len(single.demos), "instruction_changed": single.signature.instructions != task.instruction}
     notes["model"] = model.model
     return {"task": name, "method": method, "seed": seed, "spend": spend, "notes": notes, "correct": correct}
 
 
-def marks(program: dspy.Module, examples: list[dspy.Example]) -> str:
-    """A 1 for each example that the program gets right, and a 0 for each other."""
+def answers(program: dspy.Module, examples: list[dspy.Example]) -> list[dspy.Prediction]:
     with ThreadPoolExecutor(THREADS) as pool:
-        answers = [pool.submit(copy_context().run, program, text=example.text) for example in examples]
-    return "".join(
-        str(int(tasks.exact_match(one, answer.result()))) for one, answer in zip(examples, answers, strict=True)
-    )
+        futures = [pool.submit(copy_context().run, program, text=example.text) for example in examples]
+    return [future.result() for future in futures]
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:

@@ -9,7 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dspy.lm15 import Message, Request, Response, Usage
+from dspy.lm15 import Request, Response
+
+from dspy_cevolve.lm.replies import dump_reply, load_reply
+from dspy_cevolve.spend import Spend
 
 
 class Meter:
@@ -42,35 +45,39 @@ class Meter:
                 self._sent[key] += 1
                 seed = int(key[:7], 16) + 1000 * self.seed + self._sent[key]
                 request = replace(request, config=replace(request.config, seed=seed))
-        text, finish_reason, read, written = self._reply(request)
+        response = self._reply(request)
         with self._lock:
             self.spend.update(
-                calls=1, input_tokens=read, output_tokens=written, sampled_calls=int(bool(request.config.temperature))
+                calls=1,
+                input_tokens=response.usage.input_tokens or 0,
+                output_tokens=response.usage.output_tokens or 0,
+                sampled_calls=int(bool(request.config.temperature)),
             )
-        return Response(
-            id=None,
-            model=request.model,
-            message=Message.assistant(text),
-            finish_reason=finish_reason,
-            usage=Usage(input_tokens=read, output_tokens=written),
-        )
+        return response
 
-    def _reply(self, request: Request) -> list[Any]:
+    def _reply(self, request: Request) -> Response:
         key = _key(request)
         with self._lock:
             row = self._db.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone()
         if row:
-            return json.loads(row[0])
+            return load_reply(row[0])[0]
         response = self.engine.complete(request)
-        reply = [response.text or "", response.finish_reason, response.usage.input_tokens, response.usage.output_tokens]
         with self._lock:
-            self._db.execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", (key, json.dumps(reply)))
-        return reply
+            self._db.execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", (key, dump_reply(response, Spend())))
+        return response
 
 
 def _key(request: Request) -> str:
     config = request.config
     turns = [(turn.role, [getattr(part, "text", "") for part in turn.parts]) for turn in request.messages]
     options = [config.max_tokens, float(config.temperature or 0), config.top_p, config.top_k, config.stop, config.seed]
-    content = [request.model, request.system, turns, options, config.response_format, config.extensions]
+    content = [
+        request.model,
+        request.system,
+        turns,
+        options,
+        config.response_format,
+        config.extensions,
+        config.logprobs,
+    ]
     return hashlib.sha256(json.dumps(content, sort_keys=True, default=dict).encode()).hexdigest()

@@ -104,12 +104,15 @@ def cevolve(strategy: str, setup: Setup, **settings: Any) -> Outcome:
         progress=False,
     )
     ensemble = optimizer.compile(setup.task.program(), trainset=setup.task.train, valset=setup.task.val)
-    ensemble.lazy = True  # The same answers, sooner.
-    assert ensemble.run is not None
-    notes: dict[str, Any] = {"members": len(ensemble.members), "stop_reason": ensemble.run.stop_reason}
-    if scores := ensemble.run.scores:
-        notes |= {"validation_examples": scores.examples, "tokens_per_answer": scores.vote_tokens}
-    return {"single": ensemble.members[0], "vote": ensemble}, notes
+    assert ensemble.run is not None and ensemble.calibration is not None
+    notes: dict[str, Any] = {
+        "members": len(ensemble.members),
+        "demos": [len(member.demos) for member in ensemble.members],
+        "probabilities": ensemble.calibration.reads_probabilities,
+        "classifier": ensemble.calibration.classifier is not None,
+        "stop_reason": ensemble.run.stop_reason,
+    }
+    return {"vote": ensemble}, notes
 
 
 METHODS: dict[str, Callable[[Setup], Outcome]] = {

@@ -24,6 +24,7 @@ INSTRUCTIONS = {
     "trec": "Classify the question by the type of answer that it asks for.",
     "sst5": "Classify the sentence from a film review by its opinion of the film.",
 }
+BANKING_INSTRUCTION = "Classify the bank customer's message by its intent."
 
 RESERVED = 300  # rows that are never trained on; a smaller test split is the first part of them
 
@@ -78,6 +79,14 @@ def load(name: str, data_dir: Path, seed: int, sizes: tuple[int, int, int], *, t
         for rows in (drawn[:train_size], drawn[train_size:], test)
     ]
     return Task(INSTRUCTIONS[name], tuple(LABELS[name].values()), *splits)
+
+
+def banking(data_dir: Path, intents: int = 25) -> dict[str, list[str]]:
+    """The messages of the first intents of Banking77 that name a card."""
+    with (data_dir / "classify" / "banking77_test.csv").open(encoding="utf-8", newline="") as file:
+        rows = _distinct([(row["text"].strip(), row["category"]) for row in csv.DictReader(file)])
+    names = [name for name in dict.fromkeys(label for _, label in rows) if "card" in name][:intents]
+    return {name: [text for text, label in rows if label == name] for name in names}
 
 
 def _distinct(rows: list[Row]) -> list[Row]:

@@ -167,7 +167,7 @@ def _choose_rule(setup: Setup, rollouts: Sequence[Rollout]) -> tuple[Rule, tuple
         spec, reason = choose_rule(fields, annotations, samples, setup.data.metric, paper=paper)
         notes.append(f'Voting by "{spec}", because {reason}.')
         logger.info(notes[-1])
-    lots = {"ties": "lot", "plurality": False} if paper else {}
+    lots: dict[str, Any] = {"ties": "lot", "plurality": False} if paper else {}
     rule = resolve_rule(spec, fields=fields, lm=options.aggregator_lm, seed=options.seed, **lots)
     return as_rule(rule, output_types(setup.template.program)), fields, notes
 

@@ -11,7 +11,7 @@ import dspy
 import numpy as np
 
 from .._util.dspy_internals import detached
-from ..aggregators import Medoid, Rule
+from ..aggregators import Rule, resolve_rule
 from ..aggregators.answers import answer_code
 from ..aggregators.rule import given
 from ..ballot import Ballot, Vote
@@ -130,7 +130,9 @@ class Tally:
             if fault.kind == "fatal" or self.rule.custom:
                 raise
             logger.warning("The aggregator's model gave no reply, so word overlap decides: %s", fault.message)
-            return Medoid(self.rule.fields)(self.inputs, self.predictions())
+            return resolve_rule("medoid", fields=self.rule.fields, types=self.rule.types)(
+                self.inputs, self.predictions()
+            )
 
     def _pooled(self) -> dspy.Prediction:
         """The prediction of the first member that gave the label. If none did, the label replaces the leader's."""
