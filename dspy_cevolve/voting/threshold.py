@@ -1,7 +1,7 @@
 """The review threshold: the lowest confidence from which answers can be shown to be right often enough.
 
 Thresholds are tested from the top down, and the first one that fails ends the search. Tests in an order that is fixed
-beforehand need no correction, so the promise fails in at most one calibration of twenty.
+without a look at their results need no correction, so the promise fails in at most one calibration of twenty.
 """
 
 import numpy as np
@@ -16,33 +16,37 @@ def find_threshold(
     confidences: np.ndarray, rights: np.ndarray, precision: float, weights: np.ndarray | None = None
 ) -> float | None:
     """`rights` are 1 or 0, or partial scores. None if these answers cannot show the precision."""
+    if precision <= 0:
+        return float(confidences.min())
+    if weights is not None:
+        kept = _plain_sample(weights)
+        confidences, rights = confidences[kept], rights[kept]
     order = np.argsort(-confidences, kind="stable")
     confidences, rights = confidences[order], rights[order]
-    if precision <= 0:
-        return float(confidences[-1])
     ends = np.flatnonzero(np.append(np.diff(confidences) != 0, True))  # the last answer of each confidence
-    if weights is not None:  # the mean of these reaches the precision exactly if the weighted mean does
-        rights = precision + (rights - precision) * weights[order] / weights.max()
-    shown = _p_values(rights, precision)[ends] <= RISK
-    start = _most_promising(confidences, ends, precision)
-    if not shown[start]:
-        return None
-    passed = np.append(shown[start:], False).argmin()
-    return float(confidences[ends[start + passed - 1]])
+    ends = ends[_most_promising(confidences, ends) :]
+    passed = np.append(_p_values(rights, precision)[ends] <= RISK, False).argmin()
+    return float(confidences[ends[passed - 1]]) if passed else None
 
 
-def _most_promising(confidences: np.ndarray, ends: np.ndarray, precision: float) -> int:
-    """Where to begin. The very top has too few answers to show anything, so the confidences say where it is likeliest.
+def _plain_sample(weights: np.ndarray) -> np.ndarray:
+    """Which rows to keep so that all weigh the same: each by a chance that is in proportion to its weight.
 
-    They tend to understate the surest answers, so they are read as if a third of their doubt were not there.
+    The rows that this drops count for little, and the exact test on the others shows more than a test on weights does.
     """
-    counts = ends + 1
-    hoped = 1 - np.cumsum(1 - confidences)[ends] / counts * 2 / 3
-    enough = precision**counts <= RISK  # if all of them are right
-    if not enough.any():
-        return len(ends) - 1
-    promise = (hoped - precision) * np.sqrt(counts)
-    return int(np.where(enough, promise, -np.inf).argmax())
+    return np.random.RandomState(1).random_sample(len(weights)) < weights / weights.max()  # its numbers never change
+
+
+def _most_promising(confidences: np.ndarray, ends: np.ndarray) -> int:
+    """Where to begin, since the very top has too few answers to show anything.
+
+    It is where the highest precision could be shown, if the answers were right as often as their confidences say.
+    The precision that is asked for plays no part, so a higher one never gives a lower threshold.
+    """
+    from scipy.special import betaincinv
+
+    right, wrong = np.cumsum(confidences)[ends], np.cumsum(1 - confidences)[ends]
+    return int(np.nan_to_num(betaincinv(right, wrong + 1, RISK)).argmax())  # Clopper and Pearson's lower bound
 
 
 def _p_values(rights: np.ndarray, precision: float) -> np.ndarray:

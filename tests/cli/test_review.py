@@ -69,7 +69,7 @@ def test_the_threshold_sends_doubtful_and_failed_rows_to_review(cevolve, predict
 
 def test_the_threshold_comes_with_the_score_that_was_seen_beside_its_lower_bound(cevolve, calibrated):
     out = cevolve("threshold", calibrated, "--precision", 0.9).out
-    assert "80 of the 120 validation rows reach" in out
+    assert "80 of the 120 calibration rows reach" in out
     assert "they score 100.0%" in out and "at least 90.0%" in out
 
 

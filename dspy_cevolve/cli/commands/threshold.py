@@ -5,6 +5,8 @@ from argparse import Namespace
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from ...voting import serialization
 from ...voting.calibrated import read_calibration
 from ..console import Console, Result
@@ -40,19 +42,21 @@ def run(args: Namespace, console: Console) -> Result:
     }
     if threshold is None:
         lines = [
-            f"The {calibration.examples:,} validation rows cannot show a precision of {args.precision:.1%} at any "
+            f"The {calibration.examples:,} calibration rows cannot show a precision of {args.precision:.1%} at any "
             f"confidence. The most that they show is --precision {highest:g}.",
-            "For more, optimize with a stronger model, or on more validation rows. Those take more --calls and, "
-            "if the file has rows to spare, more --search-rows.",
+            "For more, optimize with a stronger model, or with a larger --holdout: only rows that the search did not "
+            "use can show a precision.",
             f"Next: cevolve threshold {ensemble}{stop_option} --precision {highest:g}",
         ]
     else:
         served = calibration.served(stop_at, min_votes)
         accepted = served.confidences >= threshold
-        data["reviewed"] = float((~accepted).mean())
+        weights = np.array(calibration.weights or [1.0] * calibration.examples)
+        data["reviewed"] = float(np.average(~accepted, weights=weights))
+        score = np.average(served.rights, weights=weights * accepted)
         lines = [
-            f"{accepted.sum():,} of the {calibration.examples:,} validation rows reach a confidence of {threshold}, "
-            f"and they score {served.rights[accepted].mean():.1%}. Allowing for chance, such answers score at least "
+            f"{accepted.sum():,} of the {calibration.examples:,} calibration rows reach a confidence of {threshold}, "
+            f"and they score {score:.1%}. Allowing for chance, such answers score at least "
             f"{args.precision:.1%}. About {data['reviewed']:.0%} of rows would be reviewed.",
             f"Next: cevolve predict {ensemble} NEW.csv{program}{stop_option} --review-below {threshold}",
         ]
