@@ -1,100 +1,93 @@
 """One draw: choose and calibrate a group on some rows of a recorded set, and serve the others."""
 
 import random
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import dspy
 import numpy as np
 
-from dspy_cevolve import Consensus, Majority
-from dspy_cevolve.aggregators.answers import canonical
+from dspy_cevolve import Majority, Weighted
+from dspy_cevolve.spend import Spend
+from dspy_cevolve.voting.calibration import Calibration, PartialVote
+from dspy_cevolve.voting.fitting import Fit
+from dspy_cevolve.voting.labels import Labels
+from dspy_cevolve.voting.plan import decide, features_of, model_for
+from dspy_cevolve.voting.table import AnswerTable
 
-CANDIDATES, MEMBERS, FITTED_ROWS = 10, 3, 100
+CANDIDATES, MEMBERS, CHOOSING_ROWS = 10, 3, 100
+RULE = Weighted(["answer"])
 Row = dict[str, Any]  # "id", "gold", and "predictions" by source
 
 
-class Replay(dspy.Module):
-    """Answers as one recorded source did."""
-
-    def __init__(self, rows: Sequence[Row], source: str) -> None:
-        super().__init__()
-        self.answers = [row["predictions"].get(source) for row in rows]
-
-    def forward(self, row: int) -> dspy.Prediction:
-        return dspy.Prediction(answer=self.answers[row])
-
-
-@dataclass(frozen=True)
-class Served:
-    """Arrays with an entry for each held-out row."""
-
-    right: np.ndarray
-    confidence: np.ndarray
-    calls: np.ndarray
-
-
-def ranked(rows: Sequence[Row], sources: Sequence[str], among: Sequence[int]) -> list[str]:
-    """The sources, the most accurate on these rows first."""
-    return sorted(sources, key=lambda name: -sum(rows[i]["predictions"].get(name) == rows[i]["gold"] for i in among))
-
-
 class Draw:
-    """The best three of ten random sources on 100 random rows, calibrated on those rows."""
+    """The best three of ten random sources on 100 random rows."""
 
     def __init__(self, rows: Sequence[Row], rng: random.Random, held_out: int) -> None:
-        self.rows = rng.sample(rows, min(len(rows), FITTED_ROWS + held_out))
-        self.fitted, self.held_out = range(FITTED_ROWS), range(FITTED_ROWS, len(self.rows))
+        order = rng.sample(range(len(rows)), min(len(rows), CHOOSING_ROWS + held_out))
         sources = sorted(rows[0]["predictions"])
-        sources = ranked(self.rows, rng.sample(sources, min(CANDIDATES, len(sources))), self.fitted)
-        self.members = [Replay(self.rows, source) for source in sources[:MEMBERS]]
-        examples = [dspy.Example(row=i, answer=self.rows[i]["gold"]).with_inputs("row") for i in self.fitted]
-        self.ensemble = Consensus(self.members, "weighted").calibrate(examples, _is_right, num_threads=1)
+        candidates = rng.sample(sources, min(CANDIDATES, len(sources)))
+        order += rng.sample(sorted(set(range(len(rows))) - set(order)), min(len(rows) - len(order), held_out))
+        self.rows, self._held_out = [rows[place] for place in order], held_out
+        choosing = self.rows[:CHOOSING_ROWS]
+        candidates.sort(key=lambda name: -sum(row["predictions"].get(name) == row["gold"] for row in choosing))
+        self.sources = candidates[:MEMBERS]
 
-    def best_single(self) -> float:
-        return float(np.mean([self.members[0].answers[i] == self.rows[i]["gold"] for i in self.held_out]))
+    def calibrate(self, fresh: int = 0) -> Calibration:
+        """As `compile` does with this many rows that chose nothing. With none, as `Consensus.calibrate` does."""
+        rows = self.rows[: CHOOSING_ROWS + fresh]
+        table = self._table(rows)
+        table.labels = Labels.find(RULE, ["answer"], [dspy.Example(answer=row["gold"]) for row in rows])
+        table.chose = np.arange(len(rows)) < CHOOSING_ROWS if fresh else None
+        return Fit(table).confirmed()
 
-    def majority(self) -> float:
-        """A missing answer abstains here too, so that only the weights differ."""
-        rule = Majority(skip_empty=True)
-        winners = {}
-        for answers in set(map(self._answers, self.held_out)):
-            winners[answers] = rule({}, [dspy.Prediction(answer=answer) for answer in answers]).answer
-        return float(np.mean([winners[self._answers(i)] == self.rows[i]["gold"] for i in self.held_out]))
+    def held_out(self, fresh: int = 0) -> AnswerTable:
+        return self._table(self.rows[CHOOSING_ROWS + fresh :][: self._held_out])
 
-    def serve(self, *, lazy: bool = False, stop_at: float | None = None) -> Served:
-        """The ensemble is called once for each pattern of answers, which decides who wins and how surely."""
-        self.ensemble.lazy, self.ensemble.stop_at = lazy, stop_at
-        outcomes = {}
-        for pattern, row in dict(zip(self._patterns, self.held_out, strict=True)).items():
-            prediction = self.ensemble(row=row)
-            calls = sum(vote.status != "skipped" for vote in prediction.ballot.votes)
-            outcomes[pattern] = self._answers(row).index(prediction.answer), prediction.ballot.confidence, calls
-        winners, confidences, calls_made = zip(*map(outcomes.get, self._patterns), strict=True)
-        right = [self._answers(i)[w] == self.rows[i]["gold"] for i, w in zip(self.held_out, winners, strict=True)]
-        return Served(np.array(right), np.array(confidences), np.array(calls_made))
-
-    def stop_within(self, calls: float) -> float:
-        """The highest `stop_at` that the calibration expects to need no more calls, as `max_answer_cost` picks it."""
-        calibration = self.ensemble.calibration
-        assert calibration is not None
-        return max(
-            (value for value in calibration.early_stops() if calibration.served(value).asked.mean() <= calls), default=0
+    def _table(self, rows: Sequence[Row]) -> AnswerTable:
+        said = [[row["predictions"].get(source) for source in self.sources] for row in rows]
+        return AnswerTable(
+            RULE,
+            inputs=[{"row": place} for place in range(len(rows))],
+            answers=[list(map(as_answer, answers)) for answers in said],
+            scores=(np.array(said, dtype=object) == [[row["gold"]] for row in rows]).astype(float),
+            expected=[as_answer(row["gold"]) for row in rows],
+            costs=[Spend(calls=1)] * len(self.sources),
         )
 
-    @cached_property
-    def _patterns(self) -> list[tuple[Any, ...]]:
-        """For each held-out row: which answers are equal, and by name those that occur in the fitted rows."""
-        seen = [answer for i in self.fitted for answer in (*self._answers(i), self.rows[i]["gold"])]
-        named = {None, "", *map(canonical, seen)}
-        held_out = [[canonical(answer) for answer in self._answers(i)] for i in self.held_out]
-        return [tuple(answer if answer in named else row.index(answer) for answer in row) for row in held_out]
 
-    def _answers(self, row: int) -> tuple[str | None, ...]:
-        return tuple(member.answers[row] for member in self.members)
+@cache
+def as_answer(value: str | None) -> Hashable:
+    return RULE.answer(dspy.Prediction(answer=value))
 
 
-def _is_right(example: dspy.Example, prediction: dspy.Prediction) -> bool:
-    return bool(example.answer == prediction.answer)
+def majority_score(table: AnswerTable) -> float:
+    """A missing answer abstains here too, so that only the weights differ."""
+    rule = Majority(["answer"], skip_empty=True)
+    leader = cache(lambda answers: rule.leader({}, answers))
+    return float(table.scores[np.arange(len(table.answers)), [leader(tuple(row)) for row in table.answers]].mean())
+
+
+def vote(calibration: Calibration, table: AnswerTable, asked: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's confidence, and whether its result is right, once the first members are asked. None of them fails."""
+    model = calibration.vote_models[model_for(calibration.vote_models, table, 0, asked or table.size)]
+    results = decide(table, model.voters, calibration.trust, calibration.labels, model.pool)
+    confidences = model.confidence.predict(features_of(table, model.voters, calibration.trust, results))
+    if model.pool_decides:
+        return confidences, (results.answers == table.expected_codes).astype(float)
+    return confidences, table.scores_of(results.leaders, results.answers)
+
+
+def replayed(calibration: Calibration, table: AnswerTable) -> Calibration:
+    """The same plan with these rows as its evidence, so that `served` tells how any `stop_at` answers them."""
+    size, rule = table.size, RULE.trusting(calibration.trust)
+
+    @cache
+    def settled_after(*answers: Hashable) -> int:
+        return next((asked for asked in range(1, size) if rule.settled(answers[:asked], size - asked)), size)
+
+    votes = [vote(calibration, table, asked) for asked in range(1, size + 1)]
+    stages = [PartialVote(rights.tolist(), confidences.tolist(), rights.tolist(), []) for confidences, rights in votes]
+    return replace(calibration, stages=stages, settled_after=[settled_after(*row) for row in table.answers])
