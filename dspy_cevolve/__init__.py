@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from .search.paper.search import Paper as Paper
     from .search.racing.search import Racing as Racing
     from .session.estimate import Estimate as Estimate
+    from .store.verdict import Verdict as Verdict
 
 # Names load on first use, so that `cevolve --help` does not wait for DSPy.
 _HOMES = {
@@ -54,6 +55,7 @@ _HOMES = {
     "search.paper.search": "Paper",
     "search.racing.search": "Racing",
     "run": "Run load_run",
+    "store.verdict": "Verdict",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
 __all__ = sorted(_MODULES)

@@ -7,10 +7,13 @@ import dspy
 
 from ._util.checks import check_count
 from .aggregators import load_rule
+from .comparison.verdict import with_verdict
 from .consensus import Consensus
 from .errors import ConfigError, StoreError
+from .program.copying import copy_program
 from .program.template import field_names, with_prompts
 from .store.folder import read_folder
+from .store.held_out import with_holdout_file
 from .store.record import RunRecord
 from .voting.calibrated import read_calibration
 from .voting.calibration import Calibration
@@ -21,17 +24,20 @@ from .voting.tradeoffs import Tradeoffs
 class Run(RunRecord):
     """What a search did: `ensemble.run` after `compile`, or `load_run(log_dir)` at any time.
 
-    run.scores.vote, run.spend.calls, run.stop_reason
+    run.verdict, run.scores.vote, run.spend.calls, run.stop_reason
     print(run.summary())
     """
 
     @classmethod
     def of(cls, record: RunRecord) -> "Run":
-        return cls(**vars(record))
+        return cls(**vars(with_verdict(record)))
 
-    def ensemble(self, program: Any, *, aggregator: Any = None, iteration: int | None = None) -> Consensus:
-        """The best group so far, as copies of `program`. `aggregator` supplies a custom rule again.
+    def ensemble(
+        self, program: Any, *, aggregator: Any = None, iteration: int | None = None, evolved: bool = False
+    ) -> Consensus:
+        """What the verdict says to deploy, as copies of `program`. `aggregator` supplies a custom rule again.
 
+        With `evolved`, it is the search's best group even if the test examples favour the seed.
         With `iteration`, it is the fittest of each island after that iteration, without calibration.
         """
         births = {birth.id: birth for birth in self.lineage}
@@ -43,13 +49,26 @@ class Run(RunRecord):
                 f"The run was made from a program with the predictors {self.settings['predictors']}, not {given}. "
                 "Pass that program."
             )
-        group = self.members if iteration is None else self._fittest_after(iteration)
-        members = [with_prompts(program, births[member].instructions, births[member].demos) for member in group]
+        plan, bare = self if evolved else self.deployed(), self._without_stored_demos(program)
+        group = plan.members if iteration is None else self._fittest_after(iteration)
+        members = [with_prompts(bare, births[member].instructions, births[member].demos) for member in group]
         ensemble = Consensus(members, aggregator=load_rule(self.aggregator, aggregator))
         if iteration is None:
-            ensemble._use(*read_calibration(self.calibration, self.stop_at))
+            serving = self.settings.get("serving", {})  # of the ensemble that the run started from
+            ensemble.lazy, ensemble.timeout = serving.get("lazy", False), serving.get("timeout")
+            ensemble.min_votes = min(serving.get("min_votes", 1), len(members))
+            ensemble._use(*read_calibration(plan.calibration, plan.stop_at))
             ensemble.run = self
+        ensemble.seen = self.seen
         return ensemble
+
+    def _without_stored_demos(self, program: dspy.Module) -> dspy.Module:
+        """The seed has demos only in a run that started from an ensemble, whose lineage holds the program's own too."""
+        bare = copy_program(program)
+        for name, predictor in bare.named_predictors():
+            if name in self.lineage[0].demos:
+                predictor.demos = []
+        return bare
 
     def _fittest_after(self, iteration: int) -> list[str]:
         """The fittest first. Before any iteration has ended, that is the seed."""
@@ -63,15 +82,17 @@ class Run(RunRecord):
 
     def tradeoffs(self) -> Tradeoffs | None:
         """As `Consensus.tradeoffs`, or None for a run without calibration."""
-        return Calibration.load(self.calibration).tradeoffs(self.stop_at) if self.calibration else None
+        plan = self.deployed()
+        return Calibration.load(plan.calibration).tradeoffs(plan.stop_at) if plan.calibration else None
 
     def threshold(self, precision: float) -> float | None:
         """As `Consensus.threshold`, and also None for a run without calibration."""
-        return Calibration.load(self.calibration).threshold(precision, self.stop_at) if self.calibration else None
+        plan = self.deployed()
+        return Calibration.load(plan.calibration).threshold(precision, plan.stopping) if plan.calibration else None
 
     def prompts(self) -> Prompts:
         """As `Consensus.prompts`, under the adapter of the run. Empty for a run that did not store them."""
-        return Prompts(tuple(Prompt(**prompt) for prompt in self.member_prompts))
+        return Prompts(tuple(Prompt(**prompt) for prompt in self.deployed().member_prompts))
 
     def _repr_html_(self) -> str:
         from .report.notebook import notebook_html
@@ -85,4 +106,4 @@ def load_run(log_dir: str | os.PathLike[str]) -> Run:
     run = load_run("runs/triage")
     best_so_far = run.ensemble(program)
     """
-    return Run.of(read_folder(log_dir))
+    return Run.of(with_holdout_file(read_folder(log_dir), log_dir))

@@ -41,7 +41,7 @@ class MLflowCallback(ProgressCallback):
         # An error in an event is only logged, so whatever can be wrong is tried here, before anything is spent.
         mlflow = require("mlflow", "mlflow")
         if report:
-            for module in ("jinja2", "matplotlib", "sklearn"):
+            for module in ("jinja2", "matplotlib"):
                 require(module, "report")
         try:
             self._client = mlflow.MlflowClient(tracking_uri)
@@ -106,6 +106,10 @@ class MLflowCallback(ProgressCallback):
             values |= {f"total/{role}/{name}": getattr(spend, name) for name in ("calls", "tokens", "dollars")}
         if scores := run.scores:
             values |= {f"metric_set/{name}": getattr(scores, name) for name in ("seed", "best_member", "vote")}
+        if verdict := run.verdict:
+            values |= {"verdict/score": verdict.deployed.score, "verdict/gain": verdict.gain}
+            self._client.set_tag(self.run_id, "deploy", verdict.deploy)
+            self._client.set_tag(self.run_id, "verdict_basis", verdict.basis)
         self._log(values)
         self._client.set_tag(self.run_id, "stop_reason", run.stop_reason or "error")
 

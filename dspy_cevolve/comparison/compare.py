@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import dspy
@@ -9,11 +10,16 @@ import dspy
 from .._util.checks import check_count
 from .._util.dspy_internals import input_keys
 from .._util.failures import FirstFailures
+from ..aggregators import resolve_rule, voting_fields
 from ..errors import ConfigError, MetricError, ProgramError, ProviderError
+from ..program.copying import output_types
 from ..program.metric import Metric
+from ..program.own_prompt import in_own_prompt
 from ..rollouts.batch import Answer, BatchRunner
 from ..store.folder import working_in
+from .objective import Objective
 from .result import Comparison, comparison_of
+from .scoring import Scoring
 
 _HOPELESS = 10  # if the metric raises on as many answers from the start, it is broken
 
@@ -23,6 +29,7 @@ def compare(
     testset: Iterable[dspy.Example],
     metric: Callable[..., Any],
     *,
+    objective: str | Callable[..., Any] = "mean",
     num_threads: int | None = None,
     score_range: tuple[float, float] = (0, 1),
     seed: int = 0,
@@ -31,31 +38,55 @@ def compare(
 
         print(compare({"seed": program, "best": ensemble.members[0], "vote": ensemble}, testset, metric))
 
+    `objective` is as for `CEvolve`, such as "macro_f1". The intervals count the copies of an input once.
     The runs of all programs are shuffled together by `seed`, so that a slow minute of the provider hits them alike.
-    An example on which the provider keeps failing is left out for every program.
+    An example is left out for every program if the provider keeps failing on it, or one's demos hold its answer.
     """
     examples, threads = list(testset), dspy.settings.num_threads if num_threads is None else num_threads
     _check(programs, examples, threads)
-    answers = _run_all(programs, examples, Metric(metric, score_range), threads, seed)
+    aim = Objective(objective)
+    if aim.needs_labels and not any(example.labels() for example in examples):
+        raise ConfigError(f'objective="{aim.name}" needs examples that have the expected answer as a label.')
+    in_prompt = set().union(*(in_own_prompt(program, examples) for program in programs.values()))
+    unseen = {index: example for index, example in enumerate(examples) if index not in in_prompt}
+    if not unseen:
+        raise ConfigError(
+            "Every example is among the demos of a program, so its prompt holds the answer. Score on other examples."
+        )
+    answers = _run_all(programs, unseen, Metric(metric, score_range), threads, seed)
     faults = {
         index: answer.provider_error
         for row in answers.values()
         for index, answer in row.items()
         if answer.provider_error
     }
-    indices = [index for index in range(len(examples)) if index not in faults]
+    indices = [index for index in unseen if index not in faults]
     if not indices:
-        raise ProviderError(f"The provider failed on every example. Try again later. {faults[0]}")
+        raise ProviderError(f"The provider failed on every example. Try again later. {faults[min(faults)]}")
     kept = {str(name): [row[index] for index in indices] for name, row in answers.items()}
     for name, row in kept.items():
         _check_that_it_ran(name, row)
-    return comparison_of(kept, examples, indices, left_out=sorted(faults))
+    scoring = _scoring(aim, programs, [examples[index] for index in indices], kept)
+    return replace(
+        comparison_of(kept, scoring, indices), left_out=tuple(sorted(faults)), in_prompt=tuple(sorted(in_prompt))
+    )
+
+
+def _scoring(
+    objective: Objective, programs: Mapping[str, Any], examples: list[dspy.Example], answers: dict[str, list[Answer]]
+) -> Scoring:
+    """The classes are in the outputs that the examples carry as labels."""
+    predictions = [one.prediction for row in answers.values() for one in row if one.prediction is not None]
+    outputs = dict.fromkeys(name for prediction in predictions for name in prediction.keys())  # noqa: SIM118
+    fields = voting_fields(outputs, examples[0].labels().keys())
+    types = {name: kind for program in programs.values() for name, kind in output_types(program).items()}
+    return Scoring(objective, examples, resolve_rule("majority", fields=fields, types=types), fields)
 
 
 def _run_all(
-    programs: Mapping[str, Any], examples: list[dspy.Example], metric: Metric, threads: int, seed: int
+    programs: Mapping[str, Any], examples: dict[int, dspy.Example], metric: Metric, threads: int, seed: int
 ) -> dict[str, dict[int, Answer]]:
-    queue = [(name, index) for name in programs for index in range(len(examples))]
+    queue = [(name, index) for name in programs for index in examples]
     random.Random(seed).shuffle(queue)
     answers: dict[str, dict[int, Answer]] = {name: {} for name in programs}
     metric_failures, metric_error = FirstFailures(_HOPELESS), ""

@@ -9,15 +9,20 @@ from typing import Any
 import dspy
 import pydantic
 
+from .._util.equality import LOGPROBS
 from .._util.text import aligned, clip, show
 from .._util.values import Unencodable, encode
 from ..rollouts.batch import Answer
-from .intervals import mean_interval, paired_interval
+from .objective import Graded
+from .scoring import Scoring
 
 
 @dataclass(frozen=True)
 class Row:
-    """One program's results. Scores are on 0 to 1; `calls` and `tokens` are means for one example."""
+    """One program's results. Scores are on 0 to 1; `score` is the objective's, and `scores` are the metric's.
+
+    `calls` and `tokens` are means for one example.
+    """
 
     name: str
     score: float
@@ -45,6 +50,9 @@ class Comparison:
     indices: tuple[int, ...]  # in the test set, of the examples behind each row's scores
     left_out: tuple[int, ...] = ()  # examples that the provider kept failing on, for any program
     examples: tuple[dspy.Example, ...] = field(default=(), repr=False)  # those at `indices`
+    objective: str = "mean"
+    different_inputs: int = 0  # among those examples; the intervals rest on this many
+    in_prompt: tuple[int, ...] = ()  # examples that are left out because a program's demos hold their answers
 
     def __getitem__(self, name: str) -> Row:
         return {row.name: row for row in self.rows}[name]
@@ -57,9 +65,12 @@ class Comparison:
         rows = [{part.name: _plain(getattr(row, part.name)) for part in fields(row)} for row in self.rows]
         return {
             "examples": len(self.indices),
+            "different_inputs": self.different_inputs,
+            "objective": self.objective,
             "rows": rows,
             "indices": list(self.indices),
             "left_out": list(self.left_out),
+            "in_prompt": list(self.in_prompt),
             "inputs": [_plain(example.inputs()) for example in self.examples],
             "expected": [_plain(example.labels()) for example in self.examples],
         }
@@ -76,7 +87,8 @@ class Comparison:
         return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>" + notes
 
     def _table(self) -> list[list[str]]:
-        table = [["program", "score", "95% interval", "difference", "95% interval", "calls", "tokens", "latency"]]
+        score = "score" if self.objective == "mean" else self.objective
+        table = [["program", score, "95% interval", "difference", "95% interval", "calls", "tokens", "latency"]]
         for row in self.rows:
             cells = [row.name, f"{row.score:.1%}", "{:.1%} to {:.1%}".format(*row.interval), "", ""]
             if row.difference_interval:
@@ -86,6 +98,10 @@ class Comparison:
 
     def _notes(self) -> list[str]:
         notes = [f"{len(self.indices)} examples. Calls and tokens are means for one example; latency is the median."]
+        if 0 < self.different_inputs < len(self.indices):
+            notes.append(f"Some are copies, so the intervals rest on {self.different_inputs} different inputs.")
+        if self.in_prompt:
+            notes.append(f"{len(self.in_prompt)} more are left out for every program: they are among one's demos.")
         if self.left_out:
             notes.append(f"{len(self.left_out)} more are left out for every program: the provider kept failing.")
         if any(row.cached_calls for row in self.rows):
@@ -97,23 +113,25 @@ class Comparison:
         return notes
 
 
-def comparison_of(
-    answers: Mapping[str, Sequence[Answer]],
-    testset: Sequence[dspy.Example],
-    indices: Sequence[int],
-    left_out: Sequence[int] = (),
-) -> Comparison:
-    """From each program's answers to the test set's examples at `indices`."""
-    rows: list[Row] = []
-    for name, row in answers.items():
-        rows.append(_row(name, row, rows[0] if rows else None))
-    return Comparison(tuple(rows), tuple(indices), tuple(left_out), tuple(testset[index] for index in indices))
+def comparison_of(answers: Mapping[str, Sequence[Answer]], scoring: Scoring, indices: Sequence[int]) -> Comparison:
+    """From each program's answers to the examples of `scoring`, which are the test set's at `indices`."""
+    graded = [scoring.graded([one.score for one in row], [one.prediction for one in row]) for row in answers.values()]
+    rows = [
+        _row(name, row, scoring, graded[place], graded[0] if place else None)
+        for place, (name, row) in enumerate(answers.items())
+    ]
+    return Comparison(
+        rows=tuple(rows),
+        indices=tuple(indices),
+        examples=tuple(scoring.examples),
+        objective=scoring.objective.name,
+        different_inputs=scoring.different_inputs,
+    )
 
 
-def _row(name: str, answers: Sequence[Answer], first: Row | None) -> Row:
-    scores = [answer.score for answer in answers]
-    score, low, high = mean_interval(scores)
-    paired = paired_interval(scores, first.scores) if first else None
+def _row(name: str, answers: Sequence[Answer], scoring: Scoring, graded: Graded, first: Graded | None) -> Row:
+    score, low, high = scoring.interval(graded)
+    paired = scoring.interval(graded, first) if first else None
     return Row(
         name=name,
         score=score,
@@ -126,7 +144,7 @@ def _row(name: str, answers: Sequence[Answer], first: Row | None) -> Row:
         dollars=fmean(answer.spend.dollars for answer in answers),
         latency=median(answer.seconds for answer in answers),  # the first calls also pay for imports and connections
         failures=sum(bool(answer.error) for answer in answers),
-        scores=tuple(scores),
+        scores=tuple(answer.score for answer in answers),
         predictions=tuple(answer.prediction for answer in answers),
         errors=tuple(answer.error or None for answer in answers),
         example_tokens=tuple(answer.spend.tokens for answer in answers),
@@ -136,6 +154,8 @@ def _row(name: str, answers: Sequence[Answer], first: Row | None) -> Row:
 
 def _plain(value: Any) -> Any:
     """JSON for people and other tools: a record becomes an object, and any other value that JSON lacks becomes text."""
+    if isinstance(value, dspy.Prediction) and LOGPROBS in value:
+        value = value.without(LOGPROBS)
     if isinstance(value, dspy.Example | Mapping):
         return {str(name): _plain(item) for name, item in value.items()}
     if isinstance(value, pydantic.BaseModel) and not isinstance(value, dspy.Type):

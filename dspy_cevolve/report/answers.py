@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal
 
 from .._util.text import clip, show, show_fields
 from ..store.record import Case, ClassScores, RunRecord
@@ -50,8 +50,7 @@ def review(run: RunRecord, evidence: Sequence[Evidence], role: str) -> Answers |
         if sample.data.get("expected"):
             cases, fields = _held_out(sample, role)
         elif run.cases and not sample.held_out:
-            seat = evidence[0].best_seat
-            cases = [case if role == "vote" else _as_member(case, seat) for case in run.cases]
+            cases = [case if role == "vote" else _as_seed(case) for case in run.cases]
         else:
             continue
         errors = [case for case in cases if case.vote_score < 1]
@@ -60,11 +59,8 @@ def review(run: RunRecord, evidence: Sequence[Evidence], role: str) -> Answers |
     return None
 
 
-def _as_member(case: Case, seat: int) -> Case:
-    answer = case.member_answers[seat]
-    return replace(
-        case, vote_answer=_FAILED if answer is None else answer, vote_score=case.member_scores[seat], confidence=None
-    )
+def _as_seed(case: Case) -> Case:
+    return replace(case, vote_answer=case.seed_answer or _FAILED, vote_score=case.seed_score, confidence=None)
 
 
 def _held_out(sample: Evidence, role: str) -> tuple[list[Case], list[FieldRow]]:
@@ -119,13 +115,21 @@ def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 def _by_field(expected: list[Any], seeds: list[Any], results: list[Any]) -> list[FieldRow]:
     """The weakest field first. Empty unless an answer has several fields."""
-    from ..aggregators.answers import canonical  # it imports DSPy
+    from .._util.equality import canonical  # it imports DSPy
 
+    texts = defaultdict(set)
+    for gold in expected:
+        for path, value in _leaves(gold):
+            if isinstance(value, str):
+                texts[path].add(value)
+    # As labels, expected values that differ stay different, such as 3.1 and 3.10.
+    types: dict[str, Any] = {path: Literal[tuple(sorted(values))] for path, values in texts.items()}
     matches = defaultdict(list)
     for gold, *given in zip(expected, seeds, results, strict=True):
         answers = [dict(_leaves(answer)) for answer in given]
         for path, value in _leaves(gold):
-            matches[path].append([path in one and canonical(one[path]) == canonical(value) for one in answers])
+            form = canonical(value, types.get(path))
+            matches[path].append([path in one and canonical(one[path], types.get(path)) == form for one in answers])
     rows = [FieldRow(path, len(pairs), *map(fmean, zip(*pairs, strict=True))) for path, pairs in matches.items()]
     return sorted(rows, key=lambda row: row.result) if len(rows) > 1 else []
 

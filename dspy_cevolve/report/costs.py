@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from ..comparison.verdict import is_beaten
 from ..spend import Spend
 from ..store.record import RunRecord
+from ..store.verdict import Measured, Verdict
 from .agreement import group_size
 from .canvas import INK, MEMBER, VOTE, canvas, key, legend, score_axis
-from .evidence import Evidence, Measured, calibration_of
+from .evidence import Evidence, calibration_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,22 +28,26 @@ class Option:
 
 
 def options(run: RunRecord, sample: Evidence) -> list[Option]:
+    """The seed and the result, and the best member unless one of those beats it."""
     seed = Option("Seed", "seed", sample.seed)
     if group_size(run) < 2:
         return [seed, Option("Result", "vote", sample.vote)]
-    rows = [seed, Option(f"Member {sample.best_seat + 1}", "best_member", sample.best_member)]
-    calibration = None if sample.held_out else calibration_of(run)
-    if calibration is None:
-        return [*rows, Option("Vote", "vote", sample.vote)]
-    token_price = (sample.vote.dollars or 0) / (sample.vote.tokens or 1)
-    for row in calibration.tradeoffs(run.stop_at).rows[1:]:
-        name = "Vote" if row.stop_at is None else row.name
-        if row.stop_at == run.stop_at:
-            rows.append(Option(name, "vote", sample.vote))
-        else:
-            measured = Measured(row.score, calls=row.calls, tokens=row.tokens, dollars=token_price * row.tokens)
-            rows.append(Option(name, "", measured))
-    return rows
+    member = Option(f"Member {sample.best_seat + 1}", "best_member", sample.best_member)
+    members = [] if is_beaten(member.measured, [sample.seed, sample.vote]) else [member]
+    return [seed, *members, Option("Vote", "vote", sample.vote)]
+
+
+def stops(run: RunRecord, verdict: Verdict) -> list[Option]:
+    """The values of `stop_at` that nothing beats, on the examples that calibrated the ensemble, and the one in use."""
+    calibration = calibration_of(run)
+    if calibration is None or verdict.deploy == "seed" or group_size(run) < 2:
+        return []
+    rows = [
+        Option(row.name, "vote" * (row.stop_at == run.stop_at), Measured(row.score, calls=row.calls, tokens=row.tokens))
+        for row in calibration.tradeoffs(run.stop_at).rows[1:]
+    ]
+    others = [verdict.seed, *(row.measured for row in rows)]
+    return [row for row in rows if row.role or not is_beaten(row.measured, others)]
 
 
 def plot_costs(run: RunRecord, evidence: Sequence[Evidence]) -> "Figure":
@@ -56,7 +62,7 @@ def plot_costs(run: RunRecord, evidence: Sequence[Evidence]) -> "Figure":
         for row, point in zip(rows, zip(tokens, scores, strict=True), strict=True):
             if row.measured.interval:
                 axes.vlines(point[0], *row.measured.interval, color=colour, linewidth=1)
-            if row.role and sample is evidence[0]:
+            if sample is evidence[0]:
                 axes.annotate(row.name, point, (6, -11), textcoords="offset points", fontsize=9, color=INK)
     axes.set(xlabel="Tokens per answer", ylabel="Score", xlim=(0, 1.15 * axes.get_xlim()[1]))
     axes.margins(y=0.12)
@@ -66,11 +72,11 @@ def plot_costs(run: RunRecord, evidence: Sequence[Evidence]) -> "Figure":
     return figure
 
 
-def spending(run: RunRecord, evidence: Sequence[Evidence]) -> dict[str, Spend]:
-    """By what it was spent on, with the total last."""
+def spending(run: RunRecord, evidence: Sequence[Evidence], is_own: bool) -> dict[str, Spend]:
+    """By what it was spent on, with the total last. `is_own` says that any held-out scores are the run's."""
     rows = {_ROLES.get(role, role.capitalize()): spend for role, spend in run.spend_by_role.items()}
-    check = Spend()
-    if evidence and evidence[0].held_out:
+    check = Spend()  # what the run's own spend does not include
+    if evidence and evidence[0].held_out and not (run.test_spend.calls and is_own):
         data = evidence[0].data
         if "spend" in data:  # `cevolve optimize` shares calls between the rows, so it gives the exact amounts
             check = rows["Held-out check"] = Spend(**data["spend"])

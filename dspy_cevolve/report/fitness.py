@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from ..comparison.intervals import mean_interval
+from ..comparison.verdict import measured
 from ..errors import ConfigError
 from ..store.record import RunRecord, Step
 from .canvas import (
@@ -65,8 +65,9 @@ def plot_holdout(comparisons: Mapping[str, Any]) -> "Figure":
         rows = comparison_data(comparison, _HOW)["rows"]
         if not all(str(iteration).isdecimal() for iteration in rows):
             raise ConfigError(f"The rows of {name!r} must be named by iteration, not {list(rows)}. {_HOW}")
-        points = sorted((int(iteration), *mean_interval(row["scores"])) for iteration, row in rows.items())
-        iterations, scores, lows, highs = zip(*points, strict=True)
+        points = sorted((int(iteration), measured(row)) for iteration, row in rows.items())
+        iterations, scores = [iteration for iteration, _ in points], [one.score for _, one in points]
+        lows, highs = zip(*(one.interval for _, one in points), strict=True)
         colour = island_colour(number)
         axes.fill_between(iterations, lows, highs, color=colour, alpha=0.12, linewidth=0)
         keys += axes.plot(iterations, scores, color=colour, marker="o", label=str(name))

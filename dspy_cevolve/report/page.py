@@ -18,7 +18,7 @@ from ..store.record import RunRecord
 from . import agreement, answers, costs, recommendation, thresholds, wording
 from .canvas import check_run, inline_svg, island_name, stage_name
 from .diversity import plot_diversity
-from .evidence import Evidence, gather
+from .evidence import Evidence, gather, verdict_for
 from .fitness import plot_fitness
 from .individuals import members_of, records_of, titles
 from .lineage import plot_lineage
@@ -42,10 +42,10 @@ def write_report(
 ) -> Path:
     """Write the report of a finished or live run to `path`, and return that path. The page needs no network.
 
-        holdout = compare({"seed": program, "best member": ensemble.members[0], "vote": ensemble}, testset, metric)
-        write_report(ensemble.run, "report.html", holdout=holdout)
+        write_report(ensemble.run, "report.html")
 
-    `holdout` is the result of `compare` for those three names, or its `to_dict()`; the recommendation then rests on it.
+    The page shows the run's verdict. To judge on other examples instead, pass as `holdout` the result of `compare`, or
+    its `to_dict()`, for `{"seed": program, "best member": ensemble.members[0], "vote": ensemble}`.
     `load_code` replaces the page's code for loading the result, and should leave it in a variable named `ensemble`.
     The page quotes your examples, so share it as you would share them.
     """
@@ -67,21 +67,24 @@ def render(run: RunRecord, holdout: Any = None, *, load_code: str | None = None,
     records, size = records_of(run), agreement.group_size(run)
     voting = bool(run.cases) and size > 1
     score_range = tuple(run.settings.get("score_range") or (0, 1))
-    candidate = recommendation.choose(run, evidence[0]) if evidence else None
-    confident = next((sample for sample in evidence if thresholds.scored_confidences(run, sample)), None)
+    verdict = verdict_for(run, holdout)
+    deployed = "seed" if verdict and verdict.evolved and verdict.deploy == "seed" else "vote"
+    confident = thresholds.confident_answers(run, evidence, is_own=holdout is None)
     script = _asset("report.js")
     page: str = template.render(
         run=run,
         context=_context(run),
         evidence=evidence,
-        advice=recommendation.recommend(run, evidence[0], load_code) if evidence else None,
-        candidate=candidate,
-        spending=costs.spending(run, evidence),
+        advice=recommendation.recommend(run, verdict, load_code) if verdict else None,
+        verdict=verdict,
+        deployed=deployed,
+        stops=costs.stops(run, verdict) if verdict else [],
+        spending=costs.spending(run, evidence, is_own=holdout is None),
         options=partial(costs.options, run),
         confident=confident,
         thresholds=thresholds.thresholds(run, confident) if confident else [],
-        observed=thresholds.observed(run, confident) if confident else [],
-        answers=answers.review(run, evidence, candidate.role) if candidate else None,
+        observed=thresholds.observed(confident) if confident else [],
+        answers=answers.review(run, evidence, deployed),
         scaled=None if score_range == (0, 1) else score_range,
         members=members_of(run, records),
         size=size,
@@ -102,7 +105,7 @@ def render(run: RunRecord, holdout: Any = None, *, load_code: str | None = None,
 
 
 def _figures(
-    run: RunRecord, holdout: Any, evidence: list[Evidence], confident: Evidence | None
+    run: RunRecord, holdout: Any, evidence: list[Evidence], confident: thresholds.Confident | None
 ) -> dict[str, Callable[[], str]]:
     """Each is drawn only if the template calls it."""
     costed = [sample for sample in evidence if all(row.measured.tokens for row in costs.options(run, sample))]

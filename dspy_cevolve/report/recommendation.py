@@ -1,22 +1,10 @@
-"""The first screen: what to deploy, the code that loads it, its gain over the seed and its cost."""
+"""The first screen: the verdict, the code that loads what it names, and its gain and cost as cards."""
 
 from dataclasses import dataclass
 
 from ..store.record import RunRecord
-from .agreement import group_size
-from .evidence import Evidence, Measured
+from ..store.verdict import Verdict
 from .wording import count_of, per_thousand, percent, points, span, whole
-
-_TIE = 0.0005  # smaller differences print as 0.0 points
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """The better way to serve the search's result: all of it, or its best member alone."""
-
-    name: str
-    role: str  # "vote" or "best_member"
-    measured: Measured
 
 
 @dataclass(frozen=True)
@@ -32,7 +20,7 @@ class Card:
 
 @dataclass(frozen=True)
 class Recommendation:
-    """`code` is empty when the advice is to keep the seed."""
+    """`code` is empty when there is nothing to load but the program as it was given."""
 
     headline: str
     reason: str
@@ -40,48 +28,27 @@ class Recommendation:
     cards: list[Card]
 
 
-def choose(run: RunRecord, sample: Evidence) -> Candidate:
-    size = group_size(run)
-    if size < 2:
-        return Candidate("the seed" if _kept_seed(run) else "the evolved prompt", "vote", sample.vote)
-    # A small loss on few examples shows no more than a small gain does, but the vote's extra calls are certain.
-    if sample.vote.score - sample.best_member.score < _TIE:
-        return Candidate(f"member {sample.best_seat + 1} alone", "best_member", sample.best_member)
-    return Candidate(f"the vote of {size} members", "vote", sample.vote)
-
-
-def recommend(run: RunRecord, sample: Evidence, load_code: str | None) -> Recommendation:
-    if _kept_seed(run):
-        return _seed_unchanged(run, sample)
-    candidate = choose(run, sample)
-    name, measured = candidate.name, candidate.measured
-    cards = [_gain(sample, candidate), _answer_cost(measured, sample.seed)]
-    if measured.score - sample.seed.score < _TIE:
-        reason = f"The best that the search found, {name}, scores no higher than the seed on {sample.where}."
-        return Recommendation("Keep the seed", reason, "", cards)
-    if not sample.held_out:
-        headline = f"Test {name} on held-out examples, then deploy it if the gain holds"
-    elif measured.gain and measured.gain[0] > 0:
-        headline = f"Deploy {name}"
+def recommend(run: RunRecord, verdict: Verdict, load_code: str | None) -> Recommendation:
+    if verdict.evolved is None:
+        return _seed_unchanged(run, verdict)
+    if verdict.deploy == "seed":
+        reason = f"What the search found, {verdict.evolved_name}, scores no higher than the seed on {verdict.where}."
+    elif verdict.members > 1:
+        reason = "The members are copies of your program with evolved prompts, and they answer by vote."
     else:
-        headline = f"Try {name}, but its gain could be chance"
-    code = load_code or _default_load_code(run)
-    if candidate.role == "best_member":
-        code += f"\nmember = ensemble.members[{sample.best_seat}]  # call this in place of the ensemble"
-    return Recommendation(headline, _vote_or_member(run, sample, candidate), code, cards)
+        reason = "The result has one member, so there is no vote: an answer takes one run of the program."
+    # A comparison that the user passed can disagree with what the run serves.
+    is_served = (verdict.deploy == "seed") == bool(run.seed_plan)
+    code = (load_code or _default_load_code(run)) if is_served else ""
+    return Recommendation(verdict.headline, reason, code, [_gain(verdict), _answer_cost(verdict)])
 
 
-def _kept_seed(run: RunRecord) -> bool:
-    return bool(run.lineage) and run.members == (run.lineage[0].id,)
-
-
-def _seed_unchanged(run: RunRecord, sample: Evidence) -> Recommendation:
+def _seed_unchanged(run: RunRecord, verdict: Verdict) -> Recommendation:
     tried = count_of(sum(bool(birth.parents) for birth in run.lineage), "child was", "children were")
     finished = run.stop_reason not in (None, "interrupted")
     reason = f"{'Nothing beat the seed' if finished else 'Nothing beats the seed yet'}; {tried} tried."
-    score = Card("gain", "The seed's score", percent(sample.seed.score), f"On {sample.where}.")
-    cards = [score, _answer_cost(sample.seed, None)]
-    return Recommendation("Keep the seed" if finished else "Keep the seed for now", reason, "", cards)
+    score = Card("gain", "The seed's score", percent(verdict.seed.score), f"On {verdict.where}.")
+    return Recommendation(verdict.headline + " for now" * (not finished), reason, "", [score, _answer_cost(verdict)])
 
 
 def _default_load_code(run: RunRecord) -> str:
@@ -99,42 +66,31 @@ def aggregator_argument(run: RunRecord) -> str:
     return ", aggregator=your_aggregator" if run.aggregator and needs_code(run.aggregator) else ""
 
 
-def _vote_or_member(run: RunRecord, sample: Evidence, candidate: Candidate) -> str:
-    if group_size(run) < 2:
-        return "The result has one member, so there is no vote: an answer takes one run of the program."
-    vote, member, interval = sample.vote, sample.best_member, sample.vote_lead
-    text = f"The vote scores {points(vote.score - member.score)} points against its best member"
-    if interval:
-        text += f" (95% interval {span(interval)})"
-    if vote.calls and member.calls:
-        text += f", for {vote.calls / member.calls:.1f} times the calls"
-    if candidate.role == "best_member":
-        return f"{text}, so these examples give no reason to pay for it."
-    if interval and interval[0] > 0:
-        return f"{text}."
-    return f"{text}. That lead is not proven: if cost matters more, serve ensemble.members[{sample.best_seat}] alone."
-
-
-def _gain(sample: Evidence, candidate: Candidate) -> Card:
-    score, interval = candidate.measured.score, candidate.measured.gain
-    detail = f"It scores {percent(score)} against the seed's {percent(sample.seed.score)} on {sample.where}."
+def _gain(verdict: Verdict) -> Card:
+    assert verdict.evolved is not None
+    interval, by = verdict.gain_interval, "" if verdict.objective == "mean" else f", by {verdict.objective}"
+    detail = (
+        f"{verdict.evolved_name.capitalize()} scores {percent(verdict.evolved.score)} against the seed's "
+        f"{percent(verdict.seed.score)} on {verdict.where}{by}."
+    )
     if interval is None:
-        verdict, tone = "The run holds no scores by example yet, so there is no interval.", "unsure"
-    elif not sample.held_out:
-        verdict, tone = "The search chose on these examples, so expect less on new data.", "unsure"
-    elif interval[0] > 0:
-        verdict, tone = "That is beyond chance.", "good"
+        meaning, tone = "The run has not been judged yet, so there is no interval.", "unsure"
+    elif verdict.optimistic:
+        meaning, tone = "The search chose on these examples, so expect less on new data.", "unsure"
+    elif verdict.proven:
+        meaning, tone = "That is beyond chance.", "good"
     elif interval[1] < 0:
-        verdict, tone = "That is clearly worse.", "bad"
+        meaning, tone = "That is clearly worse.", "bad"
     else:
-        verdict, tone = "That includes zero, so it could be chance; more held-out examples would tell.", "unsure"
+        meaning, tone = "That includes zero, so it could be chance; more held-out examples would tell.", "unsure"
     if interval:
         detail += f" The 95% interval is {span(interval)} points."
-    title = "Gain over the seed" if sample.held_out else "Gain over the seed (optimistic)"
-    return Card("gain", title, f"{points(score - sample.seed.score)} points", f"{detail} {verdict}", tone)
+    title = "Gain over the seed" + " (optimistic)" * verdict.optimistic
+    return Card("gain", title, f"{points(verdict.gain)} points", f"{detail} {meaning}", tone)
 
 
-def _answer_cost(measured: Measured, seed: Measured | None) -> Card:
+def _answer_cost(verdict: Verdict) -> Card:
+    measured, seed = verdict.deployed, verdict.seed
     amounts = []
     if measured.tokens:
         amounts.append(f"{whole(measured.tokens)} tokens")
@@ -143,7 +99,7 @@ def _answer_cost(measured: Measured, seed: Measured | None) -> Card:
     if not amounts:
         return Card("answer-cost", "Cost per answer", "Not recorded", "A held-out check with compare measures it.")
     details = []
-    if seed and seed.tokens and measured.tokens:
+    if verdict.deploy == "evolved" and seed.tokens and measured.tokens:
         details.append(f"That is {measured.tokens / seed.tokens:.1f} times the seed's {whole(seed.tokens)} tokens.")
     if measured.dollars:
         details.append(f"1,000 answers cost about {per_thousand(measured.dollars)}.")

@@ -1,4 +1,4 @@
-"""The confidence below which an answer should go to review, and what that threshold did on held-out examples."""
+"""The confidence below which an answer should go to review, and what that threshold accepts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 
 from ..comparison.intervals import mean_interval
 from ..store.record import RunRecord
+from ..store.verdict import Interval
 from .canvas import MEMBER, VOTE, canvas, key, legend, percent, score_axis
-from .evidence import Evidence, Interval, calibration_of
+from .evidence import Evidence, calibration_of
+from .wording import count_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,38 +38,51 @@ class Threshold:
     accepted: Accepted | None
 
 
-def thresholds(run: RunRecord, sample: Evidence) -> list[Threshold]:
-    """Those that the validation examples can show, as `Consensus.threshold` sets them, each tried on `sample`."""
-    calibration = calibration_of(run)
-    if calibration is None:
+@dataclass(frozen=True)
+class Confident:
+    """The confidence and the score of each of some answers. Unless they are `tried`, they also set the thresholds."""
+
+    answers: list[tuple[float, float]]
+    tried: bool
+
+    @property
+    def label(self) -> str:
+        return f"{'Held out' if self.tried else 'Calibration'}, {count_of(len(self.answers), 'example')}"
+
+
+def confident_answers(run: RunRecord, evidence: Sequence[Evidence], is_own: bool) -> Confident | None:
+    """Of what is deployed. A run's own held-out examples are among those that calibrate it."""
+    if evidence and evidence[0].held_out and not is_own:
+        vote = evidence[0].data["roles"]["vote"]
+        pairs = list(zip(vote.get("confidences") or (), vote["scores"], strict=False))
+        if any(confidence is not None for confidence, _ in pairs):
+            return Confident([(confidence or 0.0, score) for confidence, score in pairs], tried=True)
+    plan = run.deployed()
+    if (calibration := calibration_of(plan)) is None:
+        return None
+    served = calibration.served(plan.stopping)
+    return Confident(list(zip(served.confidences.tolist(), served.rights.tolist(), strict=True)), tried=False)
+
+
+def thresholds(run: RunRecord, sample: Confident) -> list[Threshold]:
+    """Those that the calibration can show, as `Consensus.threshold` sets them, each with what it accepts."""
+    plan, rows = run.deployed(), []
+    if (calibration := calibration_of(plan)) is None:
         return []
-    answers, rows = scored_confidences(run, sample), []
     for precision in _PRECISIONS:
-        if (confidence := calibration.threshold(precision, run.stop_at)) is not None:
-            rows.append(Threshold(precision, confidence, _accepted(answers, confidence)))
+        if (confidence := calibration.threshold(precision, plan.stopping)) is not None:
+            rows.append(Threshold(precision, confidence, _accepted(sample.answers, confidence)))
     return rows
 
 
-def observed(run: RunRecord, sample: Evidence) -> list[Accepted]:
+def observed(sample: Confident) -> list[Accepted]:
     """What was seen at the thresholds that accept about a quarter of the answers, a half, and so on."""
-    rows = _curve(scored_confidences(run, sample))
+    rows = _curve(sample.answers)
     return list(dict.fromkeys(min(rows, key=lambda row: abs(row.share - share)) for share in _SHARES))
 
 
-def scored_confidences(run: RunRecord, sample: Evidence) -> list[tuple[float, float]]:
-    """The confidence and the score of each of the ensemble's answers. Empty if it gave no confidence."""
-    if sample.held_out:
-        vote = sample.data["roles"]["vote"]
-        pairs = list(zip(vote.get("confidences") or (), vote["scores"], strict=False))
-    else:
-        pairs = [(case.confidence, case.vote_score) for case in run.cases]
-    if all(confidence is None for confidence, _ in pairs):
-        return []
-    return [(confidence or 0.0, score) for confidence, score in pairs]
-
-
-def plot_confidence(run: RunRecord, sample: Evidence) -> "Figure":
-    rows = _curve(scored_confidences(run, sample))
+def plot_confidence(run: RunRecord, sample: Confident) -> "Figure":
+    rows = _curve(sample.answers)
     shares, scores = [row.share for row in rows], [row.score for row in rows]
     figure, (axes,) = canvas(3.1)
     axes.vlines(shares, *zip(*(row.interval for row in rows), strict=True), color=MEMBER, linewidth=3, alpha=0.6)

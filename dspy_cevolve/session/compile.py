@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
+from .._util.digest import digest
 from .._util.dspy_internals import set_compiled
 from .._util.signals import sigterm_as_ctrl_c
 from ..aggregators import dump_rule, load_rule, resolve_rule
@@ -18,20 +19,25 @@ from ..program.template import field_names
 from ..run import Run
 from ..search.protocols import Search, StopReason, founders
 from ..search.scheduler import drive
-from ..store.budgets import is_over, mark_live, to_enforce
+from ..spend import NOTHING, Spend
+from ..store.budgets import TEST_SHARE, is_over, mark_live, to_enforce
 from ..store.database import Database
 from ..store.folder import working_in
+from ..store.held_out import adopt_spend, with_holdout_file
 from ..store.record import Birth
 from ..store.snapshot import read_run
 from .carry_over import carry_over
+from .data import fingerprint
 from .preflight import Setup, auto_rollouts
 from .progress import Bar
 from .recorder import Recorder, notify
 from .resume import check_resumable
-from .warm_start import serve_like
+from .verdict import Judge
 from .wiring import Runtime, build_evaluator, probe, running
 
 logger = logging.getLogger(__name__)
+
+MEMBER_GROWTH = 4  # with its demos, a member may take this many times the seed's tokens
 
 
 def compile_ensemble(setup: Setup) -> Consensus:
@@ -39,6 +45,8 @@ def compile_ensemble(setup: Setup) -> Consensus:
         logger.warning(warning)
     with sigterm_as_ctrl_c(), working_in(setup.options.log_dir) as database:
         check_resumable(database, setup)
+        _check_testset(database, setup)
+        adopt_spend(database)
         caps = to_enforce(database, setup.planned, setup.caps)
         return Session(replace(setup, caps=caps), database).compile()
 
@@ -46,6 +54,19 @@ def compile_ensemble(setup: Setup) -> Consensus:
 def start_search(setup: Setup, evaluator: ProgramEvaluator, observer: Any) -> Search:
     options = setup.options
     return options.strategy.start(evaluator, observer, options.num_islands, options.seed)
+
+
+def search_caps(setup: Setup, evaluator: ProgramEvaluator, spent: Spend = NOTHING) -> dict[str, float]:
+    """The search's part of the budget: without what test examples have `spent`, and what they will need."""
+    kinds = evaluator.plan.kinds
+    test = kinds["rollout"].typical() * setup.test_rollouts + kinds["vote"].typical() * (2 * len(setup.data.test))
+    needed = replace(test, tokens=MEMBER_GROWTH * test.tokens, dollars=MEMBER_GROWTH * test.dollars)
+    needed = replace(needed, seconds=math.inf if setup.data.test else 0)
+    caps = dict(setup.planned)
+    for name, cap in setup.caps.items():
+        left = cap - getattr(spent, name) - min(getattr(needed, name), TEST_SHARE * cap)
+        caps[name] = min(caps.get(name, cap), max(left, 1e-9))
+    return caps
 
 
 def plan_for(setup: Setup, evaluator: ProgramEvaluator, caps: dict[str, float]) -> None:
@@ -68,14 +89,27 @@ class Session:
 
     def compile(self) -> Consensus:
         notify(self._options.callbacks, "on_start", self._settings)
-        over = is_over(self._database, self._setup.planned, self._setup.caps)
-        run = Run.of(read_run(self._database)) if over else self._work()
+        run = self._finished() or self._work()
         ensemble = self._ensemble(run)
         self._bar.summarise(run)
         notify(self._options.callbacks, "on_end", run)
         if run.stop_reason == "interrupted":
             raise Interrupted(f"Interrupted. The best so far is this error's `.ensemble`. {self._way_back()}", ensemble)
         return ensemble
+
+    def _finished(self) -> Run | None:
+        """The stored run, if neither this budget nor a new test set gives it more to do."""
+        setup, database = self._setup, self._database
+        if not is_over(database, setup.planned, setup.caps):
+            return None
+        run = self._stored()
+        is_untested = setup.data.test and not (database.meta("testset") or run.holdout)
+        return None if is_untested else run
+
+    def _stored(self) -> Run:
+        run = Run.of(with_holdout_file(read_run(self._database), self._options.log_dir))
+        serving = self._settings.get("serving")
+        return replace(run, settings={**run.settings, "serving": serving}) if serving else run
 
     def _work(self) -> Run:
         with running(self._setup, self._database) as runtime:
@@ -95,7 +129,11 @@ class Session:
         evaluator, notes = build_evaluator(setup, runtime, rollouts, losses, carried.members)
         for individual in founders(evaluator):
             drive(evaluator.run(individual, "metric", range(carried.examples)))
-        budgets = mark_live(self._database, setup.planned, setup.caps)
+        budgets = mark_live(
+            self._database, setup.planned, setup.caps, search_caps(setup, evaluator, self._test_spend())
+        )
+        if setup.data.test:
+            self._database.set_meta(testset=_testset_digest(setup))
         self._settings["aggregator"] = evaluator.group_scorer.rule.name
         callbacks = [self._bar, *self._options.callbacks]
         recorder = self._recorder = Recorder(
@@ -114,8 +152,16 @@ class Session:
             if number == 0 or evaluator.remaining_rollouts() >= 1:
                 reason = drive(search.run())
         if evaluator.plan.shortened and reason == "finished" and not self._options.strategy.has_schedule:
-            return self._record(runtime, "budget", "Failed attempts took part of the budget, so the plan was cut.")
-        return self._record(runtime, reason)
+            reason = "budget"
+            recorder.notes.append("Failed attempts took part of the budget, so the plan was cut.")
+        if not recorder.choice.examples:
+            return self._record(runtime, reason)
+        judge = Judge(setup, runtime, evaluator, recorder.choice)
+        judge.test()
+        return self._record(runtime, reason, judge=judge)
+
+    def _test_spend(self) -> Spend:
+        return Spend(*self._database.meta("test_spend", ()))
 
     def _stop(self, runtime: Runtime, error: BaseException) -> Run:
         """Returns the run after a cap or Ctrl-C, and raises any other cause."""
@@ -135,10 +181,10 @@ class Session:
             cause.fix = f"{cause.fix} {self._way_back('The same $call')}".lstrip()
         raise cause from (None if isinstance(cause, CEvolveError) else cause.__cause__)
 
-    def _record(self, runtime: Runtime, reason: StopReason | None, *notes: str) -> Run:
+    def _record(self, runtime: Runtime, reason: StopReason | None, *notes: str, judge: Judge | None = None) -> Run:
         recorder, ledger = self._recorder, runtime.ledger
         if recorder is None or (ledger.halted and recorder.replaying):  # the store knows more than the search
-            run = Run.of(read_run(self._database))
+            run = self._stored()
             return replace(
                 run if run.members else self._seed_alone(),
                 stop_reason=reason,
@@ -148,7 +194,8 @@ class Session:
             )
         recorder.notes += notes
         self._bar.show(recorder.progress())
-        run = recorder.run(reason)
+        run = replace(recorder.run(reason), test_spend=self._test_spend(), seen=self._setup.data.seen)
+        run = judge.conclude(run) if judge else Run.of(run)
         recorder.store(run)
         return run
 
@@ -165,8 +212,6 @@ class Session:
         lm = setup.aggregator_lm if self_contained else self._options.aggregator_lm
         rule = resolve_rule(load_rule(run.aggregator, None if spec == "auto" else spec), lm=lm)
         ensemble = run.ensemble(copy_program(setup.program), aggregator=rule)
-        if setup.ensemble is not None:
-            serve_like(ensemble, setup.ensemble)
         set_compiled(ensemble, True)
         return ensemble
 
@@ -176,8 +221,23 @@ class Session:
         return f"{subject} resumes the run from {self._options.log_dir}."
 
 
+def _testset_digest(setup: Setup) -> str:
+    return digest([(fingerprint(example), sorted(example.inputs().keys())) for example in setup.data.test])
+
+
+def _check_testset(database: Database, setup: Setup) -> None:
+    """A test set can be added to a stored run, or left out. Its results are stored by position, so it cannot change."""
+    stored = database.meta("testset")
+    if setup.data.test and stored and stored != _testset_digest(setup):
+        raise StoreError(
+            f"The folder holds another run. It differs in: test data. Nothing in {database.path} was changed.",
+            "Restore that to resume it, or use another $log_dir.",
+        )
+
+
 def _settings(setup: Setup) -> dict[str, Any]:
-    options = setup.options
+    options, start = setup.options, setup.ensemble
+    serving = start and {"lazy": start.lazy, "timeout": start.timeout, "min_votes": start.min_votes}
     return {
         "strategy": type(options.strategy).__name__,
         "strategy_settings": asdict(options.strategy),
@@ -194,4 +254,5 @@ def _settings(setup: Setup) -> dict[str, Any]:
         "score_range": [options.metric.worst, options.metric.best],
         "task_description": setup.description,
         "predictors": field_names(setup.template.program),
+        **({"serving": serving} if serving else {}),
     }

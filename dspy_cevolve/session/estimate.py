@@ -9,9 +9,9 @@ from ..evaluation.rollout_scores import failure
 from ..evaluation.worker import Rollout, RolloutJob
 from ..evolver.feedback import FEEDBACK_CHARS
 from ..lm.pricing import Pricing
-from ..spend import Spend, money
+from ..spend import NOTHING, Spend, money
 from ..store.folder import working_in
-from .compile import plan_for, start_search
+from .compile import plan_for, search_caps, start_search
 from .preflight import Setup, edit_guess
 from .resume import check_resumable
 from .wiring import Runtime, build_evaluator, probe, running
@@ -32,6 +32,7 @@ class Estimate:
     seconds: float
     calls_by_role: dict[str, int]
     spent: Spend  # on the estimate itself; with log_dir, `compile` does not pay for it again
+    test: Spend = NOTHING  # the part of the amounts above that goes to the test examples
 
     def __str__(self) -> str:
         roles = ", ".join(f"{calls:,} {role}" for role, calls in self.calls_by_role.items() if calls)
@@ -83,7 +84,7 @@ def _forecast(
 ) -> Estimate:
     kinds = evaluator.plan.kinds
     kinds["rollout"].grow(TOKEN_GROWTH)
-    caps = dict(setup.planned)
+    caps = search_caps(setup, evaluator)
     if seconds := caps.pop("seconds", None):
         caps["rollouts"] = min(caps.get("rollouts", math.inf), seconds / max(each, 1e-4))
     plan_for(setup, evaluator, caps)
@@ -97,6 +98,9 @@ def _forecast(
     share = min([1.0, *(cap / max(getattr(planned, name), cap) for name, cap in caps.items())])
     costs = {name: cost * share for name, cost in costs.items()}
     jobs = {name: count * share for name, count in jobs.items()}
+    test = _test_cost(setup, replace(typical["rollout"], seconds=each), sum(costs.values(), Spend()))
+    costs["rollout"] += test
+    jobs["rollout"] += test.rollouts
     total = sum(costs.values(), Spend())
     judged = sum(spend.calls for rollout in rollouts for spend in rollout.bill.shared.values()) / len(rollouts)
     roles = {
@@ -114,4 +118,17 @@ def _forecast(
         seconds=each * jobs["rollout"] + per_call * (EVOLVER_SLOWNESS * roles["evolver"] + roles["aggregator"]),
         calls_by_role={role: round(calls) for role, calls in roles.items()},
         spent=spent,
+        test=test,
     )
+
+
+def _test_cost(setup: Setup, rollout: Spend, search: Spend) -> Spend:
+    """As many rollouts as the test examples need, within what the search leaves of each cap."""
+    left = [
+        (cap - getattr(search, name)) / getattr(rollout, name)
+        for name, cap in setup.caps.items()
+        if name != "seconds" and getattr(rollout, name)
+    ]
+    if "seconds" in setup.caps and rollout.seconds:
+        left.append(setup.caps["seconds"] / rollout.seconds - search.rollouts)
+    return rollout * max(0, min([setup.test_rollouts, *left]))

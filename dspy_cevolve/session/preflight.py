@@ -18,6 +18,7 @@ from ..program.copying import all_predictors, tool_names
 from ..program.template import ProgramTemplate
 from ..search.racing.search import Racing
 from ..spend import Spend
+from ..store.budgets import TEST_SHARE
 from .data import Data, prepare, shared_inputs
 from .evolver_setup import describe_task, evolver_limits, protected_text
 from .options import Options
@@ -55,6 +56,11 @@ class Setup:
     @property
     def description(self) -> str:
         return self.evolver_task.description
+
+    @property
+    def test_rollouts(self) -> int:
+        """At most: the starting program and each member of the result, on every test example."""
+        return len(self.data.test) * (len(self.template.initial_group) + self.options.num_islands)
 
 
 def preflight(options: Options, program: Any, trainset: Any, valset: Any, teacher: Any, testset: Any = None) -> Setup:
@@ -213,6 +219,9 @@ def _check_budget(setup: Setup) -> None:
     for name, cap in setup.caps.items():
         reserved = max(getattr(ceiling, name) for ceiling in ceilings) if name != "calls" else 0
         needed = max(getattr(least, name) / PLANNED_SHARE, getattr(least, name) + reserved)
+        if setup.data.test:
+            for_test = {"rollouts": setup.test_rollouts, "calls": setup.test_rollouts * len(setup.task_lms)}
+            needed += min(for_test.get(name, math.inf), needed * TEST_SHARE / (1 - TEST_SHARE))
         needed = math.ceil(needed * 10_000) / 10_000 if name == "dollars" else math.ceil(round(needed, 6))
         if cap < needed:
             error = BudgetError(

@@ -39,12 +39,6 @@ def check_cost_limit(options: Options, ensemble: Consensus) -> None:
         )
 
 
-def serve_like(result: Consensus, start: Consensus) -> None:
-    """The result keeps the serving settings of the ensemble that the run started from."""
-    result.lazy, result.timeout = start.lazy, start.timeout
-    result.min_votes = min(start.min_votes, len(result.members))
-
-
 def ensemble_template(ensemble: Consensus, first: ProgramTemplate) -> ProgramTemplate:
     """`first` is the template of the first member. In the result, demos belong to the individuals."""
     for number, member in enumerate(ensemble.members[1:], 1):

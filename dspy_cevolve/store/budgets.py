@@ -1,16 +1,17 @@
-"""The budgets that a stored run has had. The search runs to the end of each in turn."""
+"""The budgets that a stored run has had. The search runs to the end of its part of each, in turn."""
 
 import math
 
 from .database import Database
 
 Caps = dict[str, float]
+TEST_SHARE = 0.25  # of a cap, the most that the search leaves for the test examples
 
 
 def is_over(database: Database, planned: Caps, enforced: Caps) -> bool:
     """Whether the run has ended, and this budget gives it no more to do."""
     budgets, reason = database.meta("legs"), (database.meta("snapshot") or {}).get("stop_reason")
-    if not budgets or reason in (None, "interrupted") or _raises(budgets[-1], planned):
+    if not budgets or reason in (None, "interrupted") or _raises(_last_given(database), planned):
         return False
     return not (reason == "budget" and _raises(database.meta("caps"), enforced))
 
@@ -22,13 +23,19 @@ def to_enforce(database: Database, planned: Caps, caps: Caps) -> Caps:
     return {**caps, "rollouts": rollouts} if larger else caps
 
 
-def mark_live(database: Database, planned: Caps, enforced: Caps) -> list[Caps]:
-    """Mark the run as live, and return its budgets."""
+def mark_live(database: Database, planned: Caps, enforced: Caps, for_search: Caps) -> list[Caps]:
+    """Mark the run as live, and return the search's part of each budget. `for_search` is that of `planned`."""
     budgets, snapshot = database.meta("legs", []), database.meta("snapshot")
-    if not budgets or _raises(budgets[-1], planned):
-        budgets.append(planned)
-    database.set_meta(legs=budgets, caps=enforced, snapshot=snapshot and {**snapshot, "stop_reason": None})
+    given = budgets and _last_given(database)
+    if not budgets or _raises(given, planned):
+        budgets, given = [*budgets, for_search], planned
+    database.set_meta(legs=budgets, given=given, caps=enforced, snapshot=snapshot and {**snapshot, "stop_reason": None})
     return budgets
+
+
+def _last_given(database: Database) -> Caps:
+    """Before there were test examples, the search had the whole budget."""
+    return database.meta("given") or database.meta("legs")[-1]
 
 
 def _raises(old: Caps, new: Caps) -> bool:

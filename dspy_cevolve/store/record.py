@@ -2,14 +2,16 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
-from typing import Any
+from typing import Any, TypeVar
 
 from ..search.protocols import StopReason
 from ..spend import Spend
+from .verdict import Verdict
 
 CLEAR_LOSS = 0.2  # of a class's mean score
+AnyRun = TypeVar("AnyRun", bound="RunRecord")
 
 
 @dataclass(frozen=True)
@@ -122,9 +124,24 @@ class RunRecord:
     calibration: dict[str, Any] | None = None  # in its saved form
     stop_at: float | None = None  # set if stopping early keeps the ensemble within `max_answer_cost`
     member_prompts: tuple[dict[str, Any], ...] = ()  # the fields of each `Prompt`
+    verdict: Verdict | None = None  # None until the seed is scored
+    seed_plan: dict[str, Any] | None = None  # if the test examples favour the seed: the fields above that serve it
+    holdout: dict[str, Any] | None = None  # the answers to the test examples, as `compare(...).to_dict()` gives them
+    test_spend: Spend = field(default_factory=Spend)  # the part of `spend` that went to test examples
+    seen: tuple[str, ...] = ()  # digests of the inputs that this search, or one that it started from, may have seen
 
     def __repr__(self) -> str:
         return f"Run(stop_reason={self.stop_reason!r}, scores={self.scores}, spend={self.spend})"
+
+    @property
+    def stopping(self) -> float | None:
+        """The `stop_at` that gives the confidences as they are served. A lazy vote is one that no confidence ends."""
+        is_lazy = self.settings.get("serving", {}).get("lazy")
+        return 1.0 if is_lazy and self.stop_at is None else self.stop_at
+
+    def deployed(self: AnyRun) -> AnyRun:
+        """The record with the members and the calibration that the verdict chose."""
+        return replace(self, **self.seed_plan) if self.seed_plan else self
 
     def by_class(self) -> tuple[ClassScores, ...]:
         """The commonest class first. Empty unless the expected answers are labels, which recur."""
@@ -137,7 +154,7 @@ class RunRecord:
         return tuple(sorted(rows, key=lambda row: (-row.examples, row.label)))
 
     def summary(self) -> str:
-        """A few lines: why the run stopped, the scores, the spend and any warnings."""
+        """A few lines: why the run stopped, the scores, the verdict, the spend and any warnings."""
         children = sum(bool(birth.parents) for birth in self.lineage)
         lines = [f"C-Evolve: {self.stop_reason or 'running'}; children tried: {children}."]
         if scores := self.scores:
@@ -145,11 +162,8 @@ class RunRecord:
                 f"On {scores.examples} validation examples (optimistic): seed {scores.seed:.1%}, "
                 f"best member {scores.best_member:.1%}, vote of {len(scores.members)} {scores.vote:.1%}."
             )
-            if scores.seed_tokens and scores.vote_tokens:
-                lines.append(
-                    f"An answer takes {scores.vote_tokens:,.0f} tokens, "
-                    f"{scores.vote_tokens / scores.seed_tokens:.1f} times the seed's {scores.seed_tokens:,.0f}."
-                )
+        if self.verdict:
+            lines.append(str(self.verdict))
         lines.append(f"Spent {self.spend}, in {self.spend.seconds:,.0f} s.")
         if self.failures:
             lines.append(f"{self.failures} rollouts raised an error and scored as failures.")

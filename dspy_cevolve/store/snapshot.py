@@ -6,9 +6,10 @@ from typing import Any
 from ..spend import Spend
 from .database import Database, damaged
 from .record import Birth, Case, Migration, RunRecord, Scores, Step
+from .verdict import Verdict
 
 KINDS = {Birth: "birth", Migration: "migration", Step: "step"}
-_LATER_FIELDS = ("calibration", "stop_at", "member_prompts")  # the first snapshots lack them
+_LATER_FIELDS = ("calibration", "stop_at", "member_prompts", "holdout")  # earlier snapshots lack them
 
 
 def write_event(database: Database, number: int, event: Birth | Migration | Step) -> None:
@@ -26,6 +27,8 @@ def write_snapshot(database: Database, run: RunRecord) -> None:
         "notes": run.notes,
         "aggregator": run.aggregator,
         **{name: getattr(run, name) for name in _LATER_FIELDS},
+        "verdict": run.verdict and asdict(run.verdict),
+        "seed_plan": run.seed_plan,
         "measured": {birth.id: (birth.score, birth.examples) for birth in run.lineage},
     }
     database.set_meta(snapshot=snapshot, seconds=run.spend.seconds)
@@ -62,6 +65,10 @@ def _read(database: Database) -> RunRecord:
         failures=snapshot["failures"],
         notes=tuple(snapshot["notes"]),
         aggregator=snapshot["aggregator"],
+        verdict=Verdict.load(snapshot["verdict"]) if snapshot.get("verdict") else None,
+        seed_plan=_tuples(snapshot["seed_plan"]) if snapshot.get("seed_plan") else None,
+        test_spend=Spend(*database.meta("test_spend", ())),
+        seen=tuple(database.meta("seen", ())),
         **_tuples({name: snapshot[name] for name in _LATER_FIELDS if name in snapshot}),
     )
 

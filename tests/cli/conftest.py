@@ -54,4 +54,4 @@ def server():
 @pytest.fixture
 def without_report(monkeypatch):
     """As on a core-only install. It also spares a test the seconds that the figures take."""
-    monkeypatch.setitem(sys.modules, "sklearn", None)
+    monkeypatch.setitem(sys.modules, "matplotlib", None)

@@ -1,7 +1,7 @@
 import json
 import os
+import random
 import re
-import shutil
 import signal
 import sys
 from pathlib import Path
@@ -11,7 +11,7 @@ import dspy
 import pytest
 
 import dspy_cevolve
-from benchmarks.server import error, messages_of, text_of
+from benchmarks.server import Server, error, messages_of, text_of
 from dspy_cevolve import Consensus, load_run
 from tests.cli import shop
 from tests.report import pupil
@@ -35,6 +35,11 @@ def asked_about(body):
     return re.findall(r"case (\d+)", messages_of(body)[-1][1])
 
 
+def search_calls():
+    run = load_run(RUN)
+    return int(run.spend.calls - run.test_spend.calls)
+
+
 def test_a_file_becomes_an_ensemble_a_report_and_a_labelled_file(cevolve, optimize, server, monkeypatch):
     done = optimize("--calls", 260, "--holdout", 10, "--price", "task=1,2", "--json")
     result, stats = done.json, server.stats()
@@ -45,12 +50,13 @@ def test_a_file_becomes_an_ensemble_a_report_and_a_labelled_file(cevolve, optimi
 
     # The seed always answers "account", which is right for a fifth of the rows.
     seed, best, vote = result["holdout"]["rows"]
-    assert (seed["score"], seed["calls"], best["calls"], vote["calls"]) == (0.2, 1, 1, result["members"])
+    assert (seed["score"], seed["calls"], best["calls"], vote["calls"]) == (0.2, 1, 1, pytest.approx(2, abs=1))
+    assert (result["verdict"]["deploy"], result["verdict"]["gain"]) == ("evolved", pytest.approx(vote["difference"]))
     assert vote["score"] >= 0.8
     assert vote["difference_interval"][0] > 0
 
     # The held-out rows came last, one request for the seed and for each member, and the search never saw them.
-    searched = load_run(RUN).spend.calls
+    searched = search_calls()
     held_out = {case for body in server.log[searched:] for case in asked_about(body)}
     assert (len(held_out), stats.requests - searched) == (10, 10 * (1 + result["members"]))
     assert not held_out & {case for body in server.log[:searched] for case in re.findall(r"case (\d+)", text_of(body))}
@@ -83,7 +89,7 @@ class TestWithoutTheReportExtra:
         first = optimize("--calls", 60, "--holdout", 100)
         paid = server.requests
         assert paid == 60
-        assert re.search(r"The budget covered \d+ of the 100 held-out rows", first.out)
+        assert re.search(r"The budget covered (\d+|too few) of the 100 held-out rows", first.out)
         assert "No report: it needs the 'report' extra" in first.out
         assert first.err.index("No report") < first.err.index("C-Evolve")
         assert (RUN / "ensemble.json").exists()
@@ -102,7 +108,7 @@ class TestWithoutTheReportExtra:
         shop.write_labelled(Path("tickets.csv"), 220)
         options = ("--holdout", 200, "--price", "task=1,1", "--reply-tokens", 50, "--json")
         result = optimize(f"--{cap}", amount, *options).json
-        assert 0 < result["holdout"]["examples"] < 200
+        assert 0 < load_run(RUN).test_spend.calls < 4 * 200
         assert result["spend"]["tokens"] == server.stats().tokens
         assert amount * 0.75 < result["spend"][cap] <= amount
 
@@ -155,23 +161,54 @@ class TestWithoutTheReportExtra:
         assert "--program shop_code:Router" in cevolve("predict", RUN, "tickets.csv").err
         assert cevolve("predict", RUN, "tickets.csv", "--limit", 2, "--program", "shop_code:Router").code == 0
 
-    def test_an_extra_that_the_metric_lacks_is_no_held_out_score_of_zero(self, optimize, monkeypatch):
+    def test_an_extra_that_the_metric_lacks_is_no_score_of_zero(self, optimize, monkeypatch):
         monkeypatch.setattr(sys, "path", list(sys.path))
         Path("needy_code.py").write_text(
             "from dspy_cevolve._util.extras import require\n"
             "def score(gold, pred): return bool(require('colorsys', 'programs'))\n"
         )
         options = ("--auto", "light", "--metric", "needy_code:score")
-        assert optimize(*options).code == 0
-        shutil.rmtree(RUN / "holdout")
         monkeypatch.setitem(sys.modules, "colorsys", None)
         done = optimize(*options)
         assert (done.code, "'programs' extra" in done.err) == (2, True)
 
+    def test_where_the_held_out_rows_favour_the_seed_it_is_what_is_saved_and_served(self, cevolve, optimize):
+        options, labels = ("--calls", 260, "--holdout", 10), dict(shop.rows(40))
+        assert optimize(*options, "--run-dir", "first").code == 0
+        held_out = [inputs["text"] for inputs in load_run("first").holdout["inputs"]]
+
+        def reply(body):  # on those rows only the seed, which names no topic, is right
+            *context, (_, question) = messages_of(body)
+            text = re.search(r"About my \w+, case \d+|$", question)[0]
+            if "<instruction predictor=" in text_of(body) or text not in held_out:
+                return shop.reply(body)
+            is_seed = not any(topic in message for _, message in context for topic in shop.TOPICS)
+            return f"<label>{labels[text] if is_seed else 'account'}</label>"
+
+        Path("new.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in held_out))
+        with Server(reply) as shifted:
+            done = optimize(*options, "--endpoint", shifted.url)
+            result = optimize(*options, "--endpoint", shifted.url, "--json").json
+            assert cevolve("predict", RUN, "new.jsonl").code == 0
+        assert "Keep the seed." in done.out and f"What the search found: {result['evolved']}" in done.out
+        assert (result["verdict"]["deploy"], result["members"]) == ("seed", 1)
+        served = [json.loads(line)["label"] for line in Path("new-labelled.jsonl").read_text().splitlines()]
+        assert served == [labels[text] for text in held_out]
+        evolved = Consensus.from_file(result["evolved"], dspy.Predict("text -> label"))
+        assert any(topic in str(evolved.prompts()) for topic in shop.TOPICS)
+
+    def test_the_objective_reaches_the_verdict_which_names_a_class_that_is_never_found(self, optimize):
+        rare = random.Random(0).sample(range(100), 10)
+        rows = [f"About my login, case {n};{'billing' if n in rare else 'account'}" for n in range(100)]
+        Path("tickets.csv").write_text("\n".join(["text;label", *rows]))
+        done = optimize("--calls", 160, "--objective", "balanced-accuracy", "--aggregator", "majority")
+        assert "balanced_accuracy of 50.0% on 20 held-out examples." in done.out
+        assert 'Always answering "account" scores 50.0%' in done.out and 'Never found: "billing" (0 of 2)' in done.out
+
     def test_rows_with_one_input_are_on_one_side_of_the_split(self, optimize, server):
         Path("tickets.csv").write_text("text;label\n" + "".join(f"{a};{b}\n" for a, b in shop.rows(10) * 4))
         assert optimize("--calls", 90, "--islands", 1, "--json").json["holdout"]["examples"] == 8
-        searched = load_run(RUN).spend.calls
+        searched = search_calls()
         before, after = (
             {c for b in part for c in asked_about(b)} for part in (server.log[:searched], server.log[searched:])
         )
@@ -265,14 +302,3 @@ def test_a_mistake_is_named_before_any_call(optimize, server, monkeypatch, optio
     done = optimize(*options)
     assert (done.code, server.requests) == (2, 0)
     assert advice in done.err
-
-
-def test_held_out_scores_of_the_first_format_are_shown_for_their_own_members_only(cevolve, monkeypatch):
-    sample = (Path(__file__).parent / "samples" / "holdout-v1.json").read_text()
-    Path("holdout.json").write_text(sample)
-    members = tuple(json.loads(sample)["members"])
-    monkeypatch.setattr("dspy_cevolve.cli.commands.report.write_report", lambda run, path, **options: path)
-    for group, shown in ((members, True), (members[:1], False)):
-        run = dspy_cevolve.Run(members=group)
-        monkeypatch.setattr("dspy_cevolve.cli.commands.report.load_run", lambda folder, run=run: run)
-        assert ("+80.0 (+50.3 to +95.2)" in cevolve("report", ".").out) == shown

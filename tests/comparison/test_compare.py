@@ -135,3 +135,52 @@ def test_a_missing_extra_is_no_score_of_zero():
 
     with pytest.raises(ConfigError, match="'programs' extra"):
         compare({"a": Fixed("A")}, TESTSET, metric)
+
+
+def always(answer):
+    return lambda question: dspy.Prediction(answer=answer)
+
+
+def test_an_objective_is_scored_with_a_paired_interval():
+    from sklearn.metrics import f1_score
+
+    labels = ["A" if n % 10 == 0 else "B" for n in range(200)]
+    testset = [dspy.Example(question=str(n), answer=one).with_inputs("question") for n, one in enumerate(labels)]
+    eager = ["A" if n % 10 < 2 else "B" for n in range(200)]
+    programs = {"never": always("B"), "eager": lambda question: dspy.Prediction(answer=eager[int(question)])}
+    assert compare(programs, testset, exact)["eager"].difference == pytest.approx(0)
+
+    def own(examples, predictions):
+        return sum(exact(*pair) for pair in zip(examples, predictions, strict=True) if pair[0].answer == "A") / 200
+
+    result = compare(programs, testset, exact, objective="macro_f1")
+    expected = [f1_score(labels, given, average="macro") for given in (["B"] * 200, eager)]
+    assert [row.score for row in result] == pytest.approx(expected) and "macro_f1" in str(result)
+    low, high = result["eager"].difference_interval
+    assert 0.15 < low < result["eager"].difference < high < 0.5
+    assert compare(programs, testset, exact, objective=own)["eager"].score == 0.1
+
+
+@pytest.mark.parametrize("objective", ["mean", "balanced_accuracy"])
+def test_intervals_rest_on_the_different_inputs(objective):
+    programs = {"a": always("A"), "b": always("B")}
+    once, often = (compare(programs, TESTSET[:4] * times, exact, objective=objective) for times in (1, 15))
+    assert often["b"].interval == pytest.approx(once["b"].interval)
+    assert often["b"].difference_interval == pytest.approx(once["b"].difference_interval)
+    assert "4 different inputs" in str(often)
+
+
+def test_a_few_right_answers_are_no_certainty_under_any_objective():
+    answers = {example.question: example.answer for example in TESTSET}
+    programs = {"right": lambda question: dspy.Prediction(answer=answers[question])}
+    assert compare(programs, TESTSET, exact, objective="macro_f1")["right"].interval[0] < 0.7
+
+
+def test_an_example_among_one_programs_demos_is_scored_for_none():
+    shown = saying("A")
+    shown.demos = TESTSET[:2]
+    with dspy.context(lm=obedient_lm()):
+        result = compare({"plain": saying("B"), "shown": shown}, TESTSET, exact)
+        assert (result.in_prompt, result.indices[0], result["plain"].score) == ((0, 1), 2, 5 / 6)
+        with pytest.raises(ConfigError, match="among the demos"):
+            compare({"shown": shown}, TESTSET[:2], exact)

@@ -163,6 +163,29 @@ def test_other_data_is_refused_and_the_folder_keeps_its_format(version):
     assert Path("run/run.sqlite").read_bytes() == before
 
 
+def test_the_held_out_scores_of_a_finished_command_are_its_verdict_while_it_has_those_members(version, capsys):
+    unpack("command-finished", version)
+    holdout = read_json("run/holdout.json")
+    seed, _, vote = holdout["rows"]
+    verdict = load_run("run").verdict
+    assert (verdict.basis, verdict.seed.score, verdict.evolved.score) == ("test", seed["score"], vote["score"])
+    assert main(["report", "run"]) == 0
+    assert f"On {holdout['examples']} held-out rows" in capsys.readouterr().out
+    assert f"on {holdout['examples']} held-out examples" in Path("run/report.html").read_text(encoding="utf-8")
+    Path("run/holdout.json").write_text(json.dumps({**holdout, "members": ["another"]}))
+    assert load_run("run").verdict.optimistic
+
+
+def test_what_a_finished_command_spent_on_held_out_rows_counts_against_a_raised_cap(version, capsys, monkeypatch):
+    expected, model = unpack("command-finished", version), task.Model()
+    monkeypatch.setattr(task, "CALLS", 2 * task.CALLS)
+    with model.served() as endpoint:
+        assert main(task.optimize_command("run", endpoint)) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert expected["calls"] < result["spend"]["calls"] == expected["calls"] + model.calls <= task.CALLS
+    assert result["verdict"]["basis"] == "test"
+
+
 def test_predict_answers_from_a_finished_command(version):
     expected = unpack("command-finished", version)
     Path("new.csv").write_text("text\n" + "".join(f"{text}\n" for text, _ in task.ROWS[:10]))

@@ -69,8 +69,8 @@ def test_the_threshold_is_the_ensembles_own_and_is_tried_on_the_held_out_example
     ensemble = Consensus(map(member, range(3))).calibrate(examples(str, 0, 160), metric)
     calibration = ensemble.calibration.dump()
     page = report_of(tmp_path, examples(str, 200, 230), Answering(lambda n: ""), ensemble, calibration=calibration)
-    assert page.get("thresholds").rows[-1][:5] == ["90%", str(ensemble.threshold(0.9)), "50.0%", "15 (few)", "100.0%"]
-    assert [row[0] for row in page.get("validation-scores").rows][-2:] == ["stop_at=1", "Vote"]
+    assert page.get("thresholds").rows[-1][:5] == ["95%", str(ensemble.threshold(0.95)), "50.0%", "15 (few)", "100.0%"]
+    assert "(in use)" in page["stops"] and "stop_at=" in page["stops"]
 
     for number, expected in ((300, False), (301, True)):
         names = {"ensemble": ensemble, "prediction": ensemble(number=number)}
@@ -79,7 +79,7 @@ def test_the_threshold_is_the_ensembles_own_and_is_tried_on_the_held_out_example
 
 
 def test_few_examples_give_no_threshold(tmp_path):
-    ensemble = Consensus([Answering(str)] * 3).calibrate(examples(str, 0, 10), metric)
+    ensemble = Consensus([Answering(str)] * 3).calibrate(examples(str, 0, 4), metric)
     calibration = ensemble.calibration.dump()
     page = report_of(tmp_path, examples(str, 20, 23), Answering(lambda n: ""), ensemble, calibration=calibration)
     assert "no threshold is recommended" in page["confidence"] and not page.get("confidence").all("pre")

@@ -37,7 +37,6 @@ def test_without_a_holdout_the_scores_are_marked_optimistic_and_nothing_is_confi
         ["Vote", "80.0%"],
     ]
     assert "(optimistic) +40.0 points" in page["gain"] and "expect less on new data" in page["gain"]
-    assert "+10.0 points against its best member" in page["reason"] and "not proven" in page["reason"]
 
 
 def test_the_papers_words_are_explained(page):
@@ -66,7 +65,7 @@ def test_a_child_that_ran_only_in_mixtures_shows_its_estimate(tmp_path):
 
 
 def test_cost(page):
-    assert "$1.50 1,234 calls and 56,789 tokens. The search took 5 min." in page["cost"]
+    assert "$1.50 1,234 calls and 56,789 tokens. The run took 5 min." in page["cost"]
     assert page.get("spend").rows[1:] == [["Evolver", "34", "6,789", "$0.50"], ["Total", "1,234", "56,789", "$1.50"]]
 
 
@@ -86,9 +85,7 @@ def test_an_unknown_price_is_not_shown_as_free(tmp_path, spend, said):
     [
         ((40, 55, 70), "Deploy the vote of 3 members", "+30.0", "beyond chance"),
         ((40, 41, 42), "Try the vote of 3 members, but its gain could be chance", "+2.0", "could be chance"),
-        ((40, 70, 70), "Deploy member 1 alone", "+30.0", "beyond chance"),
-        ((40, 70, 42), "Deploy member 1 alone", "+30.0", "beyond chance"),
-        ((60, 60, 40), "Keep the seed", "0.0", "could be chance"),
+        ((60, 60, 60), "Keep the seed", "0.0", "could be chance"),
         ((60, 30, 40), "Keep the seed", "\N{MINUS SIGN}20.0", "clearly worse"),
     ],
 )
@@ -96,16 +93,21 @@ def test_the_first_screen_judges_what_it_recommends_on_the_held_out_scores(tmp_p
     page = read_report(bare(), tmp_path, holdout=holdout(*right))
     assert headline(page) == advice
     assert page.get("gain").all("strong")[0].text == f"{gain} points" and verdict in page["gain"]
-    assert [row[1] for row in page.get("held-out-scores").rows] == [f"{count}.0%" for count in right]
+    scores = [row[1] for row in page.get("held-out-scores").rows]
+    assert (scores[0], scores[-1]) == (f"{right[0]}.0%", f"{right[2]}.0%")
     assert (page.get("load") is None) == (advice == "Keep the seed")
-    if "member 1" in advice:
-        assert "ensemble.members[0]" in page["load"] and "231 tokens in 1 call" in page["answer-cost"]
+
+
+@pytest.mark.parametrize(("member", "offered"), [(30, False), (40, False), (55, True)])
+def test_a_member_that_the_seed_beats_on_score_and_cost_is_not_offered(tmp_path, member, offered):
+    page = read_report(bare(), tmp_path, holdout=holdout(40, member, 70))
+    assert ("Member 1" in page["held-out-scores"]) == offered
+    assert "members[0]" not in page.all("header")[0].text
 
 
 def test_the_cost_includes_the_held_out_check_and_the_growth_of_an_answer(tmp_path):
     page = read_report(bare(), tmp_path, holdout=holdout(40, 55, 70))
     assert "693 tokens in 3 calls That is 13.6 times the seed's 51 tokens." in page["answer-cost"]
-    assert "for 3.0 times the calls" in page["reason"]
     assert "1,734 calls and 154,289 tokens, with the held-out check" in page["cost"]
 
 

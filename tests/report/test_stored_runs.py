@@ -5,9 +5,11 @@ import pytest
 
 from dspy_cevolve import Budget, CEvolve, ConfigError, ProgressCallback, load_run
 from dspy_cevolve.demo import task
+from tests.optimizer.test_verdict import compile_with, shifted
 from tests.report import pupil
 from tests.report.reading import read_report
 from tests.support.scripted import scripted_lm
+from tests.support.topics import Bench
 
 
 class Onlooker(ProgressCallback):
@@ -55,3 +57,17 @@ def test_a_stored_run_has_a_report_while_live_and_when_finished(tmp_path, monkey
     assert {one.signature.instructions for one in start.members} == {task.Route.instructions}
     with pytest.raises(ConfigError, match="iteration must be from 0 to"):
         ensemble.run.ensemble(task.program(), iteration=1000)
+
+
+def test_the_report_follows_a_verdict_for_the_seed(tmp_path):
+    bench = Bench(shifted)
+    ensemble = compile_with(bench, log_dir=tmp_path)
+    page = read_report(load_run(tmp_path), tmp_path)
+    assert page.all("h1")[0].text == ensemble.run.verdict.headline == "Keep the seed"
+    assert (
+        "clearly worse" in page["gain"] and "evolved=True" in page["evolved"] and "Always answering" in page["cautions"]
+    )
+    assert [row.all("th")[0].text for row in page.all("tr") if row.attributes.get("class") == "recommended"] == ["Seed"]
+    assert "For the seed, on 40 held-out examples. 0 answers fall short" in page["errors"]
+    assert page.get("thresholds").rows[0][1] == str(ensemble.threshold(0.7))
+    assert page.get("spend").rows[-1][:2] == ["Total", str(bench.calls)]

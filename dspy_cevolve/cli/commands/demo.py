@@ -23,8 +23,8 @@ _CALLS_PER_ROW = 4  # the seed and three members
 def run(args: Namespace, console: Console) -> Result:
     program, (trainset, valset, held_out) = task.program(), task.splits()
     model = Model(reply_tokens=_REPLY_TOKENS)
-    held_out_calls = _CALLS_PER_ROW * len(held_out)
-    calls = args.calls or task.CALLS + held_out_calls
+    calls = args.calls or task.CALLS + _CALLS_PER_ROW * len(held_out)
+    auto = None if args.calls else "light"  # about `task.CALLS`, which leaves the rest for every held-out row
     setup = CommandSetup(
         program=program,
         metric=task.metric,
@@ -36,8 +36,7 @@ def run(args: Namespace, console: Console) -> Result:
         budget=Budget(calls=calls),
         folder=Path(args.run_dir),
         metric_name="accuracy on label",
-        held_out_share=held_out_calls / (task.CALLS + held_out_calls),
-        options={"seed": args.seed, "callbacks": [ChildLog(console)]},
+        options={"auto": auto, "seed": args.seed, "callbacks": [ChildLog(console)]},
     )
     console.remark(
         f"Task: route a shop's messages to four teams ({len(trainset) + len(valset)} for the search, {len(held_out)} "
@@ -46,6 +45,6 @@ def run(args: Namespace, console: Console) -> Result:
     )
     result = optimize(setup, console)
     search = load_run(setup.folder)
-    prompts = ["", "The prompts:", "", str(search.prompts())] if search.member_prompts else []
+    prompts = ["", "The prompts:", "", str(search.prompts())] if search.deployed().member_prompts else []
     code = ["", "To load them in Python:", "", load_code(setup.folder, search, setup.config)]
     return replace(result, lines=[*result.lines, *prompts, *code])

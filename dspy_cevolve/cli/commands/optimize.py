@@ -1,26 +1,26 @@
-"""`cevolve optimize`: the search, the held-out scores and the report, each saved as soon as it is done."""
+"""`cevolve optimize`: the search, its verdict on the held-out rows, and the report."""
 
 import shlex
 from argparse import Namespace
-from dataclasses import asdict, replace
+from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from ...consensus import Consensus
-from ...errors import BudgetError, CEvolveError, Interrupted
-from ...rollouts.batch import BatchRunner, spent_in
+from ...errors import CEvolveError, Interrupted
 from ...run import Run
-from ...spend import Spend
-from ...store.folder import working_in
+from ...store.held_out import HOLDOUT_FILE, VERSION
+from ...voting import serialization
 from ..console import Console, Result
-from ..running import budget_split
-from ..running.holdout import score_held_out
-from ..running.results import REPORT_FILE, holdout_table, save_holdout, search_data
+from ..destination import report_file, run_file
+from ..running.results import REPORT_FILE, holdout_table, refusals_as_options, run_data
 from ..task.load_code import load_code
 from ..task.predict_config import ENSEMBLE_FILE, read_config, save_ensemble
 from ..task.setup import CommandSetup, prepare
 
+EVOLVED_FILE = "ensemble-evolved.json"  # what the search found, where the held-out rows favour the seed
+INTERRUPTED_FILE = "ensemble-interrupted.json"
 _RESUME = "The same command resumes, and pays again only for requests that were in flight."
 
 
@@ -31,39 +31,51 @@ def run(args: Namespace, console: Console) -> Result:
 def optimize(setup: CommandSetup, console: Console) -> Result:
     no_report = _why_no_report(setup.folder)
     console.remark(*filter(None, [no_report]))
-    with (
-        working_in(setup.folder / "holdout") as database,
-        setup.model_context(),
-        budget_split.refusals_in_whole_caps(setup, database),
-    ):
-        caps = budget_split.search_caps(setup, database)
-        ensemble = _search(setup, caps, console)
-        search: Run = ensemble.run
-        save_ensemble(ensemble, setup.config, setup.folder / ENSEMBLE_FILE)
-        budget_split.remember(setup, caps, database)
-        left = budget_split.held_out_caps(setup, search)
-        runner = BatchRunner(database, left, setup.budget.prices, setup.threads // len(ensemble.members))
-        try:
-            with runner.running():
-                holdout = score_held_out(setup, ensemble, search, runner, console.quiet)
-        except KeyboardInterrupt:
-            raise KeyboardInterrupt(
-                f"Interrupted after the search. The ensemble is in {setup.folder / ENSEMBLE_FILE}. {_RESUME}"
-            ) from None
-        held_out_spend = spent_in(database)
-    if holdout:
-        holdout["spend"] = asdict(replace(held_out_spend, seconds=0.0))
-        save_holdout(setup.folder, search, holdout)
-    if not no_report:
+    files = _Files(setup)
+    report = None if no_report else report_file(setup.folder, setup.folder / REPORT_FILE, "--run-dir")
+    with setup.model_context(), refusals_as_options(setup.budget):
+        ensemble = _compile(setup, files, console)
+        paths = files.save(ensemble)
+    if report:
         from ...report import write_report
 
-        code = load_code(setup.folder, search, setup.config)
-        write_report(search, setup.folder / REPORT_FILE, holdout=holdout, load_code=code)
-    return _result(setup, search, holdout, held_out_spend, no_report)
+        code = load_code(setup.folder, ensemble.run, setup.config)
+        paths["report"] = report.write(partial(write_report, ensemble.run, load_code=code))
+    return _result(setup, ensemble.run, paths, no_report)
+
+
+class _Files:
+    """The JSON files of the run's folder. Making this refuses any that the command did not write."""
+
+    def __init__(self, setup: CommandSetup) -> None:
+        self._setup = setup
+        names = (ENSEMBLE_FILE, EVOLVED_FILE, INTERRUPTED_FILE, HOLDOUT_FILE)
+        self._served, self._evolved, self._interrupted, self._holdout = (run_file(setup.folder, one) for one in names)
+
+    def save(self, ensemble: Consensus) -> dict[str, Path]:
+        """What the verdict says to deploy, and beside it what the search found, if that is something else."""
+        search, setup = ensemble.run, self._setup
+        paths = {}
+        if search.seed_plan or self._evolved.path.exists():  # one from a smaller budget would be out of date
+            program = setup.program.members[0] if isinstance(setup.program, Consensus) else setup.program
+            evolved = search.ensemble(program, aggregator=ensemble.aggregator, evolved=True)
+            paths["evolved"] = self._evolved.write(partial(save_ensemble, evolved, setup.config))
+        paths["ensemble"] = self._served.write(partial(save_ensemble, ensemble, setup.config))
+        if search.holdout:
+            holdout = {"version": VERSION, "members": search.members, **search.holdout}
+            self._holdout.write(lambda draft: serialization.write(draft, holdout))
+        return paths
+
+    def save_unfinished(self, ensemble: Consensus) -> str:
+        """The best so far may be worse than a finished run's result, so it does not replace one."""
+        has_result = self._served.path.exists() and (earlier := read_config(self._served.path)) and earlier.finished
+        file = self._interrupted if has_result else self._served
+        path = file.write(partial(save_ensemble, ensemble, replace(self._setup.config, finished=False)))
+        return f"The best ensemble so far is in {path}."
 
 
 def _why_no_report(folder: Path) -> str | None:
-    if all(map(find_spec, ("jinja2", "matplotlib", "sklearn"))):
+    if all(map(find_spec, ("jinja2", "matplotlib"))):
         return None
     return (
         "No report: it needs the 'report' extra (from a checkout: pip install \".[report]\"). "
@@ -71,56 +83,48 @@ def _why_no_report(folder: Path) -> str | None:
     )
 
 
-def _search(setup: CommandSetup, caps: dict[str, float], console: Console) -> Consensus:
-    if spent := [name for name, cap in caps.items() if cap <= 0]:
-        raise BudgetError(f"--{spent[0]} is used up. It counts all that {setup.folder} has spent; raise it.")
-    optimizer = setup.optimizer(caps, log_dir=setup.folder, progress=not console.quiet)
+def _compile(setup: CommandSetup, files: _Files, console: Console) -> Consensus:
+    optimizer = setup.optimizer(log_dir=setup.folder, progress=not console.quiet)
     try:
-        return optimizer.compile(setup.program, trainset=setup.trainset, valset=setup.valset)
+        return optimizer.compile(
+            setup.program, trainset=setup.trainset, valset=setup.valset, testset=setup.held_out or None
+        )
     except Interrupted as stop:
         if stop.ensemble is None:
             raise KeyboardInterrupt(f"Interrupted. {_RESUME}") from None
-        raise KeyboardInterrupt(f"Interrupted. {_save_unfinished(setup, stop.ensemble)} {_RESUME}") from None
+        raise KeyboardInterrupt(f"Interrupted. {files.save_unfinished(stop.ensemble)} {_RESUME}") from None
     except CEvolveError as error:
         if error.ensemble is not None and error.ensemble.run.spend.tokens:  # the model answered at least once
-            error.args = (f"{error.args[0]}\n{_save_unfinished(setup, error.ensemble)}",)
+            error.args = (f"{error.args[0]}\n{files.save_unfinished(error.ensemble)}",)
         raise
 
 
-def _save_unfinished(setup: CommandSetup, ensemble: Consensus) -> str:
-    path = setup.folder / ENSEMBLE_FILE
-    if path.exists() and (earlier := read_config(path)) and earlier.finished:
-        path = path.with_stem("ensemble-interrupted")  # the best so far may be worse than a finished run's
-    save_ensemble(ensemble, replace(setup.config, finished=False), path)
-    return f"The best ensemble so far is in {path}."
-
-
-def _result(
-    setup: CommandSetup, search: Run, holdout: dict[str, Any] | None, extra: Spend, no_report: str | None
-) -> Result:
-    total, scored = search.spend + extra, holdout["examples"] if holdout else 0
-    lines = holdout_table(holdout) if holdout else ["There are no held-out scores; the search's own are optimistic."]
-    if scored < len(setup.held_out):
-        lines.append(f"The budget covered {scored:,} of the {len(setup.held_out):,} held-out rows.")
-    ensemble, report = setup.folder / ENSEMBLE_FILE, None if no_report else setup.folder / REPORT_FILE
-    folder = shlex.quote(str(setup.folder))
+def _result(setup: CommandSetup, search: Run, paths: dict[str, Path], no_report: str | None) -> Result:
+    lines = [*holdout_table(search), str(search.verdict or "The run stopped before the seed was scored.")]
+    if (scored := search.holdout["examples"] if search.holdout else 0) < len(setup.held_out):
+        covered = f"{scored:,}" if scored else "too few"
+        lines.append(f"The budget covered {covered} of the {len(setup.held_out):,} held-out rows.")
+    lines.append(
+        f"Spent in all: {search.spend}; {search.test_spend.calls:,.0f} of the calls went to the held-out rows."
+    )
+    if search.seed_plan:
+        lines += [f"Ensemble (the seed): {paths['ensemble']}", f"What the search found: {paths['evolved']}"]
+    else:
+        lines.append(f"Ensemble: {paths['ensemble']}")
+    # If the user edited the folder's file meanwhile, the result is beside it.
+    served = shlex.quote(str(setup.folder if paths["ensemble"].name == ENSEMBLE_FILE else paths["ensemble"]))
     own = f" --program {shlex.quote(setup.config.program)}" if setup.config.program else ""
     lines += [
-        f"Spent in all: {total}; {extra.calls:,.0f} of the calls went to the held-out rows.",
-        f"Ensemble: {ensemble}",
-        no_report or f"Report: {report}",
-        f"Prompts: cevolve prompts {folder}",
-        f"Review threshold: cevolve threshold {folder} --precision 0.9",
-        f"Next: cevolve predict {folder} NEW.csv{own}",
+        no_report or f"Report: {paths['report']}",
+        f"Prompts: cevolve prompts {served}",
+        f"Review threshold: cevolve threshold {served} --precision 0.9",
+        f"Next: cevolve predict {served} NEW.csv{own}",
     ]
     data = {
         "run_dir": str(setup.folder),
-        "ensemble": str(ensemble),
-        "report": report and str(report),
+        **{name: str(paths[name]) if name in paths else None for name in ("ensemble", "evolved", "report")},
         "signature": str(setup.config.fields),
         "metric": setup.metric_name,
-        **search_data(search),
-        "holdout": holdout,
-        "spend": asdict(total),
+        **run_data(search),
     }
     return Result(lines, data)

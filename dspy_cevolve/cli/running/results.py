@@ -1,48 +1,35 @@
-"""The held-out scores and the report in a run's folder."""
+"""A run's verdict and held-out scores, as the commands print them."""
 
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
 from typing import Any
 
 from ..._util.text import aligned
-from ...errors import StoreError
+from ...budget import Budget
+from ...comparison.verdict import BEST_MEMBER, SEED, VOTE, is_beaten, measured
+from ...errors import BudgetError
 from ...run import Run
-from ...voting import serialization
 
-HOLDOUT_FILE, REPORT_FILE = "holdout.json", "report.html"
-_VERSION = 2  # 1 had the scores alone, without each row's inputs, answers, confidence and tokens, or the spend
+REPORT_FILE = "report.html"
 
 
-def save_holdout(folder: Path, run: Run, holdout: dict[str, Any]) -> None:
-    """A repeat of the command that changes no score leaves the file as it is, in whichever version."""
-    with suppress(StoreError):
-        if (earlier := read_holdout(folder, run)) and _summary(earlier) == _summary(holdout):
-            return
-    serialization.write(folder / HOLDOUT_FILE, {"version": _VERSION, "members": run.members, **holdout})
-
-
-def _summary(holdout: dict[str, Any]) -> list[Any]:
-    return [(row.get("scores"), row["tokens"]) for row in holdout["rows"]]
-
-
-def read_holdout(folder: Path, run: Run) -> dict[str, Any] | None:
-    """None if there are no held-out scores, or if the run has moved on to other members since."""
-    path = folder / HOLDOUT_FILE
-    if not path.exists():
-        return None
-    with serialization.loading(path):
-        holdout = serialization.read(path)
-        if holdout["version"] > _VERSION:
-            raise StoreError("It was written by a newer cevolve. Upgrade dspy-cevolve.")
-        holdout_table(holdout)  # fails on a damaged file
-        return holdout if tuple(holdout["members"]) == run.members else None
-
-
-def holdout_table(holdout: dict[str, Any]) -> list[str]:
-    priced = any(row["dollars"] for row in holdout["rows"])
-    table = [["", "score", "95% interval", "against the seed", "calls", "tokens", *["$ per 1,000"] * priced]]
+def holdout_table(run: Run) -> list[str]:
+    """The best member is left out where it is the whole result, or is beaten on both score and cost."""
+    if run.holdout is None:
+        return []
+    rows = {row["name"]: row for row in run.holdout["rows"]}
+    if run.verdict and run.verdict.evolved is None:
+        rows = {SEED: rows[SEED]}
+    elif len(run.members) == 1:
+        rows = {SEED: rows[SEED], "result": rows[VOTE]}
+    elif is_beaten(measured(rows[BEST_MEMBER]), [measured(rows[SEED]), measured(rows[VOTE])]):
+        del rows[BEST_MEMBER]
+    priced, objective = any(row["dollars"] for row in rows.values()), run.holdout.get("objective", "mean")
+    score = "score" if objective == "mean" else objective
+    table = [["", score, "95% interval", "against the seed", "calls", "tokens", *["$ per 1,000"] * priced]]
     notes = []
-    for row in holdout["rows"]:
+    for name, row in rows.items():
         gain = ""
         if row["difference_interval"]:
             gain = "{:+.1f} ({:+.1f} to {:+.1f})".format(
@@ -50,20 +37,37 @@ def holdout_table(holdout: dict[str, Any]) -> list[str]:
             )
         interval = "{:.1%} to {:.1%}".format(*row["interval"])
         costs = [f"{row['calls']:.1f}", f"{row['tokens']:,.0f}", *[f"{1000 * row['dollars']:,.2f}"] * priced]
-        table.append([row["name"], f"{row['score']:.1%}", interval, gain, *costs])
+        table.append([name, f"{row['score']:.1%}", interval, gain, *costs])
         if row["failures"]:
-            notes.append(f"The {row['name']} raised an error on {row['failures']} of them, which scored 0.")
+            notes.append(f"The {name} raised an error on {row['failures']} of them, which scored 0.")
     lines = [f"  {line}" for line in aligned(table)]
-    return [f"On {holdout['examples']:,} held-out rows (calls and tokens are for one answer):", *lines, *notes]
+    return [f"On {run.holdout['examples']:,} held-out rows (calls and tokens are for one answer):", *lines, *notes]
 
 
-def search_data(run: Run) -> dict[str, Any]:
-    """The part of `--json` that describes the search."""
-    scores = run.scores
+def run_data(run: Run) -> dict[str, Any]:
+    """The part of `--json` that describes the run."""
+    scores, verdict = run.scores, run.verdict
     return {
+        "verdict": verdict and {"headline": verdict.headline, "proven": verdict.proven, **asdict(verdict)},
         "stop_reason": run.stop_reason,
-        "members": len(run.members),
+        "members": len(run.deployed().members),
         "metric_set": scores
         and {"examples": scores.examples, "seed": scores.seed, "best member": scores.best_member, "vote": scores.vote},
         "notes": run.notes,
+        "holdout": run.holdout,
+        "spend": asdict(run.spend),
     }
+
+
+@contextmanager
+def refusals_as_options(budget: Budget) -> Iterator[None]:
+    try:
+        yield
+    except BudgetError as error:
+        if error.too_small is None:
+            raise
+        name, least = error.too_small
+        raise BudgetError(
+            f"--{name} {getattr(budget, name)} is too small to score even the seed prompt. The least that would "
+            f"do is --{name} {least}, and a useful search takes five times that or more. See also --search-rows."
+        ) from error

@@ -50,21 +50,15 @@ class CommandSetup:
     score_range: tuple[float, float] = (0, 1)
     islands: int = 3
     threads: int = THREADS
-    held_out_share: float = 0.25  # of a cap, at most
     options: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def seeds(self) -> int:
-        """The rollouts that one answer of the starting program takes."""
-        return len(self.program.members) if isinstance(self.program, Consensus) else 1
 
     def model_context(self) -> AbstractContextManager[Any]:
         return dspy.context(lm=self.lm, adapter=self.config.model.make_adapter())
 
-    def optimizer(self, caps: dict[str, float] | None = None, **options: Any) -> CEvolve:
+    def optimizer(self, **options: Any) -> CEvolve:
         return CEvolve(
             self.metric,
-            budget=replace(self.budget, **(caps or {})),  # type: ignore[arg-type]
+            budget=self.budget,
             score_range=self.score_range,
             num_islands=self.islands,
             num_threads=self.threads,

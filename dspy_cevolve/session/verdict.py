@@ -1,0 +1,245 @@
+"""The step after the search: the seed and the result answer examples that chose nothing, and the verdict is made."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from typing import Any
+
+import dspy
+import numpy as np
+
+from .._util.copies import copy_keys
+from .._util.text import clip, show_fields
+from ..comparison.baselines import constant_answers, never_found
+from ..comparison.result import comparison_of
+from ..comparison.scoring import Scoring
+from ..comparison.verdict import BEST_MEMBER, SEED, VOTE, verdict_of
+from ..evaluation.evaluator import ProgramEvaluator
+from ..evaluation.serving import Serving, rows_of
+from ..evaluation.worker import RolloutJob
+from ..lm.ledger import Halt
+from ..lm.meter import JobAccount, JobCost
+from ..rollouts.batch import Answer
+from ..run import Run
+from ..search.individual import Group
+from ..search.protocols import Split
+from ..search.scheduler import drive
+from ..spend import Spend
+from ..store.verdict import Basis, Verdict
+from .group_record import describe_group
+from .preflight import Setup
+from .recorder import Choice
+from .wiring import Runtime
+
+FEWEST = 10  # a verdict rests on no smaller part of a larger set
+_PLAN_FIELDS = ("members", "member_prompts", "calibration", "stop_at")
+
+Answers = dict[str, list[Answer]]  # by the name of a comparison's row
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """A `plain` one is a program as it is. Otherwise a fitted rule may change even a single member's answers."""
+
+    group: Group
+    plain: bool = False
+
+
+class Judge:
+    """Compares the search's choice with the program that was given."""
+
+    def __init__(self, setup: Setup, runtime: Runtime, evaluator: ProgramEvaluator, choice: Choice) -> None:
+        self._setup, self._runtime, self._evaluator, self._choice = setup, runtime, evaluator, choice
+        start, result = self._start(), Entrant(choice.group)
+        self._serving = cache(self._fit)
+        self._same_prompts = set(choice.group) == set(start.group)
+        self._kept_seed = self._same_prompts and not (start.plain and self._serving(result, True).fit.pool_decides)
+        if self._kept_seed:
+            start = result = Entrant(choice.group, start.plain)
+        self._entrants = {SEED: start, BEST_MEMBER: Entrant(choice.group[:1], plain=True), VOTE: result}
+        self._members = tuple(dict.fromkeys([*start.group, *choice.group]))
+        self._tested: Answers = {name: [] for name in self._entrants}
+
+    def test(self) -> None:
+        """Answers as many test examples as the caps allow, and adds what that costs to the run's `test_spend`."""
+        database, ledger = self._runtime.database, self._runtime.ledger
+
+        def spent() -> Spend:
+            return replace(ledger.total(), rollouts=database.count_results("rollout"))
+
+        size, before = self._within_rollouts(), spent()
+        if not size:
+            return
+        try:
+            for first in range(0, size, self._runtime.slots):
+                if not self._test_batch(range(first, min(first + self._runtime.slots, size))):
+                    break
+        finally:
+            database.set_meta(test_spend=(Spend(*database.meta("test_spend", ())) + spent() - before).row())
+
+    def conclude(self, run: Run) -> Run:
+        """The run with its verdict. Once that is made, the test examples also calibrate what is served."""
+        size, tested = len(self._setup.data.test), range(len(self._tested[VOTE]))
+        if len(tested) < size:
+            too_few = ", too few to judge by" if len(tested) < FEWEST else ""
+            note = f"The budget covered {len(tested):,} of the {size:,} held-out examples{too_few}."
+            run = replace(run, notes=(*run.notes, note))
+        if not size or len(tested) < min(FEWEST, size):
+            return replace(run, verdict=self._without_test(run))
+        verdict, holdout = self._verdict("test", tested, self._tested)
+        holdout["spend"] = asdict(replace(run.test_spend, seconds=0.0))
+        overruled = verdict.deploy == "seed" and not self._kept_seed
+        seed_plan = self._plan(self._entrants[SEED], tested) if overruled else None
+        return replace(
+            run, verdict=verdict, holdout=holdout, seed_plan=seed_plan, **self._plan(self._entrants[VOTE], tested)
+        )
+
+    def _start(self) -> Entrant:
+        """The ensemble that the run started from, if it has been measured and may be served; else its first member."""
+        group = self._setup.template.initial_group
+        if len(group) > 1 and self._known(group, self._choice.examples) and self._fit(Entrant(group), True).fits:
+            return Entrant(group)
+        return Entrant(group[:1], plain=True)
+
+    def _known(self, group: Group, examples: Sequence[int]) -> list[int]:
+        """Those of these "metric" examples on which every member has been run."""
+        tables = [self._evaluator.rollout_scores.entries(member, "metric") for member in group]
+        return [example for example in examples if all(example in table for table in tables)]
+
+    def _fit(self, entrant: Entrant, with_fresh: bool) -> Serving:
+        """Its plan, fitted to the examples that chose the result, and to the fresh ones unless those will judge it."""
+        group, choice = entrant.group, self._choice
+        chosen, fresh = self._known(group, choice.examples), self._known(group, choice.fresh if with_fresh else ())
+        estimator = self._evaluator.estimator
+        return estimator.serving(group, rows_of("metric", chosen), rows_of("metric", fresh), plain=entrant.plain)
+
+    def _plan(self, entrant: Entrant, tested: Sequence[int]) -> dict[str, Any]:
+        """The fields of a run that serve it."""
+        task, group = self._runtime.worker.task, entrant.group
+        chosen, fresh = self._known(group, self._choice.examples), self._known(group, self._choice.fresh)
+        fields = describe_group(task, self._evaluator, group, chosen, fresh, tested, plain=entrant.plain)
+        return {name: fields[name] for name in _PLAN_FIELDS}
+
+    def _within_rollouts(self) -> int:
+        """The test examples that a cap on rollouts allows. To ask for more would stop those in progress as well."""
+        database, size = self._runtime.database, len(self._setup.data.test)
+        left = self._setup.caps.get("rollouts", math.inf) - database.count_results("rollout")
+        for example in range(size):
+            left -= sum(database.result(RolloutJob(one, "test", example).key) is None for one in self._members)
+            if left < 0:
+                return example
+        return size
+
+    def _test_batch(self, examples: range) -> bool:
+        """Whether all were answered. They are asked in order, so that a cap leaves whole examples."""
+        for example in examples:
+            for member in self._members:
+                self._evaluator.rollout_scores.request(member, "test", [example])
+        try:
+            self._keep(self._answers("test", examples))
+            return True
+        except Halt as halt:
+            if self._runtime.dispatcher.stop(halt) is not None:  # not a cap
+                raise
+        for example in examples:
+            try:
+                self._keep(self._answers("test", [example]))
+            except Halt:
+                break
+        return False
+
+    def _keep(self, answers: Answers) -> None:
+        for name, more in answers.items():
+            self._tested[name] += more
+
+    def _answers(self, split: Split, examples: Sequence[int]) -> Answers:
+        served = {one: self._serve(one, split, examples) for one in dict.fromkeys(self._entrants.values())}
+        return {name: served[entrant] for name, entrant in self._entrants.items()}
+
+    def _serve(self, entrant: Entrant, split: Split, examples: Sequence[int]) -> list[Answer]:
+        group, answers = entrant.group, []
+        served = drive(self._evaluator.serve(group, self._serving(entrant, split == "test"), rows_of(split, examples)))
+        for example, one in zip(examples, served, strict=True):
+            first = self._evaluator.rollout_scores.rollout(RolloutJob(group[0], split, example))
+            failed = one.prediction is None or (first.blame == "metric" and not one.score)
+            answer = Answer(one.score, prediction=one.prediction, bill=JobCost(one.spend), seconds=first.seconds)
+            answer.error, answer.vote = first.error if failed else "", {"confidence": one.confidence}
+            answers.append(answer)
+        return answers
+
+    def _without_test(self, run: Run) -> Verdict:
+        examples, fresh = self._known(self._entrants[SEED].group, self._choice.examples), self._fresh()
+        if len(fresh) >= FEWEST:
+            return self._verdict("fresh", fresh, self._answers("metric", fresh))[0]
+        verdict, _ = self._verdict("validation", examples, self._answers("metric", examples))
+        if not (verdict.evolved and verdict.gain_interval and run.scores) or run.scores.examples != len(examples):
+            return verdict
+        # The rule was fitted to these very examples, so the run's cross-validated score is the better figure.
+        shift = run.scores.vote - verdict.evolved.score
+        low, high = (min(1.0, end + shift) for end in verdict.gain_interval)
+        evolved = replace(verdict.evolved, score=run.scores.vote, interval=None)
+        return replace(verdict, evolved=evolved, gain=verdict.gain + shift, gain_interval=(low, high))
+
+    def _fresh(self) -> list[int]:
+        """The examples that chose nothing, without copies of those that did, here or in an earlier search."""
+        keys = copy_keys(example.inputs() for example in self._setup.data.metric)
+        used = {*(keys[example] for example in self._choice.examples), *self._evaluator.estimator.aims.seen_before}
+        return [one for one in self._known(self._entrants[SEED].group, self._choice.fresh) if keys[one] not in used]
+
+    def _verdict(self, basis: Basis, indices: Sequence[int], answers: Answers) -> tuple[Verdict, dict[str, Any]]:
+        """The verdict, and the comparison that it rests on."""
+        data, scorer = self._setup.data, self._evaluator.group_scorer
+        split: Split = "test" if basis == "test" else "metric"
+        examples = [(data.test if basis == "test" else data.metric)[index] for index in indices]
+        weights = None if basis == "test" else self._weights(indices)
+        scoring = Scoring(self._setup.options.objective, examples, scorer.rule, scorer.fields, weights)
+        comparison = comparison_of(answers, scoring, indices).to_dict()
+        seed, _, vote = comparison["rows"]
+        verdict = verdict_of(comparison, seed, None if self._kept_seed else vote, len(self._choice.group), basis)
+        deployed = answers[SEED if verdict.deploy == "seed" else VOTE]
+        missed = never_found(scoring, [one.prediction for one in deployed], [one.score for one in deployed])
+        verdict = replace(verdict, never_found=missed, new_prompts=not self._same_prompts)
+        seeds = (RolloutJob(self._evaluator.seed, split, index) for index in indices)
+        has_judge = any(self._evaluator.rollout_scores.rollout(job).bill.shared for job in seeds)
+        if not has_judge and (best := self._best_constant(scoring)):
+            verdict = replace(verdict, constant_answer=best[0], constant_score=best[1])
+        return verdict, comparison
+
+    def _weights(self, indices: Sequence[int]) -> np.ndarray | None:
+        """Rare classes come early among the validation examples, so a part of those is weighted back to its shares."""
+        if not self._setup.options.favours_rare:
+            return None
+        classes = self._setup.data.metric_classes
+        in_all, drawn = Counter(classes), Counter(classes[index] for index in indices)
+        return np.array([in_all[classes[index]] / drawn[classes[index]] for index in indices])
+
+    def _best_constant(self, scoring: Scoring) -> tuple[str, float] | None:
+        """As text, with its score. None if there is none, or if the metric would call a model to grade it."""
+        best, account = None, JobAccount(self._runtime.worker.meter)
+        for answer in constant_answers(scoring):
+            try:
+                with account.charging("judge", "judge/constant", shared=True, trace=None):
+                    scores = self._grades(answer, scoring.examples, account)
+                if scores is None:
+                    return None
+                score = scoring.score(scoring.graded(scores, [answer] * len(scores)))
+            except Halt:
+                return None
+            except Exception:  # the metric reads more of a prediction than its answer
+                continue
+            if best is None or score > best[1]:
+                text = show_fields(answer, separator=", ")
+                best = clip(text.partition(": ")[2] if len(answer) == 1 else text, 120), score
+        return best
+
+    def _grades(
+        self, answer: dspy.Prediction, examples: Sequence[dspy.Example], account: JobAccount
+    ) -> list[float] | None:
+        scores = []
+        for example in examples:
+            scores.append(self._setup.options.metric.grade(example, answer).score)
+            if account.cost.shared:
+                return None
+        return scores

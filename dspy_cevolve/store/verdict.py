@@ -1,0 +1,141 @@
+"""What to deploy, and the figures that say so. The summary, the command and the report all show this."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Interval = tuple[float, float]  # 95%
+Basis = Literal["test", "fresh", "validation"]
+
+_EXAMPLES = {"test": "held-out", "fresh": "fresh", "validation": "validation"}
+_CLASSES_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One program on one set of examples. Costs are means for one answer, and None where they are not known."""
+
+    score: float
+    interval: Interval | None = None
+    calls: float | None = None
+    tokens: float | None = None
+    dollars: float | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`print(run.verdict)`, or read its fields. Scores are the objective's, on 0 to 1.
+
+    `basis` names the examples that it rests on: the "test" set, "fresh" ones that the search kept back and that chose
+    nothing, or the "validation" examples that it chose on. Only test examples can overrule the search.
+    """
+
+    deploy: Literal["evolved", "seed"]
+    basis: Basis
+    examples: int
+    different_inputs: int  # the intervals rest on this many
+    objective: str
+    seed: Measured  # the program as it was given, which may be an ensemble
+    evolved: Measured | None = None  # None if the search found nothing better than the seed
+    members: int = 1  # of the evolved ensemble
+    new_prompts: bool = True  # False where the search only fitted a rule to the seed's answers
+    gain: float = 0.0  # of the evolved ensemble over the seed
+    gain_interval: Interval | None = None
+    constant_answer: str | None = None  # the best one to give to every example, if the task has such answers
+    constant_score: float | None = None
+    never_found: dict[str, int] = field(default_factory=dict)  # classes that what is deployed always misses: examples
+
+    @classmethod
+    def load(cls, data: dict[str, Any]) -> "Verdict":
+        measured = {
+            name: Measured(**{**data[name], "interval": _interval(data[name]["interval"])})
+            for name in ("seed", "evolved")
+            if data[name]
+        }
+        return cls(**{**data, **measured, "gain_interval": _interval(data["gain_interval"])})
+
+    @property
+    def deployed(self) -> Measured:
+        """The score and the cost of what is to be deployed."""
+        return self.evolved if self.evolved and self.deploy == "evolved" else self.seed
+
+    @property
+    def optimistic(self) -> bool:
+        return self.basis == "validation"
+
+    @property
+    def proven(self) -> bool:
+        """Whether the gain is beyond chance, on examples that did not choose it."""
+        return not self.optimistic and self.gain_interval is not None and self.gain_interval[0] > 0
+
+    @property
+    def evolved_name(self) -> str:
+        if not self.new_prompts:
+            return "the seed with its fitted rule"
+        return f"the vote of {self.members} members" if self.members > 1 else "the evolved prompt"
+
+    @property
+    def headline(self) -> str:
+        if self.deploy == "seed":
+            return "Keep the seed"
+        if self.optimistic:
+            return f"Test {self.evolved_name} on held-out examples, then deploy it if the gain holds"
+        if self.proven:
+            return f"Deploy {self.evolved_name}"
+        return f"Try {self.evolved_name}, but {'its gain could be chance' if self.gain > 0 else 'it has shown no gain'}"
+
+    @property
+    def where(self) -> str:
+        text = f"{self.examples:,} {_EXAMPLES[self.basis]} example{'s' * (self.examples != 1)}"
+        if self.different_inputs < self.examples:
+            text += f" ({self.different_inputs:,} different inputs)"
+        return text
+
+    def scores_text(self) -> str:
+        scores = "scores" if self.objective == "mean" else f"has a {self.objective} of"
+        if self.evolved is None:
+            text = f"The seed {scores} {self.seed.score:.1%} on {self.where}."
+        else:
+            text = (
+                f"{self.evolved_name.capitalize()} {scores} {self.evolved.score:.1%} against the seed's "
+                f"{self.seed.score:.1%} on {self.where}: {100 * self.gain:+.1f} points"
+            )
+            if self.gain_interval:
+                text += " (95% interval {:+.1f} to {:+.1f})".format(*(100 * end for end in self.gain_interval))
+            text += "."
+        if self.optimistic and self.evolved:
+            text += " That is optimistic: the search chose on these examples, so expect less on new data."
+        return text
+
+    def cost_text(self) -> str:
+        cost, seed = self.deployed, self.seed
+        if not cost.tokens:
+            return ""
+        text = f"An answer takes {cost.tokens:,.0f} tokens"
+        if cost.calls:
+            text += f" in {round(cost.calls, 1):g} call{'s' * (round(cost.calls, 1) != 1)}"
+        if self.deploy == "evolved" and seed.tokens:
+            text += f", {cost.tokens / seed.tokens:.1f} times the seed's {seed.tokens:,.0f}"
+        return f"{text}."
+
+    def cautions(self) -> list[str]:
+        """What the score alone would hide."""
+        lines = []
+        if self.constant_score is not None:
+            beaten = self.deployed.score > self.constant_score + 1e-9
+            lines.append(
+                f'Always answering "{self.constant_answer}" scores {self.constant_score:.1%}'
+                + ("." if beaten else ", so the program does no better than a constant answer.")
+            )
+        if self.never_found:
+            named = [f'"{label}" (0 of {count:,})' for label, count in self.never_found.items()]
+            if len(named) > _CLASSES_NAMED:
+                named[_CLASSES_NAMED:] = [f"and {len(named) - _CLASSES_NAMED} more classes"]
+            lines.append(f"Never found: {', '.join(named)}.")
+        return lines
+
+    def __str__(self) -> str:
+        return "\n".join(filter(None, [f"{self.headline}.", self.scores_text(), self.cost_text(), *self.cautions()]))
+
+
+def _interval(ends: Any) -> Interval | None:
+    return None if ends is None else (ends[0], ends[1])
