@@ -1,7 +1,7 @@
 """Continuing a stored run that an earlier version of its strategy began, and that therefore cannot be replayed."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 from ..evaluation.worker import RolloutJob
@@ -37,8 +37,8 @@ def carry_over(database: Database, setup: Setup) -> CarriedOver:
         examples = 0
         while all(database.result(RolloutJob(one, "metric", examples).key) is not None for one in scored):
             examples += 1
-        reused = examples * len(scored) / max(1, run.spend.rollouts)
-        spent = (run.spend - Spend(seconds=run.spend.seconds)) * (1 - reused)  # the clock carries over by itself
+        searched = replace(run.spend - run.test_spend, seconds=0)  # the tests and the clock are counted elsewhere
+        spent = searched * (1 - examples * len(scored) / max(1, searched.rollouts))
         stored = [[one.instructions, [demo.steps for demo in one.demos]] for one in members]
         carried = {"members": stored, "examples": examples, "spent": spent.row()}
         with database.transaction():
