@@ -9,6 +9,7 @@ from typing import Any
 from scipy import stats
 
 from .tasks import OTHER_RECORDED, RECORDED, SIMULATED
+from .traps import TRAPS
 
 Row = dict[str, Any]
 Worlds = dict[tuple[str, int], Row]  # one method's rows, by task and seed
@@ -18,6 +19,7 @@ SUITES = {
     "Other recorded answers": OTHER_RECORDED,
     "Simulated rewrites": SIMULATED[:1],
     "Simulated one-line edits": SIMULATED[1:],
+    "Traps": tuple(TRAPS),
 }
 NAMES = {
     "seed": "Seed",

@@ -5,16 +5,19 @@ from pathlib import Path
 from .recorded import OTHER_SETS, SEED_SOURCE, SETS, Recorded, read_rows
 from .rewritten import Rewritten
 from .simulated import VARIANTS, Simulated
+from .traps import TRAPS
 from .world import World
 
 SIMULATED, RECORDED, OTHER_RECORDED = ("rewrites", *VARIANTS), tuple(SETS), tuple(OTHER_SETS)
-TASKS = (*SIMULATED, *RECORDED, *OTHER_RECORDED)
+TASKS = (*SIMULATED, *RECORDED, *OTHER_RECORDED, *TRAPS)
 
 
 def make_world(task: str, seed: int, data_dir: str | Path | None = None) -> World:
     """A recorded task reads `data_dir/responses/`."""
     if task not in TASKS:
         raise ValueError(f"No task is called {task!r}. Choose from: {', '.join(TASKS)}.")
+    if task in TRAPS:
+        return TRAPS[task](seed)
     if task in SIMULATED:
         return Simulated(task, seed) if task in VARIANTS else Rewritten(seed)
     file = Path("responses", f"{(SETS | OTHER_SETS)[task]}.jsonl.gz")

@@ -29,6 +29,7 @@ def lines_of(instruction: str) -> tuple[str, ...]:
 
 class World(ABC):
     seed_instruction: str
+    has_valset = True  # or else an optimizer that can split rows itself is given them all as `trainset`
 
     def __init__(self, questions: list[Question], feedback: int, metric: int) -> None:
         self.questions = questions
