@@ -14,14 +14,15 @@ from dspy_cevolve.aggregators.trust import Trust
 from dspy_cevolve.budget import PLANNED_SHARE
 from dspy_cevolve.search.individual import Demo, Group, Individual
 from dspy_cevolve.search.paper.search import Paper, PaperSearch
-from dspy_cevolve.search.protocols import EVOLVER_LAG, Draft, MutationRequest, Split, seeded_rng
+from dspy_cevolve.search.protocols import EVOLVER_LAG, Draft, MutationRequest, PlanScore, Split, seeded_rng
 from dspy_cevolve.search.racing.search import Racing, RacingSearch
-from dspy_cevolve.search.racing.tuning import Tuning
 from dspy_cevolve.search.scheduler import Turn, drive
-from dspy_cevolve.voting.sample import Sample
+from dspy_cevolve.voting.fitting import Fit
+from dspy_cevolve.voting.plan import UNTIL_SETTLED
+from dspy_cevolve.voting.table import AnswerTable
 
 from .search.recorded import NO_ANSWER
-from .search.weighting import sample_of, weighted_accuracy
+from .search.weighting import table_of, weighted_accuracy
 from .search.world import Question, World
 
 PROBE, ISLANDS = 8, 3
@@ -56,21 +57,25 @@ class WorldEvaluator:
 
     def __init__(self, world: World, calls: float, rollouts: float, seed: int, lots: bool) -> None:
         self.seed = Individual((world.seed_instruction,))
-        self.feedback_size, self.metric_size = len(world.feedback), len(world.metric)
+        count = len(world.feedback)
+        self.spare_size = max(0, min(count // 2, count - 20, 300)) if world.has_valset and not lots else 0
+        self.feedback_size, self.metric_size = count - self.spare_size, len(world.metric)
         self.initial_group: Group = (self.seed,)
         self.max_answer_cost = math.inf
-        self.classes: Sequence[str] = [question.gold for question in world.feedback]
+        self.classes: Sequence[str] = [question.gold for question in world.feedback[: self.feedback_size]]
         self.group: Group = (self.seed,)
         self.examples: Sequence[int] = ()
+        self.fresh: Sequence[int] = ()
         self.rollouts = self.edits = 0
         self.children: set[Individual] = set()
         self._world, self._caps, self._seed, self._draws_lots = world, (calls, rollouts), seed, lots
         self._sets = {
-            "feedback": world.feedback,
-            "metric": seeded_rng(seed, "order").sample(world.metric, self.metric_size),
+            "feedback": world.feedback[: self.feedback_size],
+            "metric": seeded_rng(seed, "order").sample(world.metric, self.metric_size)
+            + world.feedback[self.feedback_size :],
         }
         self._gold = {split: np.array([hash(one.gold) for one in questions]) for split, questions in self._sets.items()}
-        self._lots = np.random.default_rng(seed).random((ISLANDS, self.feedback_size + self.metric_size))
+        self._lots = np.random.default_rng(seed).random((ISLANDS, count + self.metric_size))
         self._tables: dict[tuple[Individual, Split], Table] = {}
 
     async def run(self, individual: Individual, split: Split, examples: Sequence[int]) -> np.ndarray:
@@ -96,24 +101,22 @@ class WorldEvaluator:
         lots = self._lots[: len(group), chosen] if self._draws_lots else 0
         return (answers[(backers + lots).argmax(axis=0), range(len(chosen))] == self._gold[split][chosen]).astype(float)
 
-    async def expected_scores(self, group: Group, examples: Sequence[int], *, exact: bool = False) -> np.ndarray:
+    async def plan_score(self, group: Group, examples: Sequence[int], *, exact: bool = False) -> PlanScore:
         scores = await self.vote(group, "metric", examples)
         if self._draws_lots or len(group) == 1:
-            return scores
-        sample = self.sample(group, examples)
-        return sample.scores_of(sample.held_out_leaders(len(group)))
+            return PlanScore(float(scores.mean()), scores, len(group), fits=True)
+        fit = Fit(self.answer_table(group, examples), quick=True)
+        _, scores = fit.served(UNTIL_SETTLED)
+        return PlanScore(float(scores.mean()), scores, float(fit.asked(UNTIL_SETTLED).mean()), fits=True)
 
-    def sample(self, group: Group, examples: Sequence[int]) -> Sample:
-        return sample_of(self._world, [member.instructions[0] for member in group], self.questions(examples))
+    def answer_table(self, group: Group, examples: Sequence[int]) -> AnswerTable:
+        return table_of(self._world, [member.instructions[0] for member in group], self.questions(examples))
 
     def questions(self, examples: Sequence[int]) -> list[Question]:
         return [self._sets["metric"][example] for example in examples]
 
     def answer_cost(self, individual: Individual) -> float:
         return 1.0
-
-    def fits_cost(self, group: Group, examples: Sequence[int]) -> bool:
-        return True
 
     async def evolve(self, mutation: MutationRequest) -> Draft:
         self.edits += 1
@@ -151,8 +154,8 @@ class WorldEvaluator:
     def on_iteration(self, *arguments: Any) -> None:
         """Not kept."""
 
-    def on_best_group(self, group: Group, examples: Sequence[int]) -> None:
-        self.group, self.examples = group, examples
+    def on_best_group(self, group: Group, examples: Sequence[int], fresh: Sequence[int] = ()) -> None:
+        self.group, self.examples, self.fresh = group, examples, fresh
 
     def _table(self, individual: Individual, split: Split) -> "Table":
         if (individual, split) not in self._tables:
@@ -172,7 +175,6 @@ def search(
     calls: float | None = None,
     rollouts: float | None = None,
     seed: int = 0,
-    tuning: Tuning | None = None,
     islands: int = ISLANDS,
 ) -> Result:
     evaluator = WorldEvaluator(world, calls or math.inf, rollouts or math.inf, seed, lots=isinstance(strategy, Paper))
@@ -180,12 +182,14 @@ def search(
     if isinstance(strategy, Paper):
         drive(PaperSearch(strategy, evaluator, evaluator, islands, seed).run())
     else:
-        drive(RacingSearch(strategy, evaluator, evaluator, islands, seed, tuning).run())
+        drive(RacingSearch(strategy, evaluator, evaluator, islands, seed).run())
     return Result(
         [member.instructions[0] for member in evaluator.group],
         evaluator.rollouts + evaluator.edits,
         evaluator.rollouts,
         len(evaluator.children),
         evaluator.questions(evaluator.examples),
-        None if isinstance(strategy, Paper) else evaluator.sample(evaluator.group, evaluator.examples).trust,
+        None
+        if isinstance(strategy, Paper)
+        else evaluator.answer_table(evaluator.group, [*evaluator.examples, *evaluator.fresh]).trust,
     )

@@ -16,7 +16,7 @@ from ..server import Server
 from .problem import exact_match, examples_of, program_for, with_feedback
 from .text import Models
 from .transport import connected
-from .weighting import sample_of, weighted_accuracy
+from .weighting import table_of, weighted_accuracy
 from .world import Question, World
 
 SMALL_VALSET = 50  # GEPA did best with this among 25, 50 and 100, on worlds from 1000 up
@@ -61,7 +61,7 @@ def run_gepa(
     """Its top three are weighted on the validation answers that it has paid for."""
     candidates = baselines.gepa(job, with_feedback, lambda: server.requests, valset_size, proposals)
     top = list(dict.fromkeys(map(instruction_of, candidates)))[:3]
-    trust = sample_of(world, top, world.metric[:valset_size]).trust
+    trust = table_of(world, top, world.metric[:valset_size]).trust
     return {"": Served(top[:1]), "+weighted": Served(top, trust=trust)}
 
 

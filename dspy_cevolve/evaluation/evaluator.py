@@ -76,9 +76,6 @@ class ProgramEvaluator:
             await self._roll(group, "metric", examples)
         return self.estimator.plan_score(group, examples, vote_scores)
 
-    async def expected_scores(self, group: Group, examples: Sequence[int], *, exact: bool = False) -> np.ndarray:
-        return (await self.plan_score(group, examples, exact=exact)).scores
-
     async def serve(self, group: Group, serving: Serving, rows: Sequence[Row]) -> list[Answered]:
         """The answers that the ensemble gives on these rows. Every member is run, so that they can calibrate it too."""
         for split in dict.fromkeys(split for split, _ in rows):
@@ -87,14 +84,6 @@ class ProgramEvaluator:
 
     def answer_cost(self, individual: Individual) -> float:
         return self.rollout_scores.answer_cost(individual)
-
-    def fits_cost(self, group: Group, examples: Sequence[int]) -> bool:
-        if self.max_answer_cost == math.inf or sum(map(self.answer_cost, group)) <= self.max_answer_cost:
-            return True
-        entries = [self.rollout_scores.entries(member, "metric") for member in group]
-        if not len(examples) or not all(example in table for table in entries for example in examples):
-            return False
-        return self.estimator.plan_score(group, examples, None).fits
 
     async def evolve(self, mutation: MutationRequest) -> Draft:
         if not self.plan.fits("edit"):

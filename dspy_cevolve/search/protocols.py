@@ -14,6 +14,7 @@ StopReason = Literal["finished", "perfect", "budget", "stalled", "interrupted"]
 Split = Literal["feedback", "metric", "test"]
 # The evolver is slower than a rollout. Its reply is read only after this much other work, so that no slot waits for it.
 EVOLVER_LAG = 80
+CALL_PRICE = 0.01  # what each further run of the program for an answer must add to the score
 
 
 @dataclass(frozen=True)
@@ -93,21 +94,8 @@ class Evaluator(Protocol):
     async def plan_score(self, group: Group, examples: Sequence[int], *, exact: bool = False) -> PlanScore:
         """On these "metric" examples, running whatever is missing. `exact` is as for `vote`."""
 
-    async def expected_scores(self, group: Group, examples: Sequence[int], *, exact: bool = False) -> np.ndarray:
-        """The scores on these validation examples that the group would get as it is served.
-
-        A rule that learns is cross-validated. A group that fits the cost limit only by stopping early is scored so.
-        `exact` is as for `vote`.
-        """
-
     def answer_cost(self, individual: Individual) -> float:
         """Its mean tokens per rollout as a multiple of the seed's; estimated from its length until it has been run."""
-
-    def fits_cost(self, group: Group, examples: Sequence[int]) -> bool:
-        """Whether the group can be served within `max_answer_cost`, in full or by stopping early.
-
-        Early stopping is judged on these validation examples, and only if every member has been run on them.
-        """
 
     async def evolve(self, mutation: MutationRequest) -> Draft: ...
 

@@ -1,64 +1,85 @@
-"""The last check on what a strategy returns."""
+"""Choosing what to serve from all that a search has scored, and confirming it on rows that chose nothing."""
 
+import itertools
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from .individual import Group
-from .protocols import Evaluator, SearchObserver
+import numpy as np
+
+from .individual import Group, Individual
+from .protocols import CALL_PRICE, Evaluator, PlanScore
 from .scheduler import gather
 
 EPSILON = 1e-9
+OWN_WEIGHT = 0.4  # of the members' own scores beside their vote's, which alone would fit noise
+RESCUE_WEIGHT = 0.3  # of the rows that any member gets right, since one more such member would win them
+MOST_COMBINATIONS = 5_000  # of members, that are given a quick look
+MOST_GROUPS = 12  # of those, that are scored as they would be served
+MARGIN = 0.6  # standard errors by which a result must lead, since the winner of a contest was lucky in it
 
-
-@dataclass(frozen=True)
-class Choice:
-    """A group, and its score as served on these validation examples."""
-
-    group: Group
-    examples: Sequence[int]
-    score: float
-
-
-async def choose_result(
-    evaluator: Evaluator,
-    observer: SearchObserver,
-    group: Group,
-    seats: int,
-    examples: Sequence[int],
-    *,
-    exact: bool = True,
-) -> Choice:
-    """The group, unless its best member scores more alone; and what the search began with, unless that is beaten."""
-    choice = await _vote_or_best_member(evaluator, group, seats, examples, exact)
-    starts: list[Group] = [(evaluator.seed,)]
-    if evaluator.initial_group not in starts:
-        starts.append(evaluator.initial_group)
-    for start in starts:
-        fallback = await _vote_or_best_member(evaluator, start, len(start), examples, exact)
-        if choice.score <= fallback.score + EPSILON:
-            choice = fallback
-    observer.on_best_group(choice.group, examples)
-    return choice
-
-
-async def _vote_or_best_member(
-    evaluator: Evaluator, group: Group, seats: int, examples: Sequence[int], exact: bool
-) -> Choice:
-    scores = await gather(evaluator.run(member, "metric", examples) for member in group)
-    means = {member: round(float(own.mean()), 9) for member, own in zip(group, scores, strict=True)}
-    group = tuple(sorted(group, key=lambda member: -means[member]))
-    affordable = [member for member in group if evaluator.answer_cost(member) <= evaluator.max_answer_cost]
-    alone = affordable[0] if affordable else evaluator.seed
-    if len(group) > 1 and evaluator.fits_cost(group, examples):
-        vote = float((await evaluator.expected_scores(group, examples, exact=exact)).mean())
-        # A pair that was meant to be more has no one to break its ties, so it must do better than equal.
-        margin = EPSILON if len(group) == 2 < seats else -EPSILON
-        if vote > means[group[0]] + margin:
-            return Choice(group, examples, vote)
-    if alone == evaluator.seed:
-        return Choice((alone,), examples, float((await evaluator.run(alone, "metric", examples)).mean()))
-    return Choice((alone,), examples, float((await evaluator.vote((alone,), "metric", examples, exact=exact)).mean()))
+Table = dict[Individual, PlanScore]  # how each does alone on the same rows, best first
 
 
 def is_perfect(score: float) -> bool:
     return score >= 1 - EPSILON
+
+
+def worth(plan: PlanScore) -> float:
+    """Its score less the price of its calls."""
+    return round(plan.score - CALL_PRICE * (plan.calls - 1), 9) if plan.fits else -math.inf
+
+
+async def score_each(evaluator: Evaluator, individuals: Sequence[Individual], rows: Sequence[int]) -> Table:
+    """Of equals, the shortest comes first."""
+    plans = await gather(evaluator.plan_score((one,), rows) for one in individuals)
+    pairs = zip(individuals, plans, strict=True)
+    return dict(sorted(pairs, key=lambda pair: (-round(pair[1].score, 9), pair[0].length)))
+
+
+def promising_groups(table: Table, size: int, count: int) -> list[Group]:
+    """The best by a quick guess at their fitness, in which a vote scores as its middle member does."""
+    pool = list(table)
+    while math.comb(len(pool), size) > MOST_COMBINATIONS:
+        pool.pop()
+    places = np.array(list(itertools.combinations(range(len(pool)), min(size, len(pool)))))
+    scores = np.array([table[one].scores for one in pool])[places]  # by group, member and row
+    votes = (np.median(scores, axis=1) + RESCUE_WEIGHT * scores.max(axis=1)).mean(axis=1)
+    own = np.array([table[one].score for one in pool])[places].mean(axis=1)
+    order = np.argsort(-np.round(votes + OWN_WEIGHT * own, 9), kind="stable")
+    return [tuple(pool[place] for place in group) for group in places[order[:count]]]
+
+
+async def fittest_group(
+    evaluator: Evaluator, table: Table, size: int, rows: Sequence[int], allowance: float, tries: int = MOST_GROUPS
+) -> tuple[Group, PlanScore]:
+    """It is smaller if none of that size fits the cost limit. Where votes are paid for, they may take `allowance`."""
+    if cost := len(rows) * evaluator.vote_cost(exact=False):
+        tries = max(1, int(min(tries, allowance / cost)))
+    for members in range(min(size, len(table)), 1, -1):
+        groups = promising_groups(table, members, tries)
+        plans = await gather(evaluator.plan_score(group, rows) for group in groups)
+        own = np.array([[table[one].score for one in group] for group in groups]).mean(axis=1)
+        best = int(np.round([worth(plan) for plan in plans] + OWN_WEIGHT * own, 9).argmax())
+        if plans[best].fits:
+            return groups[best], plans[best]
+    alone = max(table, key=lambda one: worth(table[one]))
+    return (alone,), table[alone]
+
+
+async def choose_result(
+    evaluator: Evaluator, table: Table, start: Group, size: int, rows: range, fresh: range, allowance: float
+) -> Group:
+    """The best plan of at most `size` members if it is confirmed, or else the better of `start` and the seed."""
+
+    async def worth_most(*groups: Group) -> Group:
+        plans = await gather(evaluator.plan_score(group, rows, exact=True) for group in groups)
+        return groups[int(np.argmax([worth(plan) for plan in plans]))]
+
+    alone, _ = await fittest_group(evaluator, table, 1, rows, allowance)
+    group, _ = await fittest_group(evaluator, table, size, rows, allowance)
+    start = await worth_most(tuple(one for one in table if one in start), (evaluator.seed,))
+    winner = await worth_most(start, alone, group)
+    both = [*rows, *fresh]
+    new, old = await gather(evaluator.plan_score(plan, both, exact=True) for plan in (winner, start))
+    error = float(np.linalg.norm(new.scores - old.scores)) / len(both)
+    return winner if worth(new) - worth(old) > MARGIN * error + EPSILON else start

@@ -13,10 +13,10 @@ from ..evaluation.group_scorer import ANSWER_CHARS
 from ..evaluation.serving import rows_of
 from ..evaluation.worker import RolloutContext, RolloutJob
 from ..search.individual import Group
+from ..search.protocols import CALL_PRICE
 from ..store.record import Case, RunRecord, Scores
 from ..voting.calibrated import made_for
 from ..voting.calibration import Calibration
-from ..voting.fitting import CALL_PRICE
 from ..voting.plan import UNTIL_SETTLED
 from ..voting.prompts import prompts_of
 from ..voting.table import AnswerTable

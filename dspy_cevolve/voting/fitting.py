@@ -10,6 +10,7 @@ from .._util.copies import copy_keys
 from ..aggregators.rule import given
 from ..aggregators.trust import MIN_EXAMPLES
 from ..comparison.objective import Graded, Objective
+from ..search.protocols import CALL_PRICE
 from .calibration import NO_STOP, Calibration, PartialVote
 from .confidence import fit_confidence
 from .cross_validation import Aids, CrossValidation, Voters
@@ -17,7 +18,6 @@ from .plan import UNTIL_SETTLED, Results, VoteModel, decide, features_of, model_
 from .pool import Worth
 from .table import AnswerTable
 
-CALL_PRICE = 0.01
 LEAST_GAIN = 2.0  # in held-out log-likelihood, for the probabilities or the classifier to be kept
 RARE_BOOSTS = (0.5, 0.0, 1.0)  # powers of a class's rarity by which its answers count; the first wins a tie
 

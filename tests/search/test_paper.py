@@ -11,7 +11,7 @@ from dspy_cevolve.search.individual import Individual
 from dspy_cevolve.search.paper.islands import Island, Resident, final_group, migrate, sample_group
 from dspy_cevolve.search.paper.scores import ema, sample, softmax, voting_score
 from dspy_cevolve.search.paper.search import PaperSearch, updated
-from dspy_cevolve.search.protocols import Draft
+from dspy_cevolve.search.protocols import Draft, PlanScore
 from dspy_cevolve.search.scheduler import drive
 
 A, B, C, D, E = (Individual((name,)) for name in "ABCDE")
@@ -98,14 +98,12 @@ class TableEvaluator:
     async def vote(self, group, split, examples, exact=True):
         return (np.mean([self.rows[one][list(examples)] for one in group], axis=0) > 0.5).astype(float)
 
-    async def expected_scores(self, group, examples, exact):
-        return await self.vote(group, "metric", examples)
+    async def plan_score(self, group, examples, exact=False):
+        scores = await self.vote(group, "metric", examples)
+        return PlanScore(scores.mean(), scores, len(group), fits=True)
 
     def answer_cost(self, individual):
         return 1
-
-    def fits_cost(self, group, examples):
-        return True
 
     async def evolve(self, mutation):
         self.requests.append(mutation)

@@ -5,9 +5,10 @@ from typing import ClassVar
 
 from ..individual import Group
 from ..protocols import Evaluator, Forecast, MutationRequest, Origin, Search, SearchObserver, StopReason, seeded_rng
-from ..result import choose_result, is_perfect
+from ..result import is_perfect
 from ..scheduler import gather
 from .islands import Island, Resident, final_group, migrate, sample_group
+from .result import choose_result
 from .schedule import GROUPS_SHOWN, Schedule
 from .scores import ema, group_scores, voting_score
 from .settings import PaperSettings

@@ -1,327 +1,263 @@
-"""The default strategy: the paper's islands and two stages, with races in place of full evaluations."""
+"""The default strategy: the paper's islands and two stages, in rounds whose children are halved."""
 
-from contextlib import closing
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from ..._util.checks import check_count
+from ..._util.checks import check_choice, check_count
 from ..individual import Group, Individual
 from ..protocols import Evaluator, Forecast, Origin, Search, SearchObserver, StopReason, founders, seeded_rng
-from ..result import EPSILON, Choice, choose_result, is_perfect
-from ..scheduler import Task, TaskLoop, gather
-from .estimates import Estimates
-from .groups import GroupFitness
-from .plan import BudgetPlan, plan_budget
-from .population import Population
-from .proposer import Operator, Proposer
-from .races import Races
-from .reserve import Reserve
-from .stage import Race, Stage
-from .tuning import Tuning
-from .voting_stage import VotingStage
-from .warm_up import WarmUp
+from ..result import choose_result, fittest_group, is_perfect, promising_groups, score_each
+from ..scheduler import gather
+from .budget import Allowance
+from .children import BATCH, Breeder, Child
+from .halving import Differences, halve
 
-PATIENCE = 60  # children in a row of which none takes a seat, after which a stage ends
-GROWTH, GROWTH_WITH_DEMOS = 2.0, 4.0  # a member's tokens as a multiple of the seed's, until there are members
-MOST_UNWRITTEN = 18  # children being made at once
+FIRST_CHILDREN, CHILDREN = 12, 6  # in the first round, where edits gain most, and in a later one
+PATIENCE = 10  # rounds in a row that no child wins, after which a stage ends; one with no new child counts five times
+FIRST_STEP = 8  # the fewest rows for each child of the first round
+SAVED_ROWS, MOST_SAVED = 150, 0.85  # see `_saved_for_voting`
+FILL = 0.4
 
 
 @dataclass(frozen=True)
 class Racing:
-    """C-Evolve for small budgets: a child is run only for as long as it may still win its island's seat.
+    """C-Evolve for small budgets: each round's children are run on a few examples, and the better half on more.
 
         CEvolve(metric, strategy=Racing(max_demos=0))  # edit instructions only
 
-    `max_demos` is the most demos that a member may gain, beyond the program's own.
+    `max_demos` is the most demos that a member may gain, beyond the program's own. With `classifier`, a word
+    classifier fitted to the training rows may join a vote on labels. `max_demos=0` keeps that out too.
     """
 
     max_demos: int = 8
+    classifier: bool = True
 
     has_schedule: ClassVar[bool] = False
     votes_as_published: ClassVar[bool] = False
-    revision: ClassVar[int] = 3
+    revision: ClassVar[int] = 4
 
     def __post_init__(self) -> None:
         check_count("max_demos", self.max_demos, 0)
+        check_choice("classifier", self.classifier, (True, False))
 
     def start(self, evaluator: Evaluator, observer: SearchObserver, num_islands: int, seed: int) -> Search:
         return RacingSearch(self, evaluator, observer, num_islands, seed)
 
 
 class RacingSearch:
-    """One run of `Racing`. In each stage, making children and racing them go on side by side."""
+    """One run of `Racing`."""
 
     def __init__(
-        self,
-        settings: Racing,
-        evaluator: Evaluator,
-        observer: SearchObserver,
-        num_islands: int,
-        seed: int,
-        tuning: Tuning | None = None,
+        self, settings: Racing, evaluator: Evaluator, observer: SearchObserver, num_islands: int, seed: int
     ) -> None:
-        self.evaluator, self.observer, self.num_islands = evaluator, observer, num_islands
-        self.tuning = tuning = tuning or Tuning()
-        self.founders = founders(evaluator)
-        self.estimates = estimates = Estimates(self.founders, evaluator.metric_size)
-        self.races = races = Races(evaluator, estimates)
-        self.population = population = Population(evaluator, observer, estimates, tuning, num_islands)
-        self.reserve = Reserve(evaluator, races, population, GROWTH_WITH_DEMOS if settings.max_demos else GROWTH)
-        self.fitness = GroupFitness(evaluator, estimates, races, tuning, self._affords)
-        rng = seeded_rng(seed, "racing")
-        self.proposer = Proposer(
-            evaluator, estimates, population, tuning.failures, settings.max_demos, rng, self._affords
-        )
-        self.warm_up = WarmUp(evaluator, observer, estimates, races, population, tuning)
-        self.voting_stage = VotingStage(evaluator, observer, estimates, races, population, self.fitness)
-        self.stage: Stage = self.warm_up
-        self.result: Choice | None = None
-        self.attempts = 0  # at making a child
-        self.iteration = 0  # in one, every island makes an attempt
-        self.reported = 0
-        self.parents_in_use: list[Individual] = []  # one for each child that is being made
-        self.running: list[Race] = []
-        self.unrewarded = 0  # children since a seat last changed hands
+        self.evaluator, self.observer, self.size = evaluator, observer, num_islands
+        self.breeder = Breeder(evaluator, settings.max_demos, seeded_rng(seed, "children"), lambda: self.allowance)
+        self.differences = Differences(evaluator, seeded_rng(seed, "rows"))
+        self.result = evaluator.initial_group
+        self.parents = [self.result[island % len(self.result)] for island in range(num_islands)]
+        self.children: dict[Individual, Child] = {}
+        self.shortlist: list[Individual] = []  # those that lasted to the end of a round, the latest first
+        self.rows = range(0)  # those that choose the result
+        self.iteration = 0
+        self.allowance: Allowance
 
     def forecast(self) -> Forecast:
-        plan, evaluator = self._plan(), self.evaluator
-        edits = plan.search / plan.per_child if evaluator.edit_cost() < np.inf else 0.0
-        votes = plan.examples * (self.num_islands > 1)
-        other = (edits * evaluator.edit_cost() if edits else 0) + votes * evaluator.vote_cost()
+        evaluator, allowance = self.evaluator, Allowance(self.evaluator, self.size, self.result)
+        per_edit = 7 * allowance.step * len(self.breeder.kinds) ** 0.5 + evaluator.edit_cost()
+        edits = max(0.0, allowance.spendable()) / per_edit
+        votes = (len(allowance.rows) + len(allowance.fresh)) * (self.size > 1)
+        other = (edits and edits * evaluator.edit_cost()) + votes * evaluator.vote_cost()
         return Forecast(max(0.0, evaluator.remaining_rollouts() - other), edits, votes)
 
     async def run(self) -> StopReason:
-        if self.result and is_perfect(self.result.score):
-            return "perfect"
-        if self.result and self.evaluator.remaining_rollouts() < self.races.size:
-            return "budget"  # raised by too little to score a new member
-        plan = self._plan()
-        self.races.size = plan.examples
-        self.proposer.sampler.first_batch = plan.first_feedback
-        if await self._seed_is_perfect():
-            self.observer.on_best_group((self.evaluator.seed,), self.races.examples)
-            return "perfect"
-        if len(self.founders) > 1 and self.result is None:  # from the start, a stopped run keeps what it was given
-            await gather(self.races.run(one, self.races.examples) for one in self.founders)
-            await self._last_check(self.evaluator.initial_group, exact=False)
-        with closing(TaskLoop()) as loop:
-            await self._run_stages(loop, plan)
-        await self._choose_result()
-        return self._stop_reason()
-
-    def _plan(self) -> BudgetPlan:
-        evaluator = self.evaluator
-        known = {one: int((~np.isnan(evaluator.cached_scores(one, "metric"))).sum()) for one in self.reserve.to_score()}
-        examples = max(self.races.size, known[evaluator.seed])
-        return plan_budget(evaluator, self.tuning, self.num_islands, self.reserve.growth, examples, sum(known.values()))
-
-    def _spare(self) -> float:
-        return self.reserve.spare(in_warm_up=self.stage is self.warm_up)
-
-    def _affords(self, rollouts: float) -> bool:
-        return self._spare() >= rollouts
-
-    async def _seed_is_perfect(self) -> bool:
-        """Takes in the rollouts that came before the search, and goes on while the seed makes no mistake."""
-        seed = self.evaluator.seed
-        for founder in self.founders:
-            known = np.flatnonzero(~np.isnan(self.evaluator.cached_scores(founder, "metric")))
-            await self.races.run(founder, known.tolist())
-        if self.races.is_flawless(seed):
-            await self.races.run(seed, self.races.examples)
-        return self.races.is_flawless(seed)
-
-    async def _run_stages(self, loop: TaskLoop, plan: BudgetPlan) -> None:
-        if self.stage is self.warm_up:
-            first_children = self.tuning.first_children * self.num_islands
-            await self._run_stage(loop, plan, until=plan.voting, ahead=first_children)
-        if self.num_islands > 1:
-            self.stage = self.voting_stage
-        self.proposer.note_new_parent()
-        self.warm_up.migrate(self.iteration)
-        can_score = self.reserve.seating_test()
-        # A large warm-up leaves children whose first scores are still out. They can win a seat as challengers.
-        self.population.seat_best(
-            lambda one, seated: can_score(one, seated) and (not plan.backlog or self.warm_up.has_evidence(one))
+        evaluator, attempts = self.evaluator, self.breeder.attempts.total()
+        allowance = Allowance(evaluator, self.size, self.result, self.rows)
+        if self.rows and allowance.spendable() < sum(allowance.cost(one, allowance.rows) for one in allowance.starts):
+            return "budget"  # raised by too little to confirm another result
+        self.allowance, self.rows, stalled = allowance, allowance.rows, False
+        await score_each(evaluator, allowance.starts, self.rows)
+        if not attempts:  # from the start, a stopped run keeps what it was given
+            await evaluator.plan_score(self.result, self.rows)
+            self.observer.on_best_group(self.result, self.rows)
+        if not any([await self._is_perfect(one) for one in allowance.starts]):
+            stalled = await self._warm_up()
+            if self.size > 1:
+                await self._fill_table(FILL)
+                stalled = await self._voting_stage() or stalled
+            await self._fill_table(0.7)
+            await self._fill_table(1, parts=(1,))
+        table = await score_each(evaluator, self._scored(), self.rows)
+        await gather(evaluator.run(one, "metric", allowance.fresh) for one in founders(evaluator))
+        self.result = await choose_result(
+            evaluator, table, self.result, self.size, self.rows, allowance.fresh, allowance.spendable()
         )
-        self.voting_stage.has_voted = False
-        if not (plan.backlog and self.stage is self.voting_stage):  # or else the stage scores them as it goes
-            await gather(self.races.run(one, self.races.examples) for one in self.reserve.to_score())
-        if self.stage is self.voting_stage:
-            await self.voting_stage.reseat()
-            self.iteration += 1
-            self._report_iteration()
-            await self._run_stage(loop, plan, until=0, ahead=self.num_islands)
-
-    async def _run_stage(self, loop: TaskLoop, plan: BudgetPlan, until: float, ahead: int) -> None:
-        """Spend all but `until` spare rollouts. Children come at an even pace, `ahead` of their races."""
-        self.unrewarded = 0
-        first_attempt = self.attempts
-        allowance = self._spare() - until
-        ahead = max(self.num_islands, min(ahead, int(allowance / plan.per_child / 2)))
-        hands_over = plan.backlog > 0 and self.stage is self.warm_up and self.num_islands > 1
-
-        def is_open() -> bool:
-            """A large warm-up ends as soon as it has nothing left to spend. The voting stage takes over what is out."""
-            return not hands_over or self._spare() - until >= (len(self.parents_in_use) + 1) * plan.batch
-
-        def next_task() -> Task | None:
-            if self.stage.is_perfect() or not is_open():
-                return None
-            spare = self._spare() - until
-            due = ahead + max(0, allowance - spare) / plan.per_child
-            if self.attempts - first_attempt < due and (task := self._breed(plan, spare)):
-                return task
-            return self._next_rollouts(plan, spare)
-
-        await loop.run(next_task, is_open)
-        self._report_iteration()
-
-    def _next_rollouts(self, plan: BudgetPlan, spare: float) -> Task | None:
-        """The scoring that the stage rests on comes first, then the races, and then more children."""
-        in_flight = self.races.in_flight.total()
-        if unscored := [one for one in self._baseline() if self.races.missing([one])]:
-            if not plan.backlog or in_flight < plan.scoring_backlog:
-                return self._score(unscored[0], plan)
-            if self.stage is self.voting_stage:
-                return None
-        has_room = sum(len(race.examples) for race in self.running) < plan.in_flight
-        if has_room or in_flight < plan.backlog:
-            first_batches = len(self.parents_in_use) * plan.batch  # of the children that are still being made
-            race = self.stage.next_race(self.running, plan.batch, spare - first_batches, overlap=plan.backlog > 0)
-            if race and not self.reserve.is_wasted_on(race.entrant):
-                return self._race(race)
-        is_idle = has_room and len(self.running) + len(self.parents_in_use) < self.num_islands
-        return self._breed(plan, spare) if is_idle else None
-
-    def _baseline(self) -> Group:
-        """Those whose scores this stage's fitness is measured from."""
-        return self.founders if self.stage is self.warm_up else self.reserve.to_score()
-
-    def _breed(self, plan: BudgetPlan, spare: float) -> Task | None:
-        """A task that makes the next island's child, if there is room to judge it."""
-        waiting = len(self.parents_in_use)
-        if waiting >= MOST_UNWRITTEN or self.unrewarded >= PATIENCE:
-            return None
-        if self.attempts < self.num_islands:  # on a tiny budget, a smaller group is scored
-            spare = self.reserve.available() - self.races.missing(self.founders) - self.races.size
-        else:
-            untried = sum(not self.races.count(one) for one in self.population.residents())
-            spare -= self.stage.cost_of_judging(plan.batch) + (waiting + untried) * plan.batch
-            # While the child is written, a backlog's worth is spent on races, unless there is scoring to do instead.
-            spare -= max(0, plan.backlog - self.races.missing(self._baseline()))
-        index = self.attempts % self.num_islands
-        parent, group = self.stage.parent(index)
-        operator = self.proposer.choose(parent, spare)
-        if operator is None:
-            return None
-        if index == 0 or self.iteration == self.reported:
-            self._report_iteration()
-            self.iteration += 1
-        self.attempts += 1
-        self.unrewarded += 1
-        self.population.record(parent, kept=True)
-        origin = Origin((parent,), index, self.stage.name, self.iteration, operator.name)
-        return self._add_child(operator, origin, group)
-
-    async def _add_child(self, operator: Operator, origin: Origin, group: Group) -> None:
-        self.parents_in_use.append(origin.parents[0])
-        child = await self.proposer.propose(operator, origin, self.attempts, group)
-        self.parents_in_use.remove(origin.parents[0])
-        if child is not None:
-            self.population.add(child)
-            self._eliminate(origin.island)
-
-    async def _race(self, race: Race) -> None:
-        self.running.append(race)
-        stage, before = self.stage, set(self.population.group)
-        await self.races.run(race.entrant, race.examples)
-        if stage is self.stage:
-            await stage.judge(race)
-        else:
-            await self._reseat_after(race.entrant)
-        self.running.remove(race)
-        self._judge_against_parent(race)
-        if before != set(self.population.group) and race.challenger in self.population.group:
-            self.unrewarded = 0
-            self.proposer.note_new_parent()
-
-    def _judge_against_parent(self, race: Race) -> None:
-        entrant, population = race.entrant, self.population
-        child = population.children.get(entrant)
-        if child is None or not self.estimates.tracks(parent := child.origin.parents[0]):
-            return
-        self.proposer.note_result(child, self.estimates.gap(entrant, parent))
-        if not self.races.scores_alike(entrant, parent):
-            return
-        if self.stage is self.warm_up:
-            population.seats = [None if seat == entrant else seat for seat in population.seats]
-        if self._may_drop(entrant, race.island):
-            self.proposer.note_no_effect(child)
-            population.drop(entrant, race.island, "It scored the same as its parent on every example.")
-
-    def _eliminate(self, index: int) -> None:
-        island = self.population.islands[index]
-        weakest_first = [one for one in self.stage.weakest_first(index) if self._may_drop(one, index)]
-        for individual in weakest_first[: max(0, len(island) - self.tuning.island_size)]:
-            self.population.drop(individual, index, self.stage.reason_to_drop)
-        racing = [one for race in self.running for one in (race.challenger, race.entrant)]
-        in_use = {*self.population.residents(), *self.founders, *self.parents_in_use, *racing}
-        self.estimates.forget_oldest(in_use | set(self.result.group if self.result else ()))
-
-    def _may_drop(self, individual: Individual, index: int) -> bool:
-        island = self.population.islands[index]
-        is_busy = any(individual in (race.challenger, race.entrant) for race in self.running)
-        return individual in island and len(island) > 1 and individual not in self.population.seats and not is_busy
-
-    def _report_iteration(self) -> None:
-        """Each is reported once, and none before its fitness can be told."""
-        if self.iteration > self.reported and self.stage.is_measured():
-            self.reported = self.iteration
-            if self.stage is self.warm_up:
-                self.warm_up.migrate(self.iteration)
-            fittest = self.stage.fittest()
-            for individual, _ in fittest:
-                self.population.record(individual, kept=True)
-            self.observer.on_iteration(self.stage.name, self.iteration, fittest)
-
-    async def _score(self, individual: Individual, plan: BudgetPlan) -> None:
-        """Run it on the examples that it lacks. A large search does so in parts, so that other work can go between."""
-        examples = self.races.open_examples(individual).tolist()
-        if plan.backlog:
-            examples = examples[: max(plan.batch, plan.scoring_backlog // 16)]
-        await self.races.run(individual, examples)
-        if self.stage is self.voting_stage:
-            await self._reseat_after(individual)
-        elif individual == self.evaluator.seed and self.result is None:
-            self.warm_up.report_best()
-
-    async def _reseat_after(self, individual: Individual) -> None:
-        if self.races.is_complete(individual):
-            await self.voting_stage.reseat()
-            self._report_iteration()
-
-    async def _choose_result(self) -> None:
-        group = await self.voting_stage.final_group()
-        for member in group:
-            self.population.record(member, kept=True)
-        earlier, examples = self.result, self.races.examples
-        self.result = await self._last_check(group, exact=True)
-        if earlier and earlier.examples == examples and earlier.score >= self.result.score - EPSILON:
-            self.result = earlier  # a raised budget must not make things worse
-            self.observer.on_best_group(earlier.group, examples)
-        for individual in self.population.residents():
-            self.population.record(individual, kept=False, reason="It had won no seat when the search ended.")
-
-    async def _last_check(self, group: Group, *, exact: bool) -> Choice:
-        examples = self.races.examples
-        return await choose_result(self.evaluator, self.observer, group, self.num_islands, examples, exact=exact)
-
-    def _stop_reason(self) -> StopReason:
-        if self.result and is_perfect(self.result.score):
+        self._report(self.result, kept=True)
+        self.observer.on_best_group(self.result, self.rows, allowance.fresh)
+        if is_perfect((await evaluator.plan_score(self.result, self.rows, exact=True)).score):
             return "perfect"
-        if not self.attempts:
-            return "budget"
-        return "stalled" if self.proposer.is_spent or self.unrewarded >= PATIENCE else "finished"
+        return "stalled" if stalled else "finished" if self.breeder.attempts else "budget"
+
+    async def _warm_up(self) -> bool:
+        """Children live by their own score. Returns whether they stopped winning before the budget ran out."""
+        allowance, idle, is_first = self.allowance, 0, True
+        while idle < PATIENCE and (children := await self._breed("warmup", ())) is not None:
+            order = self.differences.shuffled(allowance.pool)
+            steps = [order[: max(allowance.step, FIRST_STEP * is_first) * times] for times in (1, 2, 4)]
+            entrants = list(dict.fromkeys([*children, *self.parents])) if children else []
+            survivors = await halve(entrants, steps, self._by_own_score, allowance, fewest=2)
+            winners = self._take_note(children, survivors)
+            idle = 0 if survivors and survivors[0] in winners else idle + (1 if children else 5)
+            for island in range(self.size if survivors else 0):
+                natives = [one for one in survivors if one in children and self.children[one].origin.island == island]
+                self._settle(island, natives[0] if natives and is_first else survivors[0])
+            if is_first:
+                allowance.saved, is_first = self._saved_for_voting(), False
+            self.observer.on_iteration("warmup", self.iteration, [(one, self._estimate(one)) for one in self.parents])
+            if survivors and await self._is_perfect(survivors[0]):
+                break
+            self._offer_leader(survivors)
+        allowance.saved = 0.0
+        return idle >= PATIENCE
+
+    def _saved_for_voting(self) -> float:
+        """The more that children differ from their parent, the less they inherit and the more a vote can gain."""
+        members = max(2, SAVED_ROWS * self.differences.mean() ** 2 * (self.size > 1))
+        return min(members * len(self.rows), MOST_SAVED * self.allowance.spendable())
+
+    async def _fill_table(self, share: float, parts: tuple[int, ...] = (4, 2, 1)) -> None:
+        """Run the best partners on every row that chooses the result. That takes about this share of what is left."""
+        scored, allowance = self._scored(), self.allowance
+        if any(is_perfect(self.evaluator.cached_scores(one, "metric")[self.rows].min()) for one in scored):
+            return
+        entrants = [one for one in dict.fromkeys([*self.shortlist, *self.children]) if one not in scored]
+        count = len(allowance.affordable(entrants, self.rows, share * allowance.spendable()))
+        count = min(max(count, self.size + 1 - len(scored)), 3 * self.size)
+        entrants = entrants[: parts[0] * count]
+        unpaid = sum(
+            (np.isnan(self.evaluator.cached_scores(one, "metric")[self.rows]) for one in entrants),
+            np.zeros(len(self.rows)),
+        )
+        order = sorted(self.differences.shuffled(self.rows), key=unpaid.__getitem__)
+        steps = [order[: max(1, len(order) // part)] for part in parts]
+        await halve(entrants, steps, self._by_best_group, allowance, fewest=count)
+
+    async def _voting_stage(self) -> bool:
+        """Children are written from the group's failures, and live by what they add to a group."""
+        self.iteration += 1
+        idle, (group, score) = 0, await self._seat_group()
+        while (
+            idle < PATIENCE and not is_perfect(score) and (children := await self._breed("voting", group)) is not None
+        ):
+            order, step = self.differences.shuffled(self.rows), self.allowance.step
+            steps = [order[: 2 * step], order[: 4 * step], order]
+            self._take_note(children, await halve(children, steps, self._by_best_group, self.allowance, fewest=1))
+            before, (group, score) = score, await self._seat_group()
+            idle = 0 if score > before else idle + (1 if children else 5)
+        return idle >= PATIENCE
+
+    async def _seat_group(self) -> tuple[Group, float]:
+        """Each member of the fittest group becomes the parent of an island."""
+        table = await score_each(self.evaluator, self._scored(), self.rows)
+        group, plan = await fittest_group(
+            self.evaluator, table, self.size, self.rows, self.allowance.spendable() / 9, 3
+        )
+        self._report(group, kept=True)
+        waiting = [one for one in group if one not in self.parents]
+        for island, parent in enumerate(self.parents):
+            if parent not in group or parent in self.parents[:island]:
+                self._settle(island, waiting.pop(0) if waiting else group[0])
+        self.observer.on_iteration("voting", self.iteration, [(one, plan.score) for one in self.parents])
+        self._offer_leader(group)
+        return group, round(max(plan.score, table[group[0]].score), 9)
+
+    async def _breed(self, stage: str, group: Group) -> list[Individual] | None:
+        """A round's new children, all written at once. None if the budget cannot judge three."""
+        allowance, is_first = self.allowance, not self.breeder.attempts
+        needed = BATCH + len(self.rows) * is_first
+        if group:  # the partners' runs on the failures, the winner's on every row, and their votes
+            needed += 2 * BATCH * len(group) + len(self.rows) * (1 + 2 * self.evaluator.vote_cost(exact=False))
+        count = int(
+            (allowance.spendable() - needed) / (3 * allowance.step + 1) / self.evaluator.rollout_cost(allowance.growth)
+        )
+        kinds = self.breeder.choose_kinds(min(count, max(self.size, FIRST_CHILDREN if is_first else CHILDREN)))
+        if len(kinds) < (1 if is_first else 3):
+            return None
+        self.iteration += 1
+        islands = [number % self.size for number in range(len(kinds))]
+        origins = [
+            Origin((self.parents[at],), at, stage, self.iteration, kind)
+            for at, kind in zip(islands, kinds, strict=True)
+        ]
+        known = len(self.children)
+        for child in await gather(self.breeder.breed(origin, group) for origin in origins):
+            if child and child.individual not in allowance.starts:
+                self.children.setdefault(child.individual, child)
+        children = list(self.children)[known:]
+        allowance.growth = max(map(self.evaluator.answer_cost, [*children, *self.parents]))
+        return children
+
+    async def _by_own_score(self, entrants: list[Individual], rows: list[int]) -> list[Individual]:
+        """Of equals, one with fewer demos comes first, and then a child before its parent."""
+        table = await score_each(self.evaluator, entrants, rows)
+        return sorted(entrants, key=lambda one: (-round(table[one].score, 9), len(one.demos)))
+
+    async def _by_best_group(self, entrants: list[Individual], rows: list[int]) -> list[Individual]:
+        """By the best group that each can form with the others and with any individual that is scored in full."""
+        table = await score_each(self.evaluator, [*entrants, *self._scored(entrants)], rows)
+        members = [one for group in promising_groups(table, self.size, 100) for one in group]
+        return [one for one in dict.fromkeys([*members, *table]) if one in entrants]
+
+    async def _is_perfect(self, individual: Individual) -> bool:
+        """Runs it on more rows for as long as it makes no mistake."""
+        allowance = self.allowance
+        for rows in (range(0), self.rows, allowance.pool):
+            if not allowance.affordable([individual], rows, allowance.spendable() + allowance.saved):
+                return False
+            await self.evaluator.run(individual, "metric", rows)
+            if not is_perfect(np.nanmin(self.evaluator.cached_scores(individual, "metric"))):
+                return False
+        return True
+
+    def _scored(self, but: list[Individual] | None = None) -> list[Individual]:
+        """All that have been run on every row that chooses the result."""
+        everyone = [one for one in dict.fromkeys([*self.allowance.starts, *self.children]) if one not in (but or ())]
+        return [one for one in everyone if not np.isnan(self.evaluator.cached_scores(one, "metric")[self.rows]).any()]
+
+    def _settle(self, island: int, parent: Individual) -> None:
+        child = self.children.get(parent)
+        if child and child.origin.island != island and parent != self.parents[island]:
+            self.observer.on_migration(parent, child.origin.island, island, self.iteration)
+        self.parents[island] = parent
+
+    def _take_note(self, children: list[Individual], survivors: list[Individual]) -> list[Individual]:
+        """Of how a round went. Returns the children that lasted and beat their parents."""
+        leads = {one: self.differences.compare(one, self.children[one].origin.parents[0]) for one in children}
+        winners = [one for one in survivors if leads.get(one, 0) > 0]
+        self.breeder.wins.update(self.children[one].origin.operator for one in winners)
+        self.shortlist = list(dict.fromkeys([*survivors, *self.shortlist]))
+        for one in children:
+            self._report([one], kept=one in survivors)
+        return winners
+
+    def _report(self, individuals: Group | list[Individual], *, kept: bool) -> None:
+        reason = "" if kept else "Others in its round did better on the same examples."
+        for one in filter(self.children.__contains__, individuals):
+            child, estimate = self.children[one], self._estimate(one)
+            self.observer.on_child(one, child.origin, kept=kept, draft=child.draft, estimate=estimate, reason=reason)
+
+    def _offer_leader(self, ranked: Group | list[Individual]) -> None:
+        """For a run that is stopped before it has a result: the leader, if it beats the seed so far."""
+        if ranked and self.result == (self.evaluator.seed,):
+            ours, seeds = (self.evaluator.cached_scores(one, "metric") for one in (ranked[0], self.evaluator.seed))
+            if round(np.nansum(ours - seeds), 9) > 0:
+                self.observer.on_best_group((ranked[0],), np.flatnonzero(~np.isnan(ours - seeds)).tolist())
+
+    def _estimate(self, individual: Individual) -> float:
+        """Its mean score, with its nearest ancestor's in place of each that it lacks."""
+        scores = self.evaluator.cached_scores(individual, "metric")
+        while individual in self.children:
+            individual = self.children[individual].origin.parents[0]
+            scores = np.where(np.isnan(scores), self.evaluator.cached_scores(individual, "metric"), scores)
+        return float(np.nanmean(scores))

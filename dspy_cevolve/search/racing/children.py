@@ -1,0 +1,142 @@
+"""Makes children. Each kind changes one thing about its parent: an instruction, or the demos."""
+
+import math
+import random
+from collections import Counter, defaultdict
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any
+
+from ..individual import Demo, Group, Individual
+from ..protocols import Draft, Evaluator, MutationRequest, Origin
+from ..result import is_perfect
+from ..scheduler import gather
+from .budget import Allowance
+
+ANGLES = (  # one for each island, so that the members of a group go about the task in different ways
+    "Prefer clear rules and definitions that settle such cases.",
+    "Prefer a procedure, such as steps to take and things to check before answering.",
+    "Prefer contrasts that tell easily confused cases apart.",
+)
+BATCH, MOST_BATCHES = 8, 5  # of training examples, in which to look for failures
+FAILURES, SUCCESSES = 4, 2  # shown to the evolver
+MOST_SHOWN = 4  # times that a failure is shown before others are looked for
+FEWER_DEMOS = 0.2  # the chance that a new set of demos has half the largest size
+DEMO_TRIES = 3  # at finding examples that the program can solve
+
+
+@dataclass(frozen=True)
+class Child:
+    """A new individual, and how it came about."""
+
+    individual: Individual
+    origin: Origin
+    draft: Draft
+
+
+class Breeder:
+    """To add a kind of child, add a method to `kinds`. A kind is used more often the more its children have won."""
+
+    def __init__(
+        self, evaluator: Evaluator, max_demos: int, rng: random.Random, allowance: Callable[[], Allowance]
+    ) -> None:
+        self._evaluator, self._max_demos, self._rng, self._allowance = evaluator, max_demos, rng, allowance
+        self.kinds: dict[str, Callable[[Origin, Group], Coroutine[Any, Any, Draft]]] = {"edit": self._edit}
+        if max_demos:
+            self.kinds = {"examples": self._new_demos, **self.kinds}
+        self.attempts: Counter[str] = Counter()
+        self.wins: Counter[str] = Counter()
+        self._shown: dict[Individual, Counter[int]] = defaultdict(Counter)
+        self._orders: dict[Individual, list[int]] = {}
+
+    def choose_kinds(self, count: int) -> list[str]:
+        """For up to that many children. At first all kinds have equal shares. Edits take at most half the budget."""
+        kinds = list(self.kinds)
+        if self.attempts:
+            weights = [((self.wins[kind] + 1) / (self.attempts[kind] + 3)) ** 2 for kind in kinds]
+            chosen = self._rng.choices(kinds, weights, k=max(0, count))
+        else:
+            chosen = sorted((kinds * count)[:count], key=kinds.index)
+        while "edit" in chosen and not self._affords(2 * chosen.count("edit") * self._evaluator.edit_cost()):
+            chosen.remove("edit")
+            chosen += kinds[:-1][:1]
+        return chosen
+
+    async def breed(self, origin: Origin, group: Group) -> Child | None:
+        """`group` is the parent's, if the child is to be written from that group's failures."""
+        self.attempts[origin.operator] += 1
+        draft = await self.kinds[origin.operator](origin, group)
+        return Child(draft.child, origin, draft) if draft.child and self._fits(draft.child) else None
+
+    async def _edit(self, origin: Origin, group: Group) -> Draft:
+        parent, serial = origin.parents[0], self.attempts["edit"] - 1
+        # Every predictor has its turn, and in time on every island.
+        predictors = len(parent.instructions)
+        focus = (serial + serial // math.lcm(predictors, len(ANGLES))) % predictors
+        examples = await self._failures(parent, group, focus)
+        groups = ((group, None),) if len(group) > 1 and examples else ()
+        if not groups:
+            others = [one for one, score in self._scores(parent).items() if is_perfect(score) or not examples]
+            examples += self._rng.sample(others, min(SUCCESSES, len(others)))
+        angle = ANGLES[origin.island % len(ANGLES)]
+        request = MutationRequest(parent, tuple(examples), serial, focus, groups, angle, rewrite=True)
+        return await self._evaluator.evolve(request)
+
+    async def _new_demos(self, origin: Origin, group: Group) -> Draft:
+        """Classes get equal shares, and in each the group's failures come first."""
+        parent, classes = origin.parents[0], self._evaluator.classes
+        size = math.ceil(self._max_demos / 2) if self._rng.random() < FEWER_DEMOS else self._max_demos
+        failures = await self._failures(parent, group, None) if group else []
+        waiting = list(dict.fromkeys([*failures, *self._rng.sample(range(len(classes)), min(len(classes), 2_000))]))
+        demos: list[Demo] = []
+        for _ in range(DEMO_TRIES):
+            held, picks = Counter(classes[demo.example] for demo in demos), list[int]()
+            while waiting and len(demos) + len(picks) < size:
+                picks.append(min(waiting, key=lambda example: held[classes[example]]))
+                held[classes[picks[-1]]] += 1
+                waiting.remove(picks[-1])
+            if self._affords(len(picks)):
+                demos += filter(None, await gather(self._evaluator.demo(parent, example) for example in picks))
+        while demos and not self._fits(Individual(parent.instructions, tuple(demos))):
+            demos.pop()
+        self._rng.shuffle(demos)
+        return Draft(Individual(parent.instructions, tuple(demos)) if demos else None)
+
+    async def _failures(self, parent: Individual, group: Group, focus: int | None) -> list[int]:
+        """Training examples that the parent fails, and that reach the predictor in focus. Lost votes come first."""
+        shown, failures = self._shown[parent], list[int]()
+        for batch in range(MOST_BATCHES + 1):
+            scores = self._scores(parent)
+            failures = [one for one, score in scores.items() if not is_perfect(score)]
+            failures = [one for one in failures if focus is None or self._evaluator.reaches(parent, one, focus)]
+            unseen = [one for one in self._order(parent) if one not in scores][:BATCH]
+            has_enough = sum(shown[one] < MOST_SHOWN for one in failures) >= 2
+            if has_enough or batch == MOST_BATCHES or (scores and not self._affords(BATCH)):
+                break
+            await self._evaluator.run(parent, "feedback", unseen)
+        self._rng.shuffle(failures)
+        failures = sorted(failures, key=shown.__getitem__)[:FAILURES]
+        shown.update(failures)
+        if len(group) < 2:
+            return failures
+        votes = await self._evaluator.vote(group, "feedback", failures, exact=False)
+        return [example for _, example in sorted(zip(votes, failures, strict=True))]
+
+    def _order(self, parent: Individual) -> list[int]:
+        """One for each parent, so that its children share its rollouts. Rare classes come early."""
+        if parent not in self._orders:
+            classes = self._evaluator.classes
+            sizes = Counter(classes)
+            draws = [round(self._rng.expovariate(sizes[name] ** -0.5), 9) for name in classes]
+            self._orders[parent] = sorted(range(len(classes)), key=draws.__getitem__)[: 10 * MOST_BATCHES * BATCH]
+        return self._orders[parent]
+
+    def _scores(self, parent: Individual) -> dict[int, float]:
+        scores = self._evaluator.cached_scores(parent, "feedback")
+        return {one: scores[one] for one in self._order(parent) if not math.isnan(scores[one])}
+
+    def _affords(self, rollouts: float) -> bool:
+        return rollouts <= self._allowance().spendable()
+
+    def _fits(self, individual: Individual) -> bool:
+        return self._evaluator.answer_cost(individual) <= self._evaluator.max_answer_cost
