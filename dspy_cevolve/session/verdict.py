@@ -155,8 +155,9 @@ class Judge:
             self._tested[name] += more
 
     def _answers(self, split: Split, examples: Sequence[int]) -> Answers:
-        served = {one: self._serve(one, split, examples) for one in dict.fromkeys(self._entrants.values())}
-        return {name: served[entrant] for name, entrant in self._entrants.items()}
+        entrants = {name: one for name, one in self._entrants.items() if split == "test" or name != BEST_MEMBER}
+        served = {one: self._serve(one, split, examples) for one in dict.fromkeys(entrants.values())}
+        return {name: served[one] for name, one in entrants.items()}
 
     def _serve(self, entrant: Entrant, split: Split, examples: Sequence[int]) -> list[Answer]:
         group, answers = entrant.group, []
@@ -196,7 +197,7 @@ class Judge:
         weights = None if basis == "test" else self._weights(indices)
         scoring = Scoring(self._setup.options.objective, examples, scorer.rule, scorer.fields, weights)
         comparison = comparison_of(answers, scoring, indices).to_dict()
-        seed, _, vote = comparison["rows"]
+        seed, *_, vote = comparison["rows"]
         verdict = verdict_of(comparison, seed, None if self._kept_seed else vote, len(self._choice.group), basis)
         deployed = answers[SEED if verdict.deploy == "seed" else VOTE]
         missed = never_found(scoring, [one.prediction for one in deployed], [one.score for one in deployed])
