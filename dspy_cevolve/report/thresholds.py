@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ..comparison.intervals import mean_interval
 from ..store.record import RunRecord
 from ..store.verdict import Interval
@@ -15,7 +17,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _PRECISIONS = (0.7, 0.8, 0.9, 0.95)
-_SHARES = (0.25, 0.5, 0.75, 1.0)
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Confident:
 
     answers: list[tuple[float, float]]
     tried: bool
+    weights: Sequence[float] = ()  # where rare classes have more examples than their shares
 
     @property
     def label(self) -> str:
@@ -61,28 +63,24 @@ def confident_answers(run: RunRecord, evidence: Sequence[Evidence], is_own: bool
     if (calibration := calibration_of(plan)) is None:
         return None
     served = calibration.served(plan.stopping)
-    return Confident(list(zip(served.confidences.tolist(), served.rights.tolist(), strict=True)), tried=False)
+    return Confident(
+        list(zip(served.confidences.tolist(), served.rights.tolist(), strict=True)), False, calibration.weights
+    )
 
 
 def thresholds(run: RunRecord, sample: Confident) -> list[Threshold]:
     """Those that the calibration can show, as `Consensus.threshold` sets them, each with what it accepts."""
-    plan, rows = run.deployed(), []
+    plan = run.deployed()
     if (calibration := calibration_of(plan)) is None:
         return []
-    for precision in _PRECISIONS:
-        if (confidence := calibration.threshold(precision, plan.stopping)) is not None:
-            rows.append(Threshold(precision, confidence, _accepted(sample.answers, confidence)))
-    return rows
-
-
-def observed(sample: Confident) -> list[Accepted]:
-    """What was seen at the thresholds that accept about a quarter of the answers, a half, and so on."""
-    rows = _curve(sample.answers)
-    return list(dict.fromkeys(min(rows, key=lambda row: abs(row.share - share)) for share in _SHARES))
+    highest = calibration.highest_precision(plan.stopping)
+    precisions = [one for one in _PRECISIONS if one <= highest] or ([highest] if highest else [])
+    found = {precision: calibration.threshold(precision, plan.stopping) for precision in precisions}
+    return [Threshold(one, level, _accepted(sample, level)) for one, level in found.items() if level is not None]
 
 
 def plot_confidence(run: RunRecord, sample: Confident) -> "Figure":
-    rows = _curve(sample.answers)
+    rows = _curve(sample)
     shares, scores = [row.share for row in rows], [row.score for row in rows]
     figure, (axes,) = canvas(3.1)
     axes.vlines(shares, *zip(*(row.interval for row in rows), strict=True), color=MEMBER, linewidth=3, alpha=0.6)
@@ -94,14 +92,17 @@ def plot_confidence(run: RunRecord, sample: Confident) -> "Figure":
     return figure
 
 
-def _curve(answers: Sequence[tuple[float, float]]) -> list[Accepted]:
-    levels = sorted({confidence for confidence, _ in answers}, reverse=True)
-    return [row for level in levels if (row := _accepted(answers, level))]
+def _curve(sample: Confident) -> list[Accepted]:
+    levels = sorted({confidence for confidence, _ in sample.answers}, reverse=True)
+    return [row for level in levels if (row := _accepted(sample, level))]
 
 
-def _accepted(answers: Sequence[tuple[float, float]], threshold: float) -> Accepted | None:
-    scores = [score for confidence, score in answers if confidence >= threshold]
-    if not scores:
+def _accepted(sample: Confident, threshold: float) -> Accepted | None:
+    confidences, scores = np.array(sample.answers).T
+    weights, kept = np.array(sample.weights or [1.0] * len(scores)), confidences >= threshold
+    if not kept.any():
         return None
-    score, low, high = mean_interval(scores)
-    return Accepted(threshold, len(scores), len(scores) / len(answers), score, (low, high))
+    score = float(np.average(scores[kept], weights=weights[kept]))
+    mean, low, high = mean_interval(scores[kept])
+    interval = max(0.0, low + score - mean), min(1.0, high + score - mean)
+    return Accepted(threshold, int(kept.sum()), float(np.average(kept, weights=weights)), score, interval)

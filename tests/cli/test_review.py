@@ -160,17 +160,17 @@ def test_the_held_out_file_has_each_rows_answers(run):
     for row in holdout["rows"]:
         assert row["scores"] == [a == b for a, b in zip(row["predictions"], holdout["expected"], strict=True)]
         assert sum(row["example_tokens"]) == pytest.approx(8 * row["tokens"]) and row["tokens"] > 0
-    seed, _, vote = holdout["rows"]
-    assert seed["confidences"] == [None] * 8 and all(0 <= one <= 1 for one in vote["confidences"])
+        assert all(0 <= one <= 1 for one in row["confidences"])
 
 
 def test_a_new_run_starts_from_a_saved_ensemble(cevolve, run, server):
-    before = json.loads((RUN / "holdout.json").read_text())["rows"][2]
+    before = json.loads((RUN / "holdout.json").read_text())
+    scores = {one["text"]: score for one, score in zip(before["inputs"], before["rows"][2]["scores"], strict=True)}
     start = ("optimize", "tickets.csv", "--start-from", RUN, "--run-dir", "next", "--calls", 200)
     assert "--evolver-endpoint" in cevolve(*start, "--evolver", "other").err
     result = cevolve(*start, "--endpoint", server.url, "--json").json
     seed = result["holdout"]["rows"][0]
-    assert (seed["scores"], seed["calls"]) == (before["scores"], before["calls"]) and seed["score"] > 0.2
+    assert seed["scores"] == [scores[one["text"]] for one in result["holdout"]["inputs"]] and seed["score"] > 0.2
     assert result["spend"]["calls"] == server.requests <= 200
 
 

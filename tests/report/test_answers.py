@@ -78,9 +78,13 @@ def test_the_threshold_is_the_ensembles_own_and_is_tried_on_the_held_out_example
         assert names["needs_review"] == expected
 
 
-def test_few_examples_give_no_threshold(tmp_path):
+def test_few_examples_give_only_the_threshold_that_they_can_show(tmp_path):
     ensemble = Consensus([Answering(str)] * 3).calibrate(examples(str, 0, 4), metric)
     calibration = ensemble.calibration.dump()
     page = report_of(tmp_path, examples(str, 20, 23), Answering(lambda n: ""), ensemble, calibration=calibration)
-    assert "no threshold is recommended" in page["confidence"] and not page.get("confidence").all("pre")
-    assert page.get("observed").rows[0][1:4] == ["100.0%", "3 (few)", "100.0%"]
+    ((wanted, threshold, *accepted),) = page.get("thresholds").rows
+    precision = int(wanted.rstrip("%")) / 100
+    assert precision < 0.7 and (float(threshold), accepted[:2]) == (
+        ensemble.threshold(precision),
+        ["100.0%", "3 (few)"],
+    )
