@@ -95,6 +95,15 @@ def test_without_a_test_set_the_verdict_says_that_it_is_optimistic():
     assert "optimistic" in str(run.verdict) and run.verdict.headline.startswith("Test")
 
 
+def test_without_a_test_set_racings_verdict_rests_on_examples_that_chose_nothing():
+    bench = Bench()
+    ensemble = compile_with(bench, None, data=(examples(120), examples(40, start=200)), strategy="racing")
+    verdict = ensemble.run.verdict
+    assert (verdict.basis, verdict.proven, verdict.headline.split()[0]) == ("fresh", True, "Deploy")
+    assert verdict.deployed.score == pytest.approx(accuracy(ensemble, bench.task), abs=0.1)
+    assert "fresh examples" in str(verdict) and "optimistic" not in str(verdict)
+
+
 def test_copies_do_not_narrow_the_interval():
     few, copied = (compile_with(Bench(), TEST[:4] * times).run.verdict for times in (1, 15))
     assert (copied.examples, copied.different_inputs) == (60, 4) and "4 different inputs" in str(copied)
