@@ -6,7 +6,7 @@ from typing import Any
 import dspy
 
 from ..evolver.feedback import ExampleView, Fields, GroupView
-from ..evolver.request import Attempt, Parent
+from ..evolver.request import Parent
 from ..search.individual import Group, Individual
 from ..search.protocols import MutationRequest
 from .error_summary import ErrorSummary
@@ -37,10 +37,6 @@ class FeedbackBuilder:
             instructions=template.editable(parent),
             focus=self._focus(mutation),
             errors=self._errors.text(parent),
-            tried=[
-                Attempt(template.editable(child), child.demos != parent.demos, change)
-                for child, change in mutation.tried
-            ],
         )
 
     def examples(self, mutation: MutationRequest) -> list[ExampleView]:

@@ -12,7 +12,7 @@ from .rewrites import read_rewrites
 _THINKING_TAG = re.compile(r"<(?P<closes>/)?think(?:ing)?>", re.IGNORECASE)
 _THINKING_END = re.compile(r"</think(?:ing)?>|\Z", re.IGNORECASE)
 _EDIT_START = re.compile(f"{INSTRUCTION_TAGS}|```|<<<<<|instruction:", re.IGNORECASE)
-_OUR_MARKUP = re.compile(rf"(?i:{INSTRUCTION_TAGS})|</?(?:feedback|tried)>|^Score: \d\.\d\d$", re.MULTILINE)
+_OUR_MARKUP = re.compile(rf"(?i:{INSTRUCTION_TAGS})|</?feedback>|^Score: \d\.\d\d$", re.MULTILINE)
 
 
 def apply_reply(

@@ -4,7 +4,7 @@ import re
 
 INSTRUCTION_TAGS = r"</?(?:new_)?instruction(?:\s[^<>\n]*)?>"
 EDIT_MARKERS = r"<{5,9} ?SEARCH|>{5,9} ?REPLACE"
-_DATA_TAGS = r"</?(?:feedback|example|steps|tried)\s*>"
+_DATA_TAGS = r"</?(?:feedback|example|steps)\s*>"
 
 _IN_INSTRUCTION = re.compile(INSTRUCTION_TAGS, re.IGNORECASE)
 _IN_DATA = re.compile(f"{INSTRUCTION_TAGS}|{_DATA_TAGS}|{EDIT_MARKERS}", re.IGNORECASE)

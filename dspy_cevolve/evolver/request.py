@@ -3,20 +3,13 @@
 What the children of one parent have in common comes first, so that a provider's prompt cache can serve it.
 """
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from .._util.text import clip
 from .markup import escape_data, escape_instruction
-
-_TRIED_SHOWN = 6  # the latest
-_CHANGE_CHARS = 300
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n")  # noqa: RUF001
 
 _ROLE = "You improve the instructions of a program that calls a language model."
 _EXAMPLES = "How the program did on some examples, with scores from 0 to 1:"
-_TRIED = "These changes to it were tried already. Build on those that helped, and do not repeat the others."
 _VOTING = (
     "This program is one member of a group that answers by vote. What counts is the score of the consensus: make it "
     "right where its vote decides the result or where the whole group fails, without losing what it gets right now."
@@ -57,22 +50,12 @@ class TaskView:
 
 
 @dataclass(frozen=True)
-class Attempt:
-    """An earlier child of the parent."""
-
-    instructions: Mapping[str, str]
-    other_demos: bool
-    change: float  # in score, on 0 to 1
-
-
-@dataclass(frozen=True)
 class Parent:
     """The individual to improve, and what is known of it."""
 
     instructions: Mapping[str, str]  # the editable ones
     focus: str
     errors: str = ""  # its score so far, and a summary of its errors
-    tried: Sequence[Attempt] = ()
 
 
 @dataclass(frozen=True)
@@ -91,7 +74,7 @@ class EditRequest:
         task, parent = self.task, self.parent
         sections = [_ROLE, f"The task:\n{escape_data(task.description)}", self._program(minimal)]
         if not minimal:
-            sections += [escape_data(parent.errors), self._tried()]
+            sections.append(escape_data(parent.errors))
         sections += [f"{_EXAMPLES}\n<feedback>\n{examples}\n</feedback>", self._ask()]
         if task.guidance:
             sections.append(f"{_GUIDANCE}\n{task.guidance}")
@@ -117,12 +100,6 @@ class EditRequest:
             lines += ["The tools that it can call:", *(f"- {escape_data(tool)}" for tool in self.task.tools)]
         return "\n".join(lines)
 
-    def _tried(self) -> str:
-        if not self.parent.tried:
-            return ""
-        lines = [_describe_attempt(one, self.parent.instructions) for one in self.parent.tried[-_TRIED_SHOWN:]]
-        return "\n".join([_TRIED, "<tried>", *map(escape_data, lines), "</tried>"])
-
     def _ask(self) -> str:
         goal = _IMPROVE.format(focus=self.parent.focus)
         return " ".join(filter(None, [_VOTING if self.voting else "", goal, _CONTENT, self.angle]))
@@ -138,21 +115,3 @@ def compress_request(trace: str) -> str:
         "has to find what went wrong. For each step keep its name, what it was given that mattered, and what it "
         f"wrote. Keep titles, queries and answers exactly.\n\n<steps>\n{trace}\n</steps>"
     )
-
-
-def _describe_attempt(attempt: Attempt, instructions: Mapping[str, str]) -> str:
-    changes = []
-    for name, text in attempt.instructions.items():
-        old, new = _sentences(instructions[name]), _sentences(text)
-        where = f" in {name}" if len(instructions) > 1 else ""
-        if added := [sentence for sentence in new if sentence not in old]:
-            changes.append(f'added{where} "{clip(" ".join(added), _CHANGE_CHARS)}"')
-        if removed := [sentence for sentence in old if sentence not in new]:
-            changes.append(f'removed{where} "{clip(" ".join(removed), _CHANGE_CHARS // 2)}"')
-    if attempt.other_demos:
-        changes.append("used other demos")
-    return f"- Score {attempt.change:+.2f}: {'; '.join(changes) or 'reordered the text'}"
-
-
-def _sentences(text: str) -> list[str]:
-    return [sentence.strip() for sentence in _SENTENCE_END.split(text) if sentence.strip()]

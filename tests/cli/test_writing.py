@@ -18,6 +18,7 @@ from dspy_cevolve.cli.task.models import Model
 from dspy_cevolve.store.folder import working_in
 from tests.cli import shop, test_predict
 from tests.cli.test_predict import invoices, save_sample, written
+from tests.released import task
 from tests.released.test_run_folders import unpack
 
 predict = test_predict.predict
@@ -28,7 +29,7 @@ HEAD = '<!doctype html>\n<html lang="en">\n<head>\n{}<title>C-Evolve report</tit
 @pytest.fixture
 def report(cevolve, monkeypatch):
     """The command on a stored run, with a page that takes no time to draw."""
-    unpack("racing-finished")
+    unpack("racing-finished", max(task.VERSIONS))
     page = HEAD.format('<meta name="generator" content="dspy-cevolve">\n')
     monkeypatch.setattr(report_command, "write_report", lambda run, path, **options: path.write_text(page))
     return lambda *words: cevolve("report", *words)
@@ -55,6 +56,16 @@ def test_a_report_from_the_first_release_is_replaced(report):
     Path("run/report.html").write_text(HEAD.format(""))
     assert report("run").code == 0
     assert "generator" in Path("run/report.html").read_text()
+
+
+@pytest.mark.parametrize("name", ["ensemble.json", "holdout.json", "report.html"])
+def test_optimize_keeps_a_file_of_the_users_in_its_folder(cevolve, server, name):
+    shop.write_labelled(Path("tickets.csv"))
+    Path(name).write_text('{"mine": 1}')
+    model = ("--model", "task", "--endpoint", server.url)
+    done = cevolve("optimize", "tickets.csv", *shop.SIGNATURE, *model, "--run-dir", ".")
+    assert (done.code, server.requests, Path(name).read_text()) == (2, 0, '{"mine": 1}')
+    assert f"{name} is kept" in done.err
 
 
 def test_the_answers_for_one_file_are_kept_when_another_has_its_name(predict, server):

@@ -1,7 +1,6 @@
 """What the evolver sees."""
 
 import enum
-import itertools
 import json
 import os
 import re
@@ -10,9 +9,8 @@ from typing import Literal
 import dspy
 import pydantic
 
-from dspy_cevolve import Budget, Paper, Racing
+from dspy_cevolve import Paper
 from dspy_cevolve.evolver.feedback import FEEDBACK_CHARS
-from dspy_cevolve.search.individual import Individual
 from dspy_cevolve.search.protocols import MutationRequest
 from dspy_cevolve.search.scheduler import drive
 from tests.evolver.asking import ask, rewrite, scored
@@ -182,17 +180,12 @@ def test_an_instruction_that_holds_our_tag_is_shown_and_copied_back_whole():
     assert draft.child.instructions == (f"{seed}\nKnow bees.",)
 
 
-def test_it_sees_what_was_tried_and_siblings_share_the_start_of_their_requests():
+def test_siblings_share_the_start_of_their_requests():
     bench = Bench()
-    tried = (
-        (Individual(("Answer the question. Know ants. Know wasps.",)), -0.04),
-        (Individual(("Answer the question. Know bees.",)), 0.125),
-    )
     with scored(bench, seed_program(), examples(8)) as evaluator:
         for serial in (1, 2):
-            drive(evaluator.evolve(MutationRequest(evaluator.seed, (serial,), serial, angle=f"{serial}", tried=tried)))
+            drive(evaluator.evolve(MutationRequest(evaluator.seed, (serial,), serial, angle=f"{serial}")))
     shared = os.path.commonprefix(bench.requests)  # noqa: RUF071 (text, not paths)
-    assert '- Score -0.04: added "Know wasps."\n- Score +0.12: added "Know bees."; removed "Know ants."' in shared
     assert "<example>" in shared
 
 
@@ -203,13 +196,3 @@ def test_guidance_is_in_every_request_also_a_small_models_and_a_second_try():
         bench.compile(strategy=Paper(1, 0), guidance="Write in German.")
         assert len(bench.requests) > 3
         assert all("Write in German." in messages[0] for _, messages in bench.evolver.engine.requests)
-
-
-def test_children_of_one_parent_are_shown_different_failures_and_what_was_tried():
-    numbers = itertools.count()
-    bench = Bench(evolver=lambda system, messages: rewrite(f"Know ants. Remark {next(numbers)}."))
-    bench.compile(trainset=examples(60), valset=examples(16, start=100), strategy=Racing(0), budget=Budget(calls=900))
-    of_seed = [request for request in bench.requests if "\nAnswer the question. Know ants.\n" in request]
-    failures = [frozenset(re.findall(r"question: (.*)\nExpected", request)) for request in of_seed[:3]]
-    assert len(set(failures)) == 3 and all(failures)
-    assert any(re.search(r'<tried>\n- Score .*added "Remark \d+\."', request) for request in of_seed)
