@@ -49,6 +49,7 @@ class Model:
         self.before_reply = before_reply
         self.calls = 0
         self.task_requests = []
+        self.parcels = {}  # that each of them asked about
         self.lock = threading.Lock()
 
     def __deepcopy__(self, memo):
@@ -63,7 +64,7 @@ class Model:
             if name.endswith("evolver"):
                 return f"<<<<<<< SEARCH\n=======\nFollow hint {int(digest(whole), 16) % 1000}.\n>>>>>>> REPLACE"
             self.task_requests.append(digest(whole))
-        number = int(re.findall(r"parcel (\d+)", texts[-1])[-1])
+        number = self.parcels[digest(whole)] = int(re.findall(r"parcel (\d+)", texts[-1])[-1])
         known = {0, *(int(hint) % 4 for hint in re.findall(r"hint (\d+)", whole))}
         mistake = 0 if number % 5 in known else 1
         return f"<label>{LABELS[(number + mistake) % 3]}</label>"
@@ -161,6 +162,11 @@ def prompts(ensemble):
 def answers(ensemble):
     with Model().configured():
         return [ensemble(text=text).label for text, _ in ROWS[:10]]
+
+
+def right_answers(ensemble):
+    with Model().configured():
+        return sum(ensemble(text=text).label == label for text, label in ROWS)
 
 
 def behaviour(ensemble):
