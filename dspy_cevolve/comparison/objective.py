@@ -73,7 +73,7 @@ class Objective:
         blank = dspy.Prediction(dict.fromkeys(fields.keys()))
         predictions = [blank if one is None else one for one in graded.predictions]
         try:
-            score = function([graded.examples[row] for row in rows], [predictions[row] for row in rows])
+            score: Any = function([graded.examples[row] for row in rows], [predictions[row] for row in rows])
         except Exception as error:
             raise MetricError(f"The objective {self.name} raised {type(error).__name__}: {error}") from error
         if not (isinstance(score, numbers.Real) and math.isfinite(score) and -1e-6 <= float(score) <= 1 + 1e-6):

@@ -1,9 +1,9 @@
 """Serves stored rollouts through the ensemble's own tally, so that a verdict rests on what users will get."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import dspy
+import numpy as np
 
 from ..ballot import Vote
 from ..search.individual import Group
@@ -25,20 +25,21 @@ class Answered:
     spend: Spend
 
 
-def answer_rows(
-    rollout_scores: RolloutScores, scorer: GroupScorer, group: Group, serving: Serving, rows: Sequence[Row]
-) -> list[Answered]:
-    """The members have been run on these rows, and their votes collected."""
-    return [_answer(rollout_scores, scorer, group, serving, row) for row in rows]
-
-
-def _answer(rollout_scores: RolloutScores, scorer: GroupScorer, group: Group, serving: Serving, row: Row) -> Answered:
+def answer_row(
+    rollout_scores: RolloutScores,
+    scorer: GroupScorer,
+    group: Group,
+    serving: Serving,
+    row: Row,
+    classified: np.ndarray | None,
+) -> Answered:
+    """The members have been run on the row, and their vote collected. `classified` is as for `Tally`."""
     rollouts = [rollout_scores.rollout(RolloutJob(member, *row)) for member in group]
     predictions = [rollout.prediction for rollout in rollouts]
     votes = [Vote("failed") if one is None else Vote("voted", one) for one in predictions]
     calibration, inputs = serving.calibration, scorer.inputs_of(*row)
     rule = scorer.rule.trusting(calibration.trust)
-    tally = Tally(rule, inputs, len(group), False, 1, calibration, serving.stop_at)
+    tally = Tally(rule, inputs, len(group), False, 1, calibration, serving.stop_at, classified)
     while batch := tally.next_members():
         tally.add(votes[batch])
     spend = sum((rollout.bill.own for rollout in rollouts[: len(tally.votes)]), Spend())

@@ -13,7 +13,7 @@ from ..lm.meter import JobAccount, JobCost
 from ..search.individual import Demo, Group, Individual
 from ..search.protocols import EVOLVER_LAG, Draft, MutationRequest, PlanScore, Split
 from ..search.scheduler import Turn
-from .answering import Answered, answer_rows
+from .answering import Answered, answer_row
 from .demos import DemoSource
 from .dispatch import Dispatcher
 from .feedback import FeedbackBuilder
@@ -80,7 +80,8 @@ class ProgramEvaluator:
         """The answers that the ensemble gives on these rows. Every member is run, so that they can calibrate it too."""
         for split in dict.fromkeys(split for split, _ in rows):
             await self.vote(group, split, [example for other, example in rows if other == split])
-        return answer_rows(self.rollout_scores, self.group_scorer, group, serving, rows)
+        scores, scorer = self.rollout_scores, self.group_scorer
+        return [answer_row(scores, scorer, group, serving, row, self.estimator.classified([row])) for row in rows]
 
     def answer_cost(self, individual: Individual) -> float:
         return self.rollout_scores.answer_cost(individual)
@@ -150,8 +151,6 @@ class ProgramEvaluator:
 def _draft_key(mutation: MutationRequest) -> str:
     groups = [[member.id for member in group] for group, _ in mutation.groups]
     parts: list[Any] = [mutation.parent.id, mutation.examples, mutation.serial, mutation.focus, mutation.angle, groups]
-    # A request without these keeps the key under which earlier releases stored its draft.
-    if mutation.tried or mutation.rewrite:
-        tried = [(child.id, round(change, 6)) for child, change in mutation.tried]
-        parts += [tried, mutation.rewrite]
+    if mutation.rewrite:  # the keys are those under which stored runs hold their drafts
+        parts += [[], True]
     return digest("draft", *parts)

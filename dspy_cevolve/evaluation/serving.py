@@ -84,7 +84,7 @@ class ServingEstimator:
         fit = self._fit(group, rows, self._table(group, rows, vote_scores), quick=True)
         stop_at, fits = self._stopping(group, fit)
         results, scores = fit.served(stop_at)
-        return PlanScore(fit.score(results, scores), scores, float(fit.asked(stop_at).mean()), fits)
+        return PlanScore(fit.score(results, scores), scores, float(fit.asked(stop_at).mean()), fits, bool(fit.aids))
 
     def own_score(self, member: Individual, rows: Sequence[Row]) -> float:
         """The objective on the member's own answers."""
@@ -162,7 +162,7 @@ class ServingEstimator:
             vote_scores=vote_scores,
             labels=self.labels,
             logprobs=self._logprobs(group, rows),
-            classifier=self._classified(rows),
+            classifier=self.classified(rows),
             weights=self._weights(rows) if self._class_sizes else None,
         )
 
@@ -179,7 +179,8 @@ class ServingEstimator:
         places = self.labels.places_of([*examples["metric"], *examples["feedback"]], self._rule)
         return RunClassifier.fit(examples, places, len(self.labels.codes), self.aims.spare)
 
-    def _classified(self, rows: Sequence[Row]) -> np.ndarray | None:
+    def classified(self, rows: Sequence[Row]) -> np.ndarray | None:
+        """The classifier's log-probabilities, each from a fit that has not seen the row."""
         if self._classifier is None:
             return None
         held_out, served = self._classifier.held_out, self._classifier.served

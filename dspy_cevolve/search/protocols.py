@@ -27,7 +27,6 @@ class MutationRequest:
     focus: int = 0  # the instruction that the request asks about
     groups: tuple[tuple[Group, float | None], ...] = ()  # groups with the parent, each with its validation score
     angle: str = ""  # free text on how to go about this edit
-    tried: tuple[tuple[Individual, float], ...] = ()  # earlier children of the parent, each with its change in score
     rewrite: bool = False  # ask for a whole instruction at once, not for edit blocks
 
 
@@ -69,6 +68,7 @@ class PlanScore:
     scores: np.ndarray  # the metric on each example
     calls: float  # the mean runs of the program for an answer, stopping early where that loses nothing
     fits: bool  # within `max_answer_cost`
+    pooled: bool = False  # whether the labels' probabilities or a classifier decide
 
 
 class Evaluator(Protocol):

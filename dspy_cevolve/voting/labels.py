@@ -52,7 +52,7 @@ class Labels:
         codes = sorted(found)
         if not 1 < len(codes) <= MOST_LABELS or not any(counts[one] for one in codes):
             return None
-        values = [found[one].value if isinstance(found[one], enum.Enum) else found[one] for one in codes]
+        values = [one.value if isinstance(one, enum.Enum) else one for one in map(found.get, codes)]
         sizes = np.array([counts[one] + 0.5 for one in codes])
         return cls(name, codes, values, (sizes / sizes.sum()).round(7).tolist(), bool(declared))
 

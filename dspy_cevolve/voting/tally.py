@@ -4,7 +4,6 @@ import inspect
 import logging
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import dspy
@@ -37,9 +36,14 @@ class Tally:
     min_votes: int
     calibration: Calibration | None
     stop_at: float | None
+    classified: np.ndarray | None = None  # by the plan's classifier, unless that was fitted on this input
     votes: list[Vote] = field(default_factory=list)
     answers: list[Hashable] = field(default_factory=list)  # of the members asked; None for one that failed
     _assessed: dict[int, tuple[Results, float]] = field(default_factory=dict)  # by the number asked
+
+    def __post_init__(self) -> None:
+        if self.classified is None and self.calibration and self.calibration.classifier:
+            self.classified = self.calibration.classifier.logprobs([self.inputs])
 
     def next_members(self) -> slice | None:
         """The members to ask now: all, one while stopping early, or if lazy the fewest that could settle the vote."""
@@ -78,11 +82,6 @@ class Tally:
             return calibration.labels.reader(self.rule)
         return None
 
-    @cached_property
-    def _classified(self) -> np.ndarray | None:
-        classifier = self.calibration and self.calibration.classifier
-        return classifier.logprobs([self.inputs]) if classifier else None
-
     def confidence(self) -> float | None:
         return self._assess()[1] if self.calibration else None
 
@@ -92,7 +91,7 @@ class Tally:
         if len(self.answers) not in self._assessed:
             logprobs = [None if vote.prediction is None else label_logprobs(vote.prediction) for vote in self.votes]
             known = stack_logprobs([logprobs]) if self.calibration.reads_probabilities else None
-            said = Answers(self.rule, [self.inputs], [self.answers], logprobs=known, classifier=self._classified)
+            said = Answers(self.rule, [self.inputs], [self.answers], logprobs=known, classifier=self.classified)
             self._assessed[len(self.answers)] = self.calibration.assess(said)
         return self._assessed[len(self.answers)]
 

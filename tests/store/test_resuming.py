@@ -87,7 +87,7 @@ def test_a_smaller_auto_bounds_a_run_that_began_with_a_larger_plan(tmp_path, mon
 
 
 def test_an_estimate_does_not_fix_the_settings(server, tmp_path):
-    quiz.run(server.lm(), log_dir=tmp_path, action="estimate", strategy="paper", num_islands=5)
+    quiz.run(server.lm(), log_dir=tmp_path, action="estimate", strategy=Racing(max_demos=1), num_islands=5)
     assert quiz.outcome(quiz.run(server.lm(), log_dir=tmp_path)) == clean().outcome
     assert quiz.requests(server) == clean().requests
 
