@@ -1,6 +1,7 @@
 """The record of a run as users get it, and the ensemble that it describes."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import dspy
@@ -85,10 +86,12 @@ class Run(RunRecord):
         plan = self.deployed()
         return Calibration.load(plan.calibration).tradeoffs(plan.stop_at) if plan.calibration else None
 
-    def threshold(self, precision: float) -> float | None:
+    def threshold(self, precision: float | None = None, *, recall: Mapping[Any, float] | None = None) -> float | None:
         """As `Consensus.threshold`, and also None for a run without calibration."""
         plan = self.deployed()
-        return Calibration.load(plan.calibration).threshold(precision, plan.stopping) if plan.calibration else None
+        if not plan.calibration:
+            return None
+        return Calibration.load(plan.calibration).threshold(precision, plan.stopping, recall=recall)
 
     def prompts(self) -> Prompts:
         """As `Consensus.prompts`, under the adapter of the run. Empty for a run that did not store them."""

@@ -5,6 +5,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -21,6 +22,13 @@ _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(f"[{_UNSPACED}]|[^\\W{_UNSPACED}]+")
 
 ABSENT, EMPTY = 0, -1  # the codes of no answer and of an empty one
+
+
+@dataclass(frozen=True)
+class Coded:
+    """Stands for an answer of which only the code has been kept."""
+
+    code: int
 
 
 def voting_fields(output_names: Iterable[str], label_names: Iterable[str] = ()) -> tuple[str, ...]:
@@ -42,6 +50,8 @@ def answer_code(answer: Hashable) -> int:
     """A number for the answer that is the same in any process. Saved calibrations hold these."""
     if answer is None:
         return ABSENT
+    if isinstance(answer, Coded):
+        return answer.code
     if is_empty(answer):
         return EMPTY
     return 1 + int.from_bytes(hashlib.blake2b(_stable(answer).encode(), digest_size=6).digest(), "big")

@@ -4,12 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 import dspy
 import numpy as np
 
-from .._util.copies import copy_keys
 from ..aggregators.answers import answer_code
 from ..comparison.objective import Graded, Objective
 from ..search.individual import Group, Individual
@@ -18,6 +17,7 @@ from ..spend import Spend
 from ..voting.calibration import Calibration
 from ..voting.fitting import Fit
 from ..voting.labels import Labels
+from ..voting.likeness import KnownText
 from ..voting.plan import UNTIL_SETTLED, Results
 from ..voting.table import AnswerTable, read_answer, read_label, stack_logprobs
 from .classifying import RunClassifier
@@ -44,6 +44,8 @@ class Aims:
     classifier: bool = False  # whether one may join the vote
     spare: int = 0  # of the "metric" rows, those at the end that only confirm
     seen_before: Collection[str] = ()  # the copy keys of the inputs that an earlier search saw
+    reviewed: Collection[str] = ()  # those of the rows that are no random sample
+    keeps_text: bool = True  # whether hashes of the rows' wording may reach the ensemble
 
 
 @dataclass(frozen=True)
@@ -111,14 +113,21 @@ class ServingEstimator:
         rows = [*chosen, *fresh]
         votes = None if self._rule.counts_answers else [self._vote_score(group, row) for row in rows]
         table = self._table(group, rows, votes)
-        keys = copy_keys(table.inputs)
+        keys = table.keys
         seen = {*keys[: len(chosen)], *self.aims.seen_before}
         table.chose = np.array([key in seen for key in keys])
+        table.reviewed = np.array([key in self.aims.reviewed for key in keys])
         if table.weights is not None:
             table.weights = np.concatenate([self._weights(chosen), self._weights(fresh)])
         fit = self._fit(group, rows, table, plain=plain)
         classifier = self._classifier.served if self._classifier and fit.aids.classifier else None
-        return Serving(fit, replace(fit.confirmed(), classifier=classifier), *self._stopping(group, fit))
+        calibration = replace(fit.confirmed(), classifier=classifier, known_text=self._known_text)
+        return Serving(fit, calibration, *self._stopping(group, fit))
+
+    @cached_property
+    def _known_text(self) -> KnownText | None:
+        examples = [*self._task.examples["feedback"], *self._task.examples["metric"]]
+        return KnownText.fit([dict(one.inputs().items()) for one in examples]) if self.aims.keeps_text else None
 
     def _stopping(self, group: Group, fit: Fit) -> tuple[float | None, bool]:
         """The plan's `stop_at`, and whether it keeps to the limit on an answer's cost."""

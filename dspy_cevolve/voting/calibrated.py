@@ -1,7 +1,7 @@
 """The part of an ensemble that holds its calibration, and drops it once it no longer fits."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -12,8 +12,11 @@ from ..aggregators import Rule, as_rule
 from ..aggregators.trust import Trust
 from ..errors import ConfigError
 from ..program.copying import output_types
+from .adding import check_can_add, with_rows
 from .calibration import Calibration
+from .drift import Drift
 from .fitting import Fit
+from .likeness import KnownText
 from .measuring import run_members
 from .plan import UNTIL_SETTLED
 from .prompts import lm_sampling, model_names, prompt_digest, types_digest
@@ -60,6 +63,7 @@ class Calibrated:
     members: list[dspy.Module]
     lazy: bool
     min_votes: int
+    seen: tuple[str, ...]
     _aggregator: Any
     _calibration: Calibration | None = None
     _calibrated_members: tuple[dspy.Module, ...] = ()
@@ -72,19 +76,31 @@ class Calibrated:
         examples: Iterable[dspy.Example],
         metric: Callable[..., Any],
         *,
+        add: bool = False,
+        sample: bool = False,
         score_range: tuple[float, float] = (0, 1),
         num_threads: int | None = None,
     ) -> Self:
         """Run each member once on each example, and learn whom to trust and how sure a vote is. Returns the ensemble.
 
         ensemble = Consensus([a, b, c], "weighted").calibrate(examples, metric)
+
+        With `add`, the earlier examples are kept, and one that is given again takes its new label. The added ones
+        teach the vote, but count towards scores, confidence and thresholds only if they are a random `sample`.
         """
         examples = list(examples)
         if not examples:
             raise ConfigError("examples is empty. Pass labelled examples to calibrate on; 100 or more work well.")
         rule = as_rule(self._aggregator, output_types(self.members[0]))
-        table = run_members(self.members, rule, examples, metric, score_range, num_threads)
-        self._use(made_for(Fit(table).confirmed(), self.members), self._stop_at)
+        earlier = self._require_calibration("add=True") if add else None
+        if earlier:
+            check_can_add(earlier)
+        table = run_members(self.members, rule, examples, metric, score_range, num_threads, earlier)
+        if earlier:
+            calibration = with_rows(earlier, table, self.seen, sample=sample)
+        else:
+            calibration = replace(Fit(table).confirmed(), known_text=KnownText.fit(table.inputs))
+        self._use(made_for(calibration, self.members), self._stop_at)
         return self
 
     @property
@@ -105,16 +121,24 @@ class Calibrated:
             self._require_calibration("stop_at")
         self._stop_at = None if confidence is None else float(confidence)
 
-    def threshold(self, precision: float) -> float | None:
+    def threshold(self, precision: float | None = None, *, recall: Mapping[Any, float] | None = None) -> float | None:
         """The lowest confidence from which answers score `precision` or more, or None if the data cannot show it.
 
         sure = prediction.ballot.confidence >= ensemble.threshold(precision=0.95)
 
+        `recall={"fraud": 0.95}` asks that this share of a class is answered rightly or falls below the threshold.
         It holds for the present `stop_at`, `lazy` and `min_votes`, which change the confidences.
         """
-        calibration = self._require_calibration("threshold")
-        lazy = UNTIL_SETTLED if self.lazy else None
-        return calibration.threshold(precision, lazy if self._stop_at is None else self._stop_at, self.min_votes)
+        return self._require_calibration("threshold").threshold(precision, self._stopping, self.min_votes, recall)
+
+    @property
+    def _stopping(self) -> float | None:
+        """The `stop_at` that gives the confidences as they are served."""
+        return UNTIL_SETTLED if self.lazy and self._stop_at is None else self._stop_at
+
+    def _drift(self) -> Drift | None:
+        rule, calibration = as_rule(self._aggregator, output_types(self.members[0])), self.calibration
+        return calibration and Drift(calibration, rule, self._stopping, self.min_votes)
 
     def tradeoffs(self) -> Tradeoffs:
         """The expected score, calls and tokens of the best member, of some values of `stop_at` and of the full vote."""

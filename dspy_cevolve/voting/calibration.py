@@ -12,14 +12,16 @@ from ..aggregators import Rule
 from ..aggregators.rule import given
 from ..aggregators.trust import Trust
 from ..comparison.objective import Graded, Objective
+from ..errors import ConfigError
 from ..spend import Spend
 from .classifier import InputClassifier
 from .confidence import ConfidenceModel
 from .labels import Labels
+from .likeness import KnownText
 from .plan import UNTIL_SETTLED, Results, VoteModel, decide, features_of, may_stop, model_for
 from .pool import Pool
 from .table import Answers
-from .threshold import find_threshold
+from .threshold import find_threshold, recall_threshold
 from .tradeoffs import Tradeoff, Tradeoffs
 
 NO_STOP = -1.0  # in place of a confidence, where the vote cannot end
@@ -33,7 +35,7 @@ class PartialVote:
     scores: list[float]
     confidences: list[float]  # or NO_STOP
     rights: list[float]  # what the confidences are about
-    answers: list[int]  # only for an objective that goes by class
+    answers: list[int]  # only where they are classes
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Served:
     scores: np.ndarray
     confidences: np.ndarray
     rights: np.ndarray
+    answers: np.ndarray  # empty unless they are classes
 
 
 @dataclass(frozen=True)
@@ -62,8 +65,10 @@ class Calibration:
     tokens: list[float]
     classifier: InputClassifier | None = None
     objective: str = "mean"
-    expected: list[int] = field(default_factory=list)  # each example's label, for an objective that goes by class
+    expected: list[int] = field(default_factory=list)  # each example's label, where the answers are classes
     weights: list[float] = field(default_factory=list)  # where rare classes have more examples than their shares
+    known_text: KnownText | None = None
+    kept: dict[str, str] | None = field(default=None, repr=False)  # the answer table; see `kept.py`
     # What it was made for. Whoever stores a calibration sets these.
     rule: dict[str, Any] = field(default_factory=dict)
     prompts: list[str] = field(default_factory=list)  # a digest for each member
@@ -72,8 +77,8 @@ class Calibration:
     sampling: list[dict[str, Any]] = field(default_factory=list)  # of each member's LMs
 
     def dump(self) -> dict[str, Any]:
-        parts = {name: getattr(self, name) for name in ("trust", "labels", "classifier")}
-        state = asdict(replace(self, trust=None, labels=None, classifier=None))
+        parts = {name: getattr(self, name) for name in ("trust", "labels", "classifier", "known_text")}
+        state = asdict(replace(self, trust=None, labels=None, classifier=None, known_text=None))
         return {**state, **{name: part and part.dump() for name, part in parts.items()}}
 
     @classmethod
@@ -85,6 +90,7 @@ class Calibration:
                 "trust": state["trust"] and Trust.load(state["trust"]),
                 "labels": state["labels"] and Labels.load(state["labels"]),
                 "classifier": state["classifier"] and InputClassifier.load(state["classifier"]),
+                "known_text": KnownText.load(state["known_text"]) if state.get("known_text") else None,
                 "vote_models": [
                     VoteModel(one["voters"], ConfidenceModel(**one["confidence"]), one["pool"] and Pool(**one["pool"]))
                     for one in state["vote_models"]
@@ -142,13 +148,13 @@ class Calibration:
             deciding = np.where(settled[asked - 1, examples], size, asked)
         scores = np.array([stage.scores for stage in self.stages])[deciding - 1, examples]
         rights = np.array([stage.rights for stage in self.stages])[deciding - 1, examples]
-        return Served(asked, deciding, scores, np.maximum(confidences[asked - 1, examples], 0), rights)
+        answers = np.array([stage.answers for stage in self.stages])
+        answers = answers[deciding - 1, examples] if self.expected else np.zeros(0)
+        return Served(asked, deciding, scores, np.maximum(confidences[asked - 1, examples], 0), rights, answers)
 
     def score(self, stop_at: float | None = None, min_votes: int = 1) -> float:
-        served, answers = self.served(stop_at, min_votes), np.zeros(0)
-        if self.expected:
-            answers = np.array([stage.answers for stage in self.stages])[served.deciding - 1, np.arange(self.examples)]
-        return Objective(self.objective)(Graded(served.scores, answers, np.array(self.expected)), self._weights)
+        served = self.served(stop_at, min_votes)
+        return Objective(self.objective)(Graded(served.scores, served.answers, np.array(self.expected)), self._weights)
 
     def cost(self, stop_at: float | None = None, min_votes: int = 1) -> Spend:
         """The mean calls and tokens of an answer."""
@@ -157,10 +163,34 @@ class Calibration:
         shares = np.average(reached, axis=1, weights=self._weights)
         return Spend(calls=float(np.dot(shares, self.calls)), tokens=float(np.dot(shares, self.tokens)))
 
-    def threshold(self, precision: float, stop_at: float | None = None, min_votes: int = 1) -> float | None:
-        check_number("precision", precision, 0, 1)
-        served = self.served(stop_at, min_votes)
-        return find_threshold(served.confidences, served.rights, precision, self._weights)
+    def threshold(
+        self,
+        precision: float | None,
+        stop_at: float | None = None,
+        min_votes: int = 1,
+        recall: Mapping[Any, float] | None = None,
+    ) -> float | None:
+        """The highest of those that the precision and each recall need."""
+        if not isinstance(recall or {}, Mapping) or (precision is None and not recall):
+            raise ConfigError('Say what must hold: precision=0.95, recall={"fraud": 0.95}, or both.')
+        served, needed = self.served(stop_at, min_votes), []
+        if precision is not None:
+            check_number("precision", precision, 0, 1)
+            needed.append(find_threshold(served.confidences, served.rights, precision, self._weights))
+        for name, share in (recall or {}).items():
+            check_number("recall", share, 0, 1)
+            rows = self.rows_of(name)
+            needed.append(recall_threshold(served.confidences[rows], served.rights[rows], share))
+        return None if None in needed else max(given(needed))
+
+    def rows_of(self, name: Any) -> np.ndarray:
+        """Which of the examples have this class as their label."""
+        if self.labels is None or not self.expected:
+            raise ConfigError(
+                "A recall needs an answer that is one label, and a calibration that records the examples' labels, "
+                "which those of earlier releases do not. Calibrate or optimize again."
+            )
+        return np.array(self.expected) == self.labels.code_of(name)
 
     def highest_precision(self, stop_at: float | None = None, min_votes: int = 1) -> float:
         """In whole percent, the highest for which there is a threshold."""

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from .._util.copies import copy_keys
 from ..aggregators.rule import given
 from ..aggregators.trust import MIN_EXAMPLES
 from ..comparison.objective import Graded, Objective
@@ -14,6 +13,7 @@ from ..search.protocols import CALL_PRICE
 from .calibration import NO_STOP, Calibration, PartialVote
 from .confidence import fit_confidence
 from .cross_validation import Aids, CrossValidation, Voters
+from .kept import keep
 from .plan import UNTIL_SETTLED, Results, VoteModel, decide, features_of, model_for
 from .pool import Worth
 from .table import AnswerTable
@@ -114,18 +114,23 @@ class Fit:
         return self._calibration_on(self._rows)
 
     def confirmed(self) -> Calibration:
-        """With only the rows that chose nothing as its evidence, if there are any, and each input once."""
+        """With only the fair rows that chose nothing as its evidence, if there are any, and each input once."""
         chose = np.zeros(len(self._rows), dtype=bool) if self.table.chose is None else self.table.chose
-        firsts = np.sort(np.unique(copy_keys(self.table.inputs), return_index=True)[1])
-        return self._calibration_on(firsts if chose[firsts].all() else firsts[~chose[firsts]])
+        rows = np.sort(np.unique(self.table.keys, return_index=True)[1])
+        for wanted in (self.table.fair, ~chose):
+            rows = rows[wanted[rows]] if wanted[rows].any() else rows
+        return replace(self._calibration_on(rows), kept=keep(self.table))
 
     def _calibration_on(self, rows: np.ndarray) -> Calibration:
-        table, by_class = self.table, self._objective.needs_labels
+        table, by_class = self.table, self._objective.needs_labels or self.table.labels is not None
         disputed = float(np.mean([not table.rule.can_stop(row) for row in table.answers]))
         # The rule is only needed after the last member, so its cost is spread over the votes that get that far.
         reach_the_end = max(self._settled_after.count(table.size) / len(self._rows), disputed, 1e-9)
         costs = [*table.costs, table.rule_cost * (disputed / reach_the_end)]
-        objective, expected = self._objective if by_class else Objective(), table.expected_codes[rows]
+        objective, expected = (
+            self._objective if self._objective.needs_labels else Objective(),
+            table.expected_codes[rows],
+        )
         weights = None if table.weights is None or np.ptp(table.weights[rows]) == 0 else table.weights[rows]
         return Calibration(
             trust=table.trust,
@@ -197,7 +202,7 @@ class Fit:
         results, scores = self._results(voters, aids, worth)
         used = self._can_stop(voters) & (table.has_probabilities(voters) | (not aids.probabilities))
         features = features_of(table, voters, table.trust, results)
-        weights = used * (1.0 if table.weights is None else table.weights)
+        weights = used * table.fair * (1.0 if table.weights is None else table.weights)
         confidence, log_odds = fit_confidence(features, table.rightness(results.answers, scores), weights, table.chose)
         if table.labels and table.trust and (worth is not None or not self._quick):
             pool = replace(self._validation.pool(voters, aids), worth=worth)

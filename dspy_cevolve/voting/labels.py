@@ -10,10 +10,12 @@ from typing import Any
 import dspy
 import numpy as np
 
+from .._util.text import clip, show
 from .._util.values import decode, encode
 from ..aggregators import Rule
-from ..aggregators.answers import ABSENT, answer_code, declared_labels
+from ..aggregators.answers import ABSENT, answer_code, declared_labels, match_label
 from ..aggregators.trust import index_among
+from ..errors import ConfigError
 from ..program.probabilities import LabelReader
 
 MOST_LABELS = 1000
@@ -65,6 +67,14 @@ class Labels:
         code = cache(partial(_code, rule, self.field))
         values = (example.get(self.field) for example in examples)
         return self.places(np.array([code(value) if isinstance(value, _PLAIN) else ABSENT for value in values]))
+
+    def code_of(self, name: Any) -> int:
+        """Of a class that the user names, in any spelling."""
+        label = match_label(name.value if isinstance(name, enum.Enum) else name, tuple(self.values))
+        if label is None:
+            classes = clip(", ".join(sorted(map(show, self.values))), 600)
+            raise ConfigError(f"{name!r} is not a class. The classes are {classes}.")
+        return self.codes[self.values.index(label)]
 
     def typed(self, rule: Rule) -> list[Any]:
         """The labels as the program gives them."""

@@ -17,6 +17,7 @@ from ..program.metric import Metric
 from ..program.own_prompt import in_own_prompt
 from ..program.probabilities import label_logprobs
 from ..spend import Spend
+from .calibration import Calibration
 from .labels import Labels
 from .plan import decide
 from .table import AnswerTable, read_answer, read_label, stack_logprobs
@@ -29,11 +30,12 @@ def run_members(
     metric: Callable[..., Any],
     score_range: tuple[float, float],
     num_threads: int | None,
+    adding_to: Calibration | None = None,
 ) -> AnswerTable:
     """Run each member once on each example, and score the answers and their votes."""
     examples = _outside_the_prompts(members, examples)
     fields = rule.fields or voting_fields(rule.types, examples[0].labels().keys())
-    labels = Labels.find(rule, fields, examples)
+    labels = adding_to.labels if adding_to else Labels.find(rule, fields, examples)
     reader = labels.reader(rule) if labels and rule.learns else None
 
     def run(member: dspy.Module, /, **inputs: Any) -> dspy.Prediction:
@@ -44,7 +46,7 @@ def run_members(
     examples = [examples[index] for index in result.indices]
     predictions = list(zip(*(row.predictions for row in result.rows), strict=True))
     fields = tuple(rule.names(next((one for row in predictions for one in given(row)), dspy.Prediction())))
-    if labels is None or fields != (labels.field,):
+    if not adding_to and (labels is None or fields != (labels.field,)):
         labels, reader = Labels.find(rule, fields, examples), None
     logprobs = [[label_logprobs(one) if reader and one is not None else None for one in row] for row in predictions]
     table = AnswerTable(

@@ -8,6 +8,7 @@ from typing import Any
 import dspy
 import numpy as np
 
+from .._util.copies import copy_keys
 from ..aggregators import Rule
 from ..aggregators.answers import ABSENT, answer_code
 from ..aggregators.trust import Trust
@@ -70,10 +71,20 @@ class AnswerTable(Answers):
     labels: Labels | None = None  # where the answer is one of a fixed set
     weights: np.ndarray | None = None  # where rare classes have more rows than their shares
     chose: np.ndarray | None = None  # the rows on which these members were chosen, and which flatter them
+    reviewed: np.ndarray | None = None  # the rows that are no random sample: they teach the vote, and measure nothing
 
     @property
     def size(self) -> int:
         return self.scores.shape[1]
+
+    @cached_property
+    def keys(self) -> list[str]:
+        return copy_keys(self.inputs)
+
+    @property
+    def fair(self) -> np.ndarray:
+        """The rows that are a random sample."""
+        return np.ones(len(self.answers), dtype=bool) if self.reviewed is None else ~self.reviewed
 
     @cached_property
     def expected_codes(self) -> np.ndarray:

@@ -4,6 +4,7 @@ import inspect
 import logging
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import dspy
@@ -82,6 +83,11 @@ class Tally:
             return calibration.labels.reader(self.rule)
         return None
 
+    @cached_property
+    def _highest_confidence(self) -> float:
+        known = self.calibration and self.calibration.known_text
+        return known.highest_confidence(self.inputs) if known else 1.0
+
     def confidence(self) -> float | None:
         return self._assess()[1] if self.calibration else None
 
@@ -92,7 +98,8 @@ class Tally:
             logprobs = [None if vote.prediction is None else label_logprobs(vote.prediction) for vote in self.votes]
             known = stack_logprobs([logprobs]) if self.calibration.reads_probabilities else None
             said = Answers(self.rule, [self.inputs], [self.answers], logprobs=known, classifier=self.classified)
-            self._assessed[len(self.answers)] = self.calibration.assess(said)
+            results, confidence = self.calibration.assess(said)
+            self._assessed[len(self.answers)] = results, min(confidence, self._highest_confidence)
         return self._assessed[len(self.answers)]
 
     def add(self, votes: list[Vote]) -> None:

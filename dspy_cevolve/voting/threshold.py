@@ -4,9 +4,12 @@ Thresholds are tested from the top down, and the first one that fails ends the s
 without a look at their results need no correction, so the promise fails in at most one calibration of twenty.
 """
 
+import math
+
 import numpy as np
 
 RISK = 0.05
+STEP = 0.001  # between two confidences
 # For partial scores: the shares of its capital that each gambler stakes on every answer, and its share of the capital.
 _STAKES = np.array([0.999, 0.75, 0.5, 0.25, 0.1])
 _CAPITAL = np.array([0.3, 0.2, 0.2, 0.2, 0.1])
@@ -19,7 +22,7 @@ def find_threshold(
     if precision <= 0:
         return float(confidences.min())
     if weights is not None:
-        kept = _plain_sample(weights)
+        kept = plain_sample(weights)
         confidences, rights = confidences[kept], rights[kept]
     order = np.argsort(-confidences, kind="stable")
     confidences, rights = confidences[order], rights[order]
@@ -29,7 +32,24 @@ def find_threshold(
     return float(confidences[ends[passed - 1]]) if passed else None
 
 
-def _plain_sample(weights: np.ndarray) -> np.ndarray:
+def recall_threshold(confidences: np.ndarray, rights: np.ndarray, recall: float) -> float | None:
+    """From the rows of one class: the lowest threshold at which that share of them is right or goes to review."""
+    if recall <= 0:
+        return 0.0
+    order = np.lexsort((confidences, rights < 1))  # the wrong answers come last, and the surest of them at the end
+    rows, wrong = len(rights), int((rights < 1).sum())
+    for reviewed in range(wrong + 1 if rows else 0):
+        if _p_values((np.arange(rows) < rows - wrong + reviewed).astype(float), recall)[-1] <= RISK:
+            return round(float(confidences[order[rows - wrong + reviewed - 1]]) + STEP, 3) if reviewed else 0.0
+    return None
+
+
+def rows_needed(recall: float) -> float:
+    """Of a class, to show that recall even if none of them is missed."""
+    return math.ceil(math.log(RISK) / math.log(recall)) if recall < 1 else math.inf
+
+
+def plain_sample(weights: np.ndarray) -> np.ndarray:
     """Which rows to keep so that all weigh the same: each by a chance that is in proportion to its weight.
 
     The rows that this drops count for little, and the exact test on the others shows more than a test on weights does.

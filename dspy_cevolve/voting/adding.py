@@ -1,0 +1,49 @@
+"""`calibrate(..., add=True)`: the plan is fitted again, to the rows that it has kept and some more."""
+
+import logging
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from ..comparison.objective import Objective
+from ..errors import ConfigError
+from .calibration import Calibration
+from .fitting import Fit
+from .kept import joined
+from .table import AnswerTable
+
+logger = logging.getLogger(__name__)
+TOLERANCE = 0.01  # of the score on the fair rows, that reviewed rows may cost
+
+
+def check_can_add(calibration: Calibration) -> None:
+    if calibration.kept is None:
+        raise ConfigError(
+            "This calibration has not kept its members' answers: it is from an earlier release, or its rule is neither "
+            '"majority" nor "weighted". Call calibrate without add, on a random sample, or compile the ensemble again '
+            "with corrections=."
+        )
+
+
+def with_rows(calibration: Calibration, new: AnswerTable, seen: Collection[str], *, sample: bool) -> Calibration:
+    """Rows that are no random `sample` teach only the vote, and so do rows that a search has `seen`."""
+    assert calibration.kept is not None
+    kept, is_seen = calibration.kept, np.isin(new.keys, list(seen))
+    new.reviewed = is_seen | (not sample)
+    if classifier := calibration.classifier:
+        new.classifier = classifier.logprobs(new.inputs)
+        new.classifier[is_seen] = np.nan  # it was fitted on them
+
+    def fitted(*, with_reviewed: bool) -> Calibration:
+        table = joined(kept, new, with_reviewed=with_reviewed)
+        table.classifier = table.classifier if classifier else None
+        fit = Fit(table, Objective(calibration.objective))
+        used = classifier if fit.aids.classifier else None
+        return replace(fit.confirmed(), classifier=used, known_text=calibration.known_text)
+
+    taught, untaught = fitted(with_reviewed=True), fitted(with_reviewed=False)
+    if taught.score() >= untaught.score() - TOLERANCE:
+        return taught
+    logger.warning("The added rows made the vote worse on the random ones, so it has not learnt from them.")
+    return untaught
