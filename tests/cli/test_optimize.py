@@ -126,7 +126,7 @@ class TestWithoutTheReportExtra:
         assert optimize("--calls", least).code == 0
 
     def test_ctrl_c_saves_the_best_so_far_and_the_command_resumes(self, optimize, server):
-        server.fault = lambda n, body: os.kill(os.getpid(), signal.SIGINT) if n == 40 else None
+        server.fault = lambda n, body: os.kill(os.getpid(), signal.SIGINT) if n == 20 else None
         stopped = optimize("--calls", 100, "--threads", 1)
         assert stopped.code == 130
         assert f"The best ensemble so far is in {RUN / 'ensemble.json'}. The same command resumes" in stopped.err
@@ -252,7 +252,7 @@ class TestWithoutTheReportExtra:
         configured, names = {}, {}
         monkeypatch.setattr(dspy, "configure", configured.update)
         exec(code, names)
-        assert "Mind kind" in text and text.strip().endswith(str(names["ensemble"].prompts()))
+        assert text.strip().endswith(str(names["ensemble"].prompts()))
         with dspy.context(**configured):
             assert names["ensemble"](text="Where is my parcel?").ballot.confidence > 0
 

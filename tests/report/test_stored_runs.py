@@ -3,7 +3,7 @@
 import dspy
 import pytest
 
-from dspy_cevolve import Budget, CEvolve, ConfigError, ProgressCallback, load_run
+from dspy_cevolve import Budget, CEvolve, ConfigError, ProgressCallback, Racing, load_run
 from dspy_cevolve.demo import task
 from tests.optimizer.test_verdict import compile_with, shifted
 from tests.report import pupil
@@ -20,7 +20,7 @@ class Onlooker(ProgressCallback):
         self.live = load_run(self.folder)
 
 
-@pytest.mark.parametrize("strategy", ["racing", "paper"])
+@pytest.mark.parametrize("strategy", [Racing(classifier=False), "paper"], ids=["racing", "paper"])
 def test_a_stored_run_has_a_report_while_live_and_when_finished(tmp_path, monkeypatch, strategy):
     folder, (train, val, _) = tmp_path / "run", task.splits()
     lm, onlooker = scripted_lm(pupil.reply), Onlooker(folder)
@@ -30,11 +30,12 @@ def test_a_stored_run_has_a_report_while_live_and_when_finished(tmp_path, monkey
             task.program(), trainset=train, valset=val[:20]
         )
         calls = len(lm.engine.requests)
-        right = sum(ensemble(text=example.text).label == example.label for example in val[:20])
+        chose = [one for one in val if f"text: {one.text}" in {case.inputs for case in ensemble.run.cases}]
+        right = sum(ensemble(text=example.text).label == example.label for example in chose)
 
     assert "still going" in read_report(onlooker.live, tmp_path).all("header")[0].text
     page = read_report(load_run(folder), tmp_path)
-    assert page.get("validation-scores").rows[-1][1] == f"{5 * right}.0%"
+    assert page.get("validation-scores").rows[-1][1] == f"{right / len(chose):.1%}"
     assert page.get("spend").rows[-1][:2] == ["Total", str(calls)]
     added = page.get("members").all("ins")[0].text
     assert added.startswith("Mind kind") and added in " ".join(ensemble.members[0].signature.instructions.split())
