@@ -148,6 +148,11 @@ class ServingEstimator:
 
     def _with_predictions(self, group: Group, rows: Sequence[Row], graded: Graded, results: Results) -> Graded:
         """For an objective of the user's own."""
+        examples = list(map(self._example, rows))
+        return replace(graded, examples=examples, predictions=self.predictions(group, rows, results))
+
+    def predictions(self, group: Group, rows: Sequence[Row], results: Results) -> list[dspy.Prediction | None]:
+        """What the ensemble returns for these results of a fit."""
         predictions = []
         for row, leader, answer in zip(rows, results.leaders, results.answers, strict=True):
             prediction = self._prediction(group[leader], row)
@@ -156,7 +161,7 @@ class ServingEstimator:
             elif prediction is not None and self.labels and answer != answer_code(self._answer(group[leader], row)):
                 prediction = self.labels.given_to(prediction, answer, self._rule)
             predictions.append(prediction)
-        return replace(graded, examples=list(map(self._example, rows)), predictions=predictions)
+        return predictions
 
     def _table(self, group: Group, rows: Sequence[Row], vote_scores: Sequence[float] | None) -> AnswerTable:
         entries = self._rollout_scores.entries

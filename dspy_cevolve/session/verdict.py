@@ -10,7 +10,6 @@ from typing import Any
 import dspy
 import numpy as np
 
-from .._util.copies import copy_keys
 from .._util.text import clip, show_fields
 from ..comparison.baselines import constant_answers, never_found
 from ..comparison.result import comparison_of
@@ -52,10 +51,10 @@ class Judge:
 
     def __init__(self, setup: Setup, runtime: Runtime, evaluator: ProgramEvaluator, choice: Choice) -> None:
         self._setup, self._runtime, self._evaluator, self._choice = setup, runtime, evaluator, choice
-        start, result = self._start(), Entrant(choice.group)
         self._serving = cache(self._fit)
+        start, result = self._start(), Entrant(choice.group)
         self._same_prompts = set(choice.group) == set(start.group)
-        self._kept_seed = self._same_prompts and not (start.plain and self._serving(result, True).fit.pool_decides)
+        self._kept_seed = self._same_prompts and not (start.plain and self._serving(result).fit.pool_decides)
         if self._kept_seed:
             start = result = Entrant(choice.group, start.plain)
         self._entrants = {SEED: start, BEST_MEMBER: Entrant(choice.group[:1], plain=True), VOTE: result}
@@ -87,7 +86,7 @@ class Judge:
             note = f"The budget covered {len(tested):,} of the {size:,} held-out examples{too_few}."
             run = replace(run, notes=(*run.notes, note))
         if not size or len(tested) < min(FEWEST, size):
-            return replace(run, verdict=self._without_test(run))
+            return replace(run, verdict=self._without_test())
         verdict, holdout = self._verdict("test", tested, self._tested)
         holdout["spend"] = asdict(replace(run.test_spend, seconds=0.0))
         overruled = verdict.deploy == "seed" and not self._kept_seed
@@ -99,27 +98,26 @@ class Judge:
     def _start(self) -> Entrant:
         """The ensemble that the run started from, if it has been measured and may be served; else its first member."""
         group = self._setup.template.initial_group
-        if len(group) > 1 and self._known(group, self._choice.examples) and self._fit(Entrant(group), True).fits:
+        if len(group) > 1 and self._fitted_on(Entrant(group))[0] and self._serving(Entrant(group)).fits:
             return Entrant(group)
         return Entrant(group[:1], plain=True)
 
-    def _known(self, group: Group, examples: Sequence[int]) -> list[int]:
-        """Those of these "metric" examples on which every member has been run."""
-        tables = [self._evaluator.rollout_scores.entries(member, "metric") for member in group]
-        return [example for example in examples if all(example in table for table in tables)]
+    def _fit(self, entrant: Entrant) -> Serving:
+        chosen, fresh = (rows_of("metric", part) for part in self._fitted_on(entrant))
+        return self._evaluator.estimator.serving(entrant.group, chosen, fresh, plain=entrant.plain)
 
-    def _fit(self, entrant: Entrant, with_fresh: bool) -> Serving:
-        """Its plan, fitted to the examples that chose the result, and to the fresh ones unless those will judge it."""
-        group, choice = entrant.group, self._choice
-        chosen, fresh = self._known(group, choice.examples), self._known(group, choice.fresh if with_fresh else ())
-        estimator = self._evaluator.estimator
-        return estimator.serving(group, rows_of("metric", chosen), rows_of("metric", fresh), plain=entrant.plain)
+    def _fitted_on(self, entrant: Entrant) -> tuple[list[int], list[int]]:
+        """Of the examples that chose the result, and of the fresh ones, those on which every member has been run."""
+        tables = [self._evaluator.rollout_scores.entries(member, "metric") for member in entrant.group]
+        known = set.intersection(*map(set, tables))
+        return [one for one in self._choice.examples if one in known], [
+            one for one in self._choice.fresh if one in known
+        ]
 
     def _plan(self, entrant: Entrant, tested: Sequence[int]) -> dict[str, Any]:
         """The fields of a run that serve it."""
-        task, group = self._runtime.worker.task, entrant.group
-        chosen, fresh = self._known(group, self._choice.examples), self._known(group, self._choice.fresh)
-        fields = describe_group(task, self._evaluator, group, chosen, fresh, tested, plain=entrant.plain)
+        task, (chosen, fresh) = self._runtime.worker.task, self._fitted_on(entrant)
+        fields = describe_group(task, self._evaluator, entrant.group, chosen, fresh, tested, plain=entrant.plain)
         return {name: fields[name] for name in _PLAN_FIELDS}
 
     def _within_rollouts(self) -> int:
@@ -138,56 +136,58 @@ class Judge:
             for member in self._members:
                 self._evaluator.rollout_scores.request(member, "test", [example])
         try:
-            self._keep(self._answers("test", examples))
+            self._test(examples)
             return True
         except Halt as halt:
             if self._runtime.dispatcher.stop(halt) is not None:  # not a cap
                 raise
         for example in examples:
             try:
-                self._keep(self._answers("test", [example]))
+                self._test([example])
             except Halt:
                 break
         return False
 
-    def _keep(self, answers: Answers) -> None:
-        for name, more in answers.items():
-            self._tested[name] += more
+    def _test(self, examples: Sequence[int]) -> None:
+        served = {entrant: self._serve(entrant, examples) for entrant in dict.fromkeys(self._entrants.values())}
+        for name, entrant in self._entrants.items():
+            self._tested[name] += served[entrant]
 
-    def _answers(self, split: Split, examples: Sequence[int]) -> Answers:
-        entrants = {name: one for name, one in self._entrants.items() if split == "test" or name != BEST_MEMBER}
-        served = {one: self._serve(one, split, examples) for one in dict.fromkeys(entrants.values())}
-        return {name: served[one] for name, one in entrants.items()}
-
-    def _serve(self, entrant: Entrant, split: Split, examples: Sequence[int]) -> list[Answer]:
+    def _serve(self, entrant: Entrant, examples: Sequence[int]) -> list[Answer]:
         group, answers = entrant.group, []
-        served = drive(self._evaluator.serve(group, self._serving(entrant, split == "test"), rows_of(split, examples)))
+        served = drive(self._evaluator.serve(group, self._serving(entrant), rows_of("test", examples)))
         for example, one in zip(examples, served, strict=True):
-            first = self._evaluator.rollout_scores.rollout(RolloutJob(group[0], split, example))
+            first = self._evaluator.rollout_scores.rollout(RolloutJob(group[0], "test", example))
             failed = one.prediction is None or (first.blame == "metric" and not one.score)
             answer = Answer(one.score, prediction=one.prediction, bill=JobCost(one.spend), seconds=first.seconds)
             answer.error, answer.vote = first.error if failed else "", {"confidence": one.confidence}
             answers.append(answer)
         return answers
 
-    def _without_test(self, run: Run) -> Verdict:
-        examples, fresh = self._known(self._entrants[SEED].group, self._choice.examples), self._fresh()
-        if len(fresh) >= FEWEST:
-            return self._verdict("fresh", fresh, self._answers("metric", fresh))[0]
-        verdict, _ = self._verdict("validation", examples, self._answers("metric", examples))
-        if not (verdict.evolved and verdict.gain_interval and run.scores) or run.scores.examples != len(examples):
-            return verdict
-        # The rule was fitted to these very examples, so the run's cross-validated score is the better figure.
-        shift = run.scores.vote - verdict.evolved.score
-        low, high = (min(1.0, end + shift) for end in verdict.gain_interval)
-        evolved = replace(verdict.evolved, score=run.scores.vote, interval=None)
-        return replace(verdict, evolved=evolved, gain=verdict.gain + shift, gain_interval=(low, high))
+    def _without_test(self) -> Verdict:
+        """On the examples that chose nothing, here or in an earlier search, if there are enough of those."""
+        chosen, fresh = self._fitted_on(self._entrants[SEED])
+        flattering = self._serving(self._entrants[SEED]).fit.table.chose
+        assert flattering is not None
+        fresh = [example for example, chose in zip(fresh, flattering[len(chosen) :], strict=True) if not chose]
+        examples = fresh if len(fresh) >= FEWEST else chosen
+        answers = {name: self._cross_validated(self._entrants[name], examples) for name in (SEED, VOTE)}
+        return self._verdict("fresh" if examples is fresh else "validation", examples, answers)[0]
 
-    def _fresh(self) -> list[int]:
-        """The examples that chose nothing, without copies of those that did, here or in an earlier search."""
-        keys = copy_keys(example.inputs() for example in self._setup.data.metric)
-        used = {*(keys[example] for example in self._choice.examples), *self._evaluator.estimator.aims.seen_before}
-        return [one for one in self._known(self._entrants[SEED].group, self._choice.fresh) if keys[one] not in used]
+    def _cross_validated(self, entrant: Entrant, examples: Sequence[int]) -> list[Answer]:
+        """The plan is fitted to these examples, so each is answered as if the plan had not seen it."""
+        evaluator, group, serving = self._evaluator, entrant.group, self._serving(entrant)
+        chosen, fresh = self._fitted_on(entrant)
+        rows = rows_of("metric", [*chosen, *fresh])
+        results, scores = serving.fit.served(serving.stop_at)
+        predictions, asked = evaluator.estimator.predictions(group, rows, results), serving.fit.asked(serving.stop_at)
+        answers = {}
+        for row, prediction, score, count in zip(rows, predictions, scores, asked, strict=True):
+            spends = [evaluator.rollout_scores.rollout(RolloutJob(member, *row)).bill.own for member in group[:count]]
+            if count == len(group) > 1:  # only then can the rule make requests of its own
+                spends.append(Spend(calls=serving.calibration.calls[-1], tokens=serving.calibration.tokens[-1]))
+            answers[row[1]] = Answer(float(score), prediction=prediction, bill=JobCost(sum(spends, Spend())))
+        return [answers[example] for example in examples]
 
     def _verdict(self, basis: Basis, indices: Sequence[int], answers: Answers) -> tuple[Verdict, dict[str, Any]]:
         """The verdict, and the comparison that it rests on."""

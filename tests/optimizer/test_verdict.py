@@ -4,11 +4,13 @@ import json
 import os
 import re
 import signal
+from statistics import fmean
 
 import dspy
 import pytest
 
 from dspy_cevolve import Budget, CEvolve, Consensus, Interrupted, Paper, StoreError, load_run
+from dspy_cevolve.demo import task
 from tests.support.topics import QUESTION, Bench, accuracy, answer, exact, examples, gold, instructions, seed_program
 
 TEST = examples(40, start=2000)
@@ -102,6 +104,17 @@ def test_without_a_test_set_racings_verdict_rests_on_examples_that_chose_nothing
     assert (verdict.basis, verdict.proven, verdict.headline.split()[0]) == ("fresh", True, "Deploy")
     assert verdict.deployed.score == pytest.approx(accuracy(ensemble, bench.task), abs=0.1)
     assert "fresh examples" in str(verdict) and "optimistic" not in str(verdict)
+
+
+def test_a_classifier_is_not_judged_on_rows_that_it_was_fitted_on():
+    train, val, test = task.splits()
+    bench = Bench(lambda system, messages: "<label>billing</label>", lambda system, messages: "")
+    ensemble = compile_with(bench, None, task.program(), metric=task.metric, data=(train, val), strategy="racing")
+    with dspy.context(lm=bench.task):
+        truth = fmean(ensemble(text=example.text).label == example.label for example in test)
+    verdict = ensemble.run.verdict
+    assert (verdict.deploy, verdict.evolved_name) == ("evolved", "the seed with its fitted rule")
+    assert verdict.seed.score < 0.4 < verdict.evolved.score < 0.9 and verdict.evolved.score < truth + 0.15
 
 
 def test_copies_do_not_narrow_the_interval():
