@@ -1,39 +1,56 @@
-"""Measures the text classifier's time, memory and size on synthetic rows: `python -m benchmarks.classifier OUT.json`.
+"""Measures the classifier and the retrieved demos on synthetic rows: `python -m benchmarks.classifier OUT.json`.
 
 The rows are random words, of which a quarter are typical of the row's class. They show cost, not accuracy on real text.
-Each case runs in a process of its own. Times are CPU seconds on one thread, so that other work does not count.
+The model is scripted: it repeats the label of the nearest demo. Each case is one `compile`, in a process of its own.
+Times are CPU seconds on one thread, so that other work does not count.
 """
 
 import argparse
 import json
 import multiprocessing
 import platform
+import re
 import resource
 import string
+import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, Literal
 
+import dspy
 import numpy as np
 import sklearn.linear_model
 import sklearn.neural_network  # imported here, so that it is not timed
+from dspy.lm15 import Message, Request, Response, Usage
 from threadpoolctl import threadpool_limits
 
-from dspy_cevolve.text import Classifier
+from dspy_cevolve import Budget, CEvolve, Consensus
+from dspy_cevolve.program.nearest import banks_of
 
-VOCABULARY, TYPICAL_WORDS, TEST_ROWS = 30_000, 30, 1000
+VOCABULARY, TYPICAL_WORDS, TEST_ROWS, CALLS = 30_000, 30, 200, 400
 # rows, classes, words in a row, and whether the words have spaces between them
 CASES = [
-    (200, 77, 12, True),
+    (200, 20, 12, True),
     (100_000, 300, 12, True),
     (100_000, 4, 40, True),
     (100_000, 300, 12, False),
 ]
 
 
-def synthetic_rows(rows: int, classes: int, words: int, spaced: bool) -> tuple[list[str], list[int]]:
+class Copier:
+    """An engine that answers with the last demo's label, or else with the first label that it is offered."""
+
+    def complete(self, request: Request) -> Response:
+        turns = " ".join(getattr(part, "text", "") for message in request.messages for part in message.parts)
+        labels = re.findall(r"class\d+", turns)[-1:] or re.findall(r"class\d+", str(request.system)) or ["none"]
+        reply, usage = Message.assistant(f"<label>{labels[0]}</label>"), Usage(input_tokens=1, output_tokens=1)
+        return Response(id=None, model=request.model, finish_reason="stop", message=reply, usage=usage)
+
+
+def synthetic_rows(rows: int, classes: int, words: int, spaced: bool) -> list[dspy.Example]:
     rng = np.random.default_rng(0)
     letters = np.array(list(string.ascii_lowercase) if spaced else [chr(0x4E00 + number) for number in range(2000)])
     lengths = rng.integers(*((2, 9) if spaced else (1, 4)), VOCABULARY)
@@ -44,33 +61,57 @@ def synthetic_rows(rows: int, classes: int, words: int, spaced: bool) -> tuple[l
     typical = rng.integers(VOCABULARY, size=(classes, TYPICAL_WORDS))
     own = typical[labels[:, None], rng.integers(TYPICAL_WORDS, size=(rows, words))]
     chosen = np.where(rng.random((rows, words)) < 0.25, own, common)
-    return [(" " if spaced else "").join(vocabulary[word] for word in row) for row in chosen], labels.tolist()
+    texts = ((" " if spaced else "").join(vocabulary[word] for word in row) for row in chosen)
+    return [
+        dspy.Example(text=text, label=f"class{label}").with_inputs("text")
+        for text, label in zip(texts, labels, strict=True)
+    ]
+
+
+def exact(example: dspy.Example, prediction: dspy.Prediction) -> bool:
+    return bool(example.label == prediction.label)
+
+
+def median_ms(program: Callable[..., Any], examples: list[dspy.Example]) -> float:
+    seconds = []
+    for example in examples:
+        start = time.process_time()
+        program(text=example.text)
+        seconds.append(time.process_time() - start)
+    return round(1000 * median(seconds), 2)
 
 
 def measure(rows: int, classes: int, words: int, spaced: bool) -> dict[str, Any]:
     threadpool_limits(1)
-    texts, labels = synthetic_rows(rows + TEST_ROWS, classes, words, spaced)
+    examples = synthetic_rows(rows + TEST_ROWS, classes, words, spaced)
+    train, test = examples[:rows], examples[rows:]
+    labels: Any = Literal[tuple(f"class{number}" for number in range(classes))]
+    program = dspy.Predict(dspy.Signature({"text": (str, dspy.InputField()), "label": (labels, dspy.OutputField())}))
+    dspy.configure(lm=dspy.LM("scripted/copier", engine=Copier(), cache=False), disable_history=True)
     start = time.process_time()
-    fitted = Classifier.fit(texts[:rows], labels[:rows], classes)
-    fit_seconds = time.process_time() - start
-    saved = json.dumps(fitted.dump())
-    classifier, seconds, right = Classifier.load(json.loads(saved)), [], 0
-    for text, label in zip(texts[rows:], labels[rows:], strict=True):
-        start = time.process_time()
-        right += int(classifier.log_probabilities([text]).argmax() == label)
-        seconds.append(time.process_time() - start)
+    run = CEvolve(exact, budget=Budget(calls=CALLS), num_threads=1, progress=False).compile(program, trainset=train).run
+    compile_seconds = time.process_time() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if platform.system() == "Darwin" else 1e3)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "ensemble.json")
+        run.ensemble(program, evolved=True).save(path)
+        size, ensemble = path.stat().st_size, Consensus.from_file(path, program)
+    classifier = ensemble.calibration and ensemble.calibration.classifier
+    fixed = program.deepcopy()
+    fixed.demos = train[:6]
     return {
         "rows": rows,
         "classes": classes,
         "words": words,
         "spaced": spaced,
-        "rows_used": classifier.rows,
-        "fit_seconds": round(fit_seconds, 2),
+        "members": len(ensemble.members),
+        "classifier_rows": classifier.model.rows if classifier else 0,
+        "bank_rows": sum(len(bank.rows) for bank in banks_of([ensemble])),
+        "compile_seconds": round(compile_seconds, 1),
         "process_peak_mb": round(peak),
-        "median_answer_ms": round(1000 * median(seconds), 2),
-        "saved_mb": round(len(saved) / 1e6, 2),
-        "accuracy": right / TEST_ROWS,
+        "median_answer_ms": median_ms(ensemble, test),
+        "median_answer_ms_with_six_fixed_demos": median_ms(Consensus([fixed]), test),
+        "saved_mb": round(size / 1e6, 2),
     }
 
 

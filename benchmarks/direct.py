@@ -12,7 +12,7 @@ import numpy as np
 
 from dspy_cevolve.aggregators.trust import Trust
 from dspy_cevolve.budget import PLANNED_SHARE
-from dspy_cevolve.search.individual import Demo, Group, Individual
+from dspy_cevolve.search.individual import Demo, Group, Individual, Retrieved
 from dspy_cevolve.search.paper.search import Paper, PaperSearch
 from dspy_cevolve.search.protocols import EVOLVER_LAG, Draft, MutationRequest, PlanScore, Split, seeded_rng
 from dspy_cevolve.search.racing.search import Racing, RacingSearch
@@ -128,6 +128,9 @@ class WorldEvaluator:
 
     async def demo(self, individual: Individual, example: int) -> Demo | None:
         return Demo(example, (("self", str(example)),))
+
+    def nearest(self, count: int) -> Retrieved:
+        return ()
 
     def reaches(self, individual: Individual, example: int, focus: int) -> bool:
         return True

@@ -215,6 +215,7 @@ class Consensus(Calibrated, dspy.Module, Parameter):
             "models": dump_models(self.members, as_rule(self._aggregator)),
             "calibration": calibration and calibration.dump(),
             "seen": " ".join(self.seen),
+            "banks": serialization.dump_banks(self.members, Consensus),
         }
 
     def load_state(self, state: dict[str, Any], *, allow_unsafe_lm_state: bool = False) -> None:
@@ -230,8 +231,9 @@ class Consensus(Calibrated, dspy.Module, Parameter):
         present = as_rule(self._aggregator)
         if not (as_rule(rule).custom or present.custom):
             rule = resolve_rule(rule, lm=present.lm)
+        banks = state.get("banks", {})
         members = [
-            serialization.load_member(member, [*self.members[index : index + 1], *self.members], Consensus, lms)
+            serialization.load_member(member, [*self.members[index : index + 1], *self.members], Consensus, lms, banks)
             for index, member in enumerate(state["members"])
         ]
         lazy, timeout, min_votes = state["lazy"], state["timeout"], state["min_votes"]

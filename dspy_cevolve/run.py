@@ -15,7 +15,8 @@ from .program.copying import copy_program
 from .program.template import field_names, with_prompts
 from .store.folder import read_folder
 from .store.held_out import with_holdout_file
-from .store.record import RunRecord
+from .store.record import Birth, RunRecord
+from .text.bank import Nearest
 from .voting.calibrated import read_calibration
 from .voting.calibration import Calibration
 from .voting.prompts import Prompt, Prompts
@@ -52,7 +53,7 @@ class Run(RunRecord):
             )
         plan, bare = self if evolved else self.deployed(), self._without_stored_demos(program)
         group = plan.members if iteration is None else self._fittest_after(iteration)
-        members = [with_prompts(bare, births[member].instructions, births[member].demos) for member in group]
+        members = [self._member(bare, births[member]) for member in group]
         ensemble = Consensus(members, aggregator=load_rule(self.aggregator, aggregator))
         if iteration is None:
             serving = self.settings.get("serving", {})  # of the ensemble that the run started from
@@ -62,6 +63,10 @@ class Run(RunRecord):
             ensemble.run = self
         ensemble.seen = self.seen
         return ensemble
+
+    def _member(self, program: dspy.Module, birth: Birth) -> dspy.Module:
+        nearest = {name: Nearest.load(state, self.banks) for name, state in birth.nearest.items()}
+        return with_prompts(program, birth.instructions, birth.demos, nearest)
 
     def _without_stored_demos(self, program: dspy.Module) -> dspy.Module:
         """The seed has demos only in a run that started from an ensemble, whose lineage holds the program's own too."""

@@ -120,6 +120,7 @@ class MLflowCallback(ProgressCallback):
         files = {"summary.txt": run.summary()}
         for name, birth in prompts.items():
             content = {"instructions": birth.instructions, "demos": birth.demos}
+            content |= {"nearest": birth.nearest} if birth.nearest else {}
             files[f"prompts/{name}.json"] = json.dumps(content, indent=2, ensure_ascii=False)
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "prompts").mkdir()

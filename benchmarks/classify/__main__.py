@@ -2,9 +2,9 @@
 
     python -m benchmarks.classify --data-dir DATA [--port PORT]
 
-DATA/classify holds ag_news_test.csv, trec_train.label, trec_test.label and sst5_test.txt. The model is the one that
-benchmarks.torch_lm serves on --port, or else a `LocalLM`. Finished runs are skipped and every reply
-is kept in --work-dir, so the same command resumes. With --tables, nothing runs.
+DATA/classify holds ag_news_test.csv, trec_train.label, trec_test.label, sst5_test.txt and banking77_test.csv. The
+model is the one that benchmarks.torch_lm serves on --port, or else a `LocalLM`. Finished runs are skipped and every
+reply is kept in --work-dir, so the same command resumes. With --tables, nothing runs.
 """
 
 import argparse

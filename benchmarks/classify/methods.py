@@ -6,10 +6,14 @@ from functools import partial
 from typing import Any
 
 import dspy
+import numpy as np
 from dspy.teleprompt.gepa.instruction_proposal import InstructionProposer
 
 import dspy_cevolve
 from dspy_cevolve.local import PlainAdapter
+from dspy_cevolve.search.racing.children import NEAREST
+from dspy_cevolve.text import Classifier
+from dspy_cevolve.text.features import Vectorizer, count_features
 
 from .. import baselines
 from .meter import Meter
@@ -94,6 +98,36 @@ def random_search(setup: Setup) -> Outcome:
     return {"single": best}, {"candidate_scores": [entry["score"] / 100 for entry in best.candidate_programs]}
 
 
+def knn(setup: Setup) -> Outcome:
+    """With our vectors and as many demos. It shows their labels, and so makes one call for an answer."""
+    counts = count_features([example.text for example in setup.task.train])
+    vectorizer = Vectorizer.fit(counts, np.flatnonzero(counts.getnnz(axis=0)))
+
+    def embed(texts: list[str]) -> np.ndarray:
+        return vectorizer.vectors(count_features([text.removeprefix("text: ") for text in texts])).toarray()
+
+    embedder = dspy.Embedder(embed, caching=False)
+    optimizer = dspy.KNNFewShot(
+        NEAREST, setup.task.train, embedder, max_bootstrapped_demos=0, max_labeled_demos=NEAREST
+    )
+    return {"single": optimizer.compile(setup.task.program())}, {}
+
+
+class ClassifierAlone(dspy.Module):
+    def __init__(self, rows: list[dspy.Example], labels: tuple[str, ...]) -> None:
+        super().__init__()
+        self.labels = labels
+        self.model = Classifier.fit([row.text for row in rows], [labels.index(row.label) for row in rows], len(labels))
+
+    def forward(self, text: str) -> dspy.Prediction:
+        return dspy.Prediction(label=self.labels[int(self.model.log_probabilities([text]).argmax())])
+
+
+def classifier(setup: Setup) -> Outcome:
+    """Fitted on the training and the validation rows, as the one in our vote is. It makes no call."""
+    return {"single": ClassifierAlone([*setup.task.train, *setup.task.val], setup.task.labels)}, {}
+
+
 def cevolve(strategy: str, setup: Setup, **settings: Any) -> Outcome:
     optimizer = dspy_cevolve.CEvolve(
         metric,
@@ -108,6 +142,7 @@ def cevolve(strategy: str, setup: Setup, **settings: Any) -> Outcome:
     notes: dict[str, Any] = {
         "members": len(ensemble.members),
         "demos": [len(member.demos) for member in ensemble.members],
+        "retrieves": [bool(prompt.nearest) for prompt in ensemble.prompts()],
         "probabilities": ensemble.calibration.reads_probabilities,
         "classifier": ensemble.calibration.classifier is not None,
         "stop_reason": ensemble.run.stop_reason,
@@ -123,5 +158,7 @@ METHODS: dict[str, Callable[[Setup], Outcome]] = {
     "racing-instructions": partial(cevolve, "Racing", max_demos=0),
     "mipro": mipro,
     "random-search": random_search,
+    "knn": knn,
+    "classifier": classifier,
     "racing": partial(cevolve, "Racing", max_demos=DEMOS),
 }

@@ -24,6 +24,8 @@ NAMES: dict[Key, str] = {
     ("racing-instructions", "vote"): "`Racing(max_demos=0)`, vote",
     ("mipro", "single"): "MIPROv2",
     ("random-search", "single"): "BootstrapFewShotWithRandomSearch",
+    ("knn", "single"): "KNNFewShot",
+    ("classifier", "single"): "The classifier alone",
     ("racing", "single"): "`Racing`, best member",
     ("racing", "vote"): "`Racing`, vote",
 }
@@ -32,6 +34,8 @@ CONTESTS: list[tuple[Key, Key]] = [
     (("racing", "vote"), ("gepa", "single")),
     (("racing", "vote"), ("mipro", "single")),
     (("racing", "vote"), ("random-search", "single")),
+    (("racing", "vote"), ("knn", "single")),
+    (("racing", "vote"), ("classifier", "single")),
     (("racing", "vote"), ("racing", "single")),
     (("racing-instructions", "vote"), ("gepa", "single")),
     (("racing-instructions", "vote"), ("paper", "vote")),

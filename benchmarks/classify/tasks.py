@@ -19,12 +19,13 @@ TREC = {
 }
 SST5 = {"0": "terrible", "1": "bad", "2": "neutral", "3": "good", "4": "great"}
 LABELS = {"ag_news": AG_NEWS, "trec": TREC, "sst5": SST5}
+BANKING_INSTRUCTION = "Classify the bank customer's message by its intent."
 INSTRUCTIONS = {
     "ag_news": "Classify the news headline by its topic.",
     "trec": "Classify the question by the type of answer that it asks for.",
     "sst5": "Classify the sentence from a film review by its opinion of the film.",
+    "banking": BANKING_INSTRUCTION,
 }
-BANKING_INSTRUCTION = "Classify the bank customer's message by its intent."
 
 RESERVED = 300  # rows that are never trained on; a smaller test split is the first part of them
 
@@ -61,7 +62,8 @@ def load(name: str, data_dir: Path, seed: int, sizes: tuple[int, int, int], *, t
     With `tuning`, further training rows stand in for the test split, which is then not seen at all.
     """
     train_size, val_size, test_size = sizes
-    pool, held_out = {"ag_news": _ag_news, "trec": _trec, "sst5": _sst5}[name](data_dir / "classify")
+    readers = {"ag_news": _ag_news, "trec": _trec, "sst5": _sst5, "banking": _banking}
+    pool, held_out = readers[name](data_dir / "classify")
     test = random.Random("test").sample(held_out, min(max(test_size, RESERVED), len(held_out)))
     if len(pool) < 2 * RESERVED:  # a small file has no rows to spare
         test = test[:test_size]
@@ -78,7 +80,8 @@ def load(name: str, data_dir: Path, seed: int, sizes: tuple[int, int, int], *, t
         [dspy.Example(text=text, label=label).with_inputs("text") for text, label in rows]
         for rows in (drawn[:train_size], drawn[train_size:], test)
     ]
-    return Task(INSTRUCTIONS[name], tuple(LABELS[name].values()), *splits)
+    labels = LABELS[name].values() if name in LABELS else dict.fromkeys(label for _, label in pool)
+    return Task(INSTRUCTIONS[name], tuple(labels), *splits)
 
 
 def banking(data_dir: Path, intents: int = 25) -> dict[str, list[str]]:
@@ -96,6 +99,11 @@ def _distinct(rows: list[Row]) -> list[Row]:
 def _ag_news(folder: Path) -> tuple[list[Row], list[Row]]:
     with (folder / "ag_news_test.csv").open(encoding="utf-8", newline="") as file:
         rows = _distinct([(title.strip(), AG_NEWS[label]) for label, title, _ in csv.reader(file)])
+    return rows, rows
+
+
+def _banking(folder: Path) -> tuple[list[Row], list[Row]]:
+    rows = [(text, label) for label, texts in banking(folder.parent).items() for text in texts]
     return rows, rows
 
 

@@ -12,6 +12,7 @@ import types
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import dspy
@@ -32,6 +33,7 @@ class Listener(Protocol):
 class Hooks:
     rescue: Callable[[Any, ParseAs], Outputs | None]  # tried on a reply that does not parse, before any fallback
     listener: Listener | None = None
+    inputs: Mapping[str, Any] | None = None  # of the program that is being called
 
 
 @contextmanager
@@ -106,6 +108,23 @@ def _parse(adapter: dspy.Adapter, processed_signature: Any, original_signature: 
         if hooks is None or (rescued := hooks.rescue(original_signature, parse_as)) is None:
             raise
         return rescued
+
+
+def program_inputs() -> Mapping[str, Any]:
+    """Those that the program was given, if one of our calls is running it."""
+    hooks = dspy.settings.get(_HOOKS)
+    return {} if hooks is None or hooks.inputs is None else hooks.inputs
+
+
+def before_each_call(predictor: dspy.Predict, change: Callable[[dspy.Predict, dict[str, Any]], None]) -> None:
+    """Let `change` add to the arguments of every call, sync or async, of this predictor and of its copies."""
+    predictor._forward_preprocess = partial(prepare_changed, predictor, change)
+
+
+def prepare_changed(predictor: dspy.Predict, change: Callable[..., None], arguments: dict[str, Any]) -> Any:
+    """Stored pickles name this function."""
+    change(predictor, arguments)
+    return type(predictor)._forward_preprocess(predictor, arguments)
 
 
 def follow_own_prompts(module: dspy.Module) -> None:

@@ -201,7 +201,7 @@ def _search(parser: Parser) -> None:
     add = parser.add_argument_group("the run").add_argument
     add("--run-dir", metavar="FOLDER", help="for the ensemble, the report and what resuming needs (default: DATA-run)")
     add("--holdout", type=_ZERO_UP, metavar="N", help="a count, a share or 0 (default: a fifth, 200 at most)")
-    add("--search-rows", type=_COUNT, metavar="N", help="rows for the search, at most (default: 450; 150 if local)")
+    add("--search-rows", type=_COUNT, metavar="N", help="rows to learn from, at most (default: all not held out)")
     add("--strategy", choices=("racing", "paper"), default="racing", help="default: racing")
     add("--islands", type=_COUNT, default=3, metavar="N", help="members of the vote (default: 3)")
     add("--seed", type=int, default=0, metavar="N", help="for the split and the search (default: 0)")

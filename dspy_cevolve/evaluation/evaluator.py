@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,11 @@ import numpy as np
 from .._util.digest import digest
 from ..evolver.evolver import Evolver
 from ..lm.meter import JobAccount, JobCost
-from ..search.individual import Demo, Group, Individual
+from ..search.individual import Demo, Group, Individual, Retrieved
 from ..search.protocols import EVOLVER_LAG, Draft, MutationRequest, PlanScore, Split
 from ..search.scheduler import Turn
 from .answering import Answered, answer_row
+from .banks import BankSource, Training
 from .demos import DemoSource
 from .dispatch import Dispatcher
 from .feedback import FeedbackBuilder
@@ -40,6 +42,7 @@ class ProgramEvaluator:
         classes: Sequence[str],
         initial_group: Group,
         aims: Aims,
+        training: Training,
     ) -> None:
         self.seed, self.classes = task.template.seed, classes
         self.initial_group = initial_group
@@ -51,7 +54,7 @@ class ProgramEvaluator:
         self.problems: Counter[str] = Counter()  # why drafts gave no child
         self._dispatcher, self._evolver, self._task = dispatcher, evolver, task
         self._feedback = FeedbackBuilder(task, rollout_scores, group_scorer, classes, self.metric_size)
-        self._demos = DemoSource(task)
+        self._demos, self._banks = DemoSource(task), BankSource(task, rollout_scores, training)
         self._clock = 0  # jobs handed out
 
     async def run(self, individual: Individual, split: Split, examples: Sequence[int]) -> np.ndarray:
@@ -104,7 +107,7 @@ class ProgramEvaluator:
         await self._turn(1, lag=EVOLVER_LAG)
         result = self._dispatcher.wait(pending)
         self.plan.book("edit", JobCost.load(result["bill"]))
-        child = result["child"] and Individual(tuple(result["child"]), mutation.parent.demos)
+        child = result["child"] and replace(mutation.parent, instructions=tuple(result["child"]))
         if child is None:
             self.problems[result["problem"]] += 1
         return Draft(child, result["reply"], result["feedback"], result["problem"])
@@ -117,6 +120,9 @@ class ProgramEvaluator:
         author = None if self._task.teacher is not None else individual
         await self._roll((author,), "feedback", [example])
         return self._demos.bootstrapped(example, self.rollout_scores.rollout(RolloutJob(author, "feedback", example)))
+
+    def nearest(self, count: int) -> Retrieved:
+        return self._banks.nearest(count) if self.takes_demos else ()
 
     def reaches(self, individual: Individual, example: int, focus: int) -> bool:
         names = self._task.template.names

@@ -61,6 +61,16 @@ class RolloutScores:
             scores[example] = entry.score
         return scores
 
+    def solved(self, split: Split, least: float) -> list[RolloutJob]:
+        """For each example on which a rollout has scored this much, one such rollout."""
+        jobs = {
+            example: RolloutJob(individual, split, example)
+            for (individual, other), entries in self._entries.items()
+            for example, entry in entries.items()
+            if other == split and entry.score >= least
+        }
+        return list(jobs.values())
+
     def mean_spend(self, individual: Individual) -> Spend:
         """Of its rollouts on the validation split, without the metric's requests."""
         spends = self._spend.get((individual, "metric"), {}).values()

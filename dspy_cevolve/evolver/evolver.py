@@ -100,7 +100,7 @@ class _Exchange:
         guards, shown = self._evolver.guards, self._mutation.examples
         edited = guards.without_pasted_lines(instructions, edited, shown)
         guards.check(instructions, edited, shown)
-        return Individual(tuple(edited.values()), self._mutation.parent.demos)
+        return replace(self._mutation.parent, instructions=tuple(edited.values()))
 
     def _prepare_retry(self, reply: _Reply, unusable: Unusable) -> str:
         """Changes the limits where that may help, and returns what was wrong."""

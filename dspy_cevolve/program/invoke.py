@@ -31,7 +31,7 @@ def call_program(
     if _loop_is_running() and any(inspect.iscoroutinefunction(tool.func) for tool in tools_of(program)):
         return in_thread(lambda: call_program(program, inputs, args, reader)).result()  # a tool needs its own loop
     reading = None if reader is None else Reading(reader)
-    with hooked(Hooks(rescue_labels, reading), allow_tool_async_sync_conversion=True):
+    with hooked(Hooks(rescue_labels, reading, inputs), allow_tool_async_sync_conversion=True):
         result = program(*map(own_copy, args), **{name: own_copy(value) for name, value in inputs.items()})
         if isinstance(result, Awaitable):
             result = run_coroutine(result)
@@ -47,7 +47,7 @@ async def acall_program(
     if awaited is None or (plain is not None and plain < awaited):
         return await asyncio.wrap_future(in_thread(lambda: call_program(program, inputs, args, reader)))
     reading = None if reader is None else Reading(reader)
-    with hooked(Hooks(rescue_labels, reading)):
+    with hooked(Hooks(rescue_labels, reading, inputs)):
         result = await program.acall(*map(own_copy, args), **{name: own_copy(value) for name, value in inputs.items()})
     return _finished(result, program, reading)
 

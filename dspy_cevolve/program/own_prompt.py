@@ -6,11 +6,24 @@ from typing import Any
 
 import dspy
 
-from .._util.copies import field_keys
+from .._util.copies import copy_keys, field_keys
 from .copying import all_predictors
+from .nearest import banks_of
 
 
 def in_own_prompt(program: Any, examples: Sequence[dspy.Example]) -> set[int]:
+    """The positions of the examples that the program holds as demos, whether fixed or retrieved, and of copies."""
+    held = keys_in_banks(program)
+    keys = copy_keys(example.inputs() for example in examples) if held else []
+    return among_demos(program, examples) | {index for index, key in enumerate(keys) if key in held}
+
+
+def keys_in_banks(program: Any) -> set[str]:
+    """The copy keys of the rows that it retrieves demos from. None finds itself, but they are no new rows to it."""
+    return {key for bank in banks_of([program]) for key in bank.rows}
+
+
+def among_demos(program: Any, examples: Sequence[dspy.Example]) -> set[int]:
     """The positions of the examples that are, or are copies of, demos of the program or of an ensemble's members.
 
     A predictor may get only some of the inputs, or get them under other names. So a demo holds an example if it has

@@ -10,9 +10,11 @@ import dspy
 from .._util.digest import digest
 from .._util.values import Unencodable, decode, encode
 from ..errors import ConfigError
-from ..search.individual import Group, Individual
+from ..search.individual import Group, Individual, Retrieved
+from ..text.bank import Nearest
 from .copying import copy_program
 from .describe import field_description, type_name
+from .nearest import nearest_of, set_nearest
 
 DEMO_CHARS = 6_000  # a longer step makes a poor demo, and is paid for in every call
 _REACT_PROTOCOL = "You are an Agent. Use the supplied tools"
@@ -42,7 +44,7 @@ class ProgramTemplate:
         if not self.names:
             raise ConfigError("Every predictor is frozen, so there is nothing to evolve. Take one out of frozen.")
         parts = self._split_instructions(self.program)
-        self.seed = Individual(tuple(text for text, _ in parts))
+        self.seed = Individual(tuple(text for text, _ in parts), nearest=self.retrieved_by(self.program))
         self.initial_group: Group = (self.seed,)
         self._protocols = tuple(protocol for _, protocol in parts)
 
@@ -59,6 +61,11 @@ class ProgramTemplate:
     def instructions_of(self, member: dspy.Module) -> tuple[str, ...]:
         """The editable instructions of another copy of the program."""
         return tuple(text for text, _ in self._split_instructions(copy_program(member)))
+
+    def retrieved_by(self, member: dspy.Module) -> Retrieved:
+        """What the editable predictors of a copy of the program retrieve."""
+        predictors = dict(copy_program(member).named_predictors())
+        return tuple((name, nearest) for name in sorted(self.names) if (nearest := nearest_of(predictors[name])))
 
     def _split_instructions(self, program: dspy.Module) -> list[tuple[str, str]]:
         agents = {id(module.react) for _, module in program.named_sub_modules(dspy.ReAct)}
@@ -82,8 +89,14 @@ class ProgramTemplate:
                 demos.setdefault(name, []).append(json.loads(text))
         return demos
 
+    def nearest(self, individual: Individual) -> dict[str, Nearest]:
+        """Of every predictor that retrieves demos, frozen ones too."""
+        frozen = {name: nearest_of(one) for name, one in self.predictors.items() if name not in self.names}
+        return {name: nearest for name, nearest in (*frozen.items(), *individual.nearest) if nearest}
+
     def build(self, individual: Individual) -> dspy.Module:
-        return with_prompts(self.program, self.instructions(individual), self.demos(individual))
+        instructions, demos = self.instructions(individual), self.demos(individual)
+        return with_prompts(self.program, instructions, demos, self.nearest(individual))
 
     def demo_step(self, name: str, values: Mapping[str, Any]) -> str | None:
         """One predictor's part of a demo, as JSON, if it can be one."""
@@ -116,14 +129,18 @@ class ProgramTemplate:
 
 
 def with_prompts(
-    program: dspy.Module, instructions: Mapping[str, str], demos: Mapping[str, Sequence[dict[str, Any]]]
+    program: dspy.Module,
+    instructions: Mapping[str, str],
+    demos: Mapping[str, Sequence[dict[str, Any]]],
+    nearest: Mapping[str, Nearest],
 ) -> dspy.Module:
-    """A copy of the program with these instructions, and these demos after its own."""
+    """A copy of the program with these instructions, these demos after its own, and these retrieved ones."""
     member = copy_program(program)
     for name, predictor in member.named_predictors():
         if instructions[name] != predictor.signature.instructions:
             predictor.signature = predictor.signature.with_instructions(instructions[name])
         predictor.demos = [*predictor.demos, *(dspy.Example(decode(demo)) for demo in demos.get(name, ()))]
+        set_nearest(predictor, nearest.get(name))
     return member
 
 

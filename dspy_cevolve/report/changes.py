@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Any
 
-from ..store.record import Birth
+from ..store.record import Birth, describe_nearest
 
 Piece = tuple[str, str]  # "same", "del", "ins" or "gap", and the text
 _MAX_PAIRS = 4_000_000  # matching words takes quadratic time; beyond this many pairs, whole lines are matched
@@ -19,6 +19,7 @@ class Change:
     pieces: list[Piece]
     added: list[dict[str, Any]]
     removed: list[dict[str, Any]]
+    nearest: str  # what became of its retrieved demos, if anything
 
     @property
     def edited(self) -> bool:
@@ -32,7 +33,9 @@ def changes(old: Birth, new: Birth, context: int | None = None) -> list[Change]:
         pieces = diff(old.instructions.get(name, ""), text)
         before, after = old.demos.get(name, []), new.demos.get(name, [])
         added, removed = [d for d in after if d not in before], [d for d in before if d not in after]
-        result.append(Change(name, pieces if context is None else _elide(pieces, context), added, removed))
+        found, shown = new.nearest.get(name), pieces if context is None else _elide(pieces, context)
+        nearest = "" if found == old.nearest.get(name) else describe_nearest(found) or "Demos are no longer retrieved."
+        result.append(Change(name, shown, added, removed, nearest))
     return result
 
 

@@ -12,7 +12,13 @@ if TYPE_CHECKING:
     from ..voting.prompts import Prompt
 
 _CONTEXT = 160  # unchanged characters shown beside a child's edit
-_VERBS = {"edit": "An edit of", "examples": "Other demos for", "merge": "A merge of", "undo": "One change undone in"}
+_VERBS = {
+    "edit": "An edit of",
+    "examples": "Other demos for",
+    "merge": "A merge of",
+    "undo": "One change undone in",
+    "nearest": "Retrieved demos for",
+}
 
 
 @dataclass

@@ -2,10 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from .._util.digest import digest
 
+if TYPE_CHECKING:
+    from ..text.bank import Nearest
+
 NO_EXAMPLE = -1  # a demo that came with an ensemble was made from no example of this run
+Retrieved = tuple[tuple[str, "Nearest"], ...]  # a predictor's name, and the demos that it finds for each input
 
 
 @dataclass(frozen=True)
@@ -22,14 +27,17 @@ class Individual:
 
     instructions: tuple[str, ...]
     demos: tuple[Demo, ...] = ()
+    nearest: Retrieved = ()
 
     @cached_property
     def id(self) -> str:
-        return digest(self.instructions, [demo.steps for demo in self.demos])[:12]
+        retrieved = [(name, nearest.dump()) for name, nearest in self.nearest]
+        return digest(self.instructions, [demo.steps for demo in self.demos], *retrieved)[:12]
 
     @cached_property
     def length(self) -> int:
-        return sum(map(len, self.instructions)) + sum(len(text) for demo in self.demos for _, text in demo.steps)
+        demos = sum(len(text) for demo in self.demos for _, text in demo.steps)
+        return sum(map(len, self.instructions)) + demos + sum(nearest.length for _, nearest in self.nearest)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Individual) and self.id == other.id

@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-from .individual import Demo, Group, Individual
+from .individual import Demo, Group, Individual, Retrieved
 
 StopReason = Literal["finished", "perfect", "budget", "stalled", "interrupted"]
 # `trainset` and `valset`, by the paper's names, and the rows of the verdict, which no search uses.
@@ -101,6 +101,9 @@ class Evaluator(Protocol):
 
     async def demo(self, individual: Individual, example: int) -> Demo | None:
         """A demo, from the labels or from a successful rollout, if one can be had."""
+
+    def nearest(self, count: int) -> Retrieved:
+        """That many retrieved demos for each predictor that can have them. Empty while there are too few rows."""
 
     def reaches(self, individual: Individual, example: int, focus: int) -> bool:
         """Whether a finished rollout on the training set called the predictor."""

@@ -57,6 +57,6 @@ def carry_over(database: Database, setup: Setup) -> CarriedOver:
 
 
 def _individual(template: ProgramTemplate, birth: Birth) -> Individual:
-    instructions = template.instructions_of(with_prompts(template.program, birth.instructions, {}))
+    instructions = template.instructions_of(with_prompts(template.program, birth.instructions, {}, {}))
     steps = [[(name, json.dumps(demo, ensure_ascii=False)) for demo in demos] for name, demos in birth.demos.items()]
     return Individual(instructions, tuple(Demo(NO_EXAMPLE, tuple(filter(None, row))) for row in zip_longest(*steps)))

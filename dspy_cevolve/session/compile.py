@@ -203,7 +203,14 @@ class Session:
         template = self._setup.template
         seed = template.seed
         birth = Birth(seed.id, (), None, "seed", 0, "seed", template.instructions(seed), template.demos(seed))
-        return Run(settings=self._settings, members=(seed.id,), lineage=(birth,), aggregator={"name": "majority"})
+        nearest = template.nearest(seed)
+        return Run(
+            settings=self._settings,
+            members=(seed.id,),
+            lineage=(replace(birth, nearest={name: one.dump() for name, one in nearest.items()}),),
+            aggregator={"name": "majority"},
+            banks={one.bank.id: one.bank.dump() for one in nearest.values()},
+        )
 
     def _ensemble(self, run: Run) -> Consensus:
         setup, spec = self._setup, self._options.aggregator

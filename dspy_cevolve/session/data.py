@@ -17,7 +17,7 @@ from .._util.text import show
 from .._util.values import Unencodable, encode
 from ..consensus import Consensus
 from ..errors import ConfigError
-from ..program.own_prompt import in_own_prompt
+from ..program.own_prompt import among_demos, keys_in_banks
 from ..store.folder import has_old_split
 from ..store.upgrade import old_order, old_split
 from .split import Row, different, fair_order, split
@@ -53,6 +53,7 @@ class Data:
     spare: int = 0  # the last entries of `metric` are rows that no child sees, nor an earlier search
     metric_classes: list[str] = field(default_factory=list)
     seen: tuple[str, ...] = ()  # the copy keys of all that this search, or one that it starts from, may have seen
+    training: dict[str, dspy.Example] = field(default_factory=dict)  # `trainset` by copy key, however it was divided
 
     @property
     def validation(self) -> list[dspy.Example]:
@@ -81,6 +82,7 @@ def prepare(
     testing = [] if testset is None else _checked("testset", testset, first)
     label = class_field([*training, *validation], first)
     train, val, test = (rows_of(examples, label) for examples in (training, validation, testing))
+    given = {row.key: row.example for row in train}
     warnings: list[str] = []
     in_prompt, earlier = keys_in_prompt(program, [*train, *val, *test]), seen_by(program)
     spared: list[Row] = []
@@ -115,6 +117,7 @@ def prepare(
         spare=len(spared),
         metric_classes=[row.label for row in metric],
         seen=tuple(sorted(seen)),
+        training=given,
     )
 
 
@@ -125,12 +128,12 @@ def rows_of(examples: Sequence[dspy.Example], label: str | None) -> list[Row]:
 
 
 def keys_in_prompt(program: dspy.Module, rows: Sequence[Row]) -> set[str]:
-    return {rows[index].key for index in in_own_prompt(program, [row.example for row in rows])}
+    return {rows[index].key for index in among_demos(program, [row.example for row in rows])}
 
 
 def seen_by(program: dspy.Module) -> set[str]:
-    """The copy keys of the inputs that the searches behind an ensemble saw."""
-    return set(program.seen) if isinstance(program, Consensus) else set()
+    """The copy keys of the inputs that the searches behind an ensemble saw, and of those that it retrieves."""
+    return keys_in_banks(program).union(program.seen if isinstance(program, Consensus) else ())
 
 
 def _without(rows: list[Row], keys: set[str], kind: str, reason: str, warnings: list[str]) -> list[Row]:

@@ -121,6 +121,9 @@ def notes_on_group(run: RunRecord, evaluator: ProgramEvaluator) -> list[str]:
             f"The vote is no better than its best member, number {int(np.argmax(scores.members)) + 1} of "
             f"{len(run.members)}, which alone needs fewer calls."
         )
+    banks = {one["bank"] for birth in run.lineage if birth.id in run.members for one in birth.nearest.values()}
+    if held := {key for name in banks for key in run.banks[name]["rows"]}:
+        notes.append(f"Demos are retrieved for each input, so the ensemble holds {len(held):,} of your rows as text.")
     if calibration:
         notes += _notes_on_aids(calibration, run, evaluator)
     if run.stop_at is not None and run.stop_at < UNTIL_SETTLED:

@@ -11,6 +11,7 @@ from ..aggregators import resolve_rule
 from ..budget import PLANNED_SHARE, caps_of
 from ..consensus import Consensus
 from ..errors import BudgetError, ConfigError
+from ..evaluation.banks import refreshed
 from ..evolver.limits import Limits
 from ..evolver.request import TaskView
 from ..lm.pricing import MESSAGE_TOKENS, Pricing, max_tokens_of
@@ -90,6 +91,8 @@ def preflight(options: Options, program: Any, trainset: Any, valset: Any, teache
             template = template.starting_from(template.initial_group[:1])
         program = template.program
     teacher = _checked_teacher(teacher, template)
+    if ensemble is not None and isinstance(options.strategy, Racing) and options.strategy.max_demos:
+        template = refreshed(template, teacher, data.training)
     _check_lengths(template, options.max_instruction_chars)
     task_lms = {name: _lm_of(name, predictor) for name, predictor in template.predictors.items()}
     default = dspy.settings.lm or next(iter(task_lms.values()))

@@ -18,7 +18,7 @@ from ..search.individual import Group, Individual
 from ..search.protocols import Draft, Origin, StopReason, founders
 from ..store.database import Database
 from ..store.record import Birth, Migration, Step
-from ..store.snapshot import KINDS, write_event, write_snapshot
+from ..store.snapshot import KINDS, write_bank, write_event, write_snapshot
 from .group_record import describe_group, notes_on_group, notes_on_start
 
 logger = logging.getLogger(__name__)
@@ -60,6 +60,7 @@ class Recorder:
         self.notes: list[str] = []
         self._events: dict[type, list[Any]] = {kind: [] for kind in KINDS}
         self._places: dict[Individual, int] = {}  # in the lineage
+        self._banks: dict[str, dict[str, Any]] = {}
         self.choice = Choice((evaluator.seed,))
         self._group_fields: dict[str, Any] | None = None  # of that choice, once it has been described
         self._stage, self._iteration = "seed", 0
@@ -144,6 +145,7 @@ class Recorder:
             failures=self._evaluator.rollout_scores.failures,
             notes=(*self.notes, *self._ledger.notes),
             aggregator=self._evaluator.group_scorer.rule.dump(),
+            banks=dict(self._banks),
             **self._group_fields,
         )
         if stop_reason is None:
@@ -161,7 +163,12 @@ class Recorder:
     def _add_birth(self, individual: Individual, birth: Birth) -> Birth:
         template = self._task.template
         birth = replace(birth, instructions=template.instructions(individual), demos=template.demos(individual))
-        birth = self._measured(individual, birth)
+        nearest = template.nearest(individual)
+        for bank in (one.bank for one in nearest.values() if one.bank.id not in self._banks):
+            self._banks[bank.id] = bank.dump()
+            if self._database.durable:
+                write_bank(self._database, bank.id, self._banks[bank.id])
+        birth = self._measured(individual, replace(birth, nearest={name: one.dump() for name, one in nearest.items()}))
         self._places[individual] = len(self._places)
         self._add(birth)
         return birth

@@ -112,7 +112,7 @@ def _identity(setup: Setup) -> dict[str, Any]:
 def _members(setup: Setup) -> str | None:
     """Of an ensemble that is compiled again, with their demos."""
     group = setup.template.initial_group
-    return digest([member.id for member in group]) if len(group) > 1 or group[0].demos else None
+    return digest([member.id for member in group]) if len(group) > 1 or group[0].demos or group[0].nearest else None
 
 
 def _examples(examples: list[dspy.Example]) -> str:

@@ -1,7 +1,6 @@
 """From an ensemble that is compiled again to one program, and an individual for each member."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
@@ -13,6 +12,7 @@ from ..aggregators import dump_rule, resolve_rule
 from ..consensus import Consensus
 from ..errors import ConfigError
 from ..program.copying import all_predictors, copy_program
+from ..program.nearest import nearest_of
 from ..program.template import ProgramTemplate, describe_signature
 from ..search.individual import NO_EXAMPLE, Demo, Group, Individual
 from .data import fingerprint
@@ -63,7 +63,7 @@ def _individual(template: ProgramTemplate, member: dspy.Module, number: int) -> 
             "add its predictor to frozen."
         ) from error
     demos = [Demo(NO_EXAMPLE, tuple(filter(None, row))) for row in zip_longest(*steps)]
-    return Individual(template.instructions_of(member), tuple(demos))
+    return Individual(template.instructions_of(member), tuple(demos), template.retrieved_by(member))
 
 
 def _demo_text(demo: Any) -> str:
@@ -94,5 +94,5 @@ def _model(predictor: dspy.Predict) -> tuple[str | None, dict[str, Any]]:
     return getattr(lm, "model", None), {**getattr(lm, "kwargs", {}), **predictor.config}
 
 
-def _prompt(predictor: dspy.Predict) -> tuple[str, Sequence[str]]:
-    return predictor.signature.instructions, [fingerprint(demo) for demo in predictor.demos]
+def _prompt(predictor: dspy.Predict) -> tuple[Any, ...]:
+    return predictor.signature.instructions, [fingerprint(demo) for demo in predictor.demos], nearest_of(predictor)

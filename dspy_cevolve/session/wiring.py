@@ -126,6 +126,7 @@ def build_evaluator(
         setup.data.classes,
         start,
         _aims(setup),
+        setup.data.training,
     )
     drive(evaluator.run(evaluator.seed, "metric", range(len(rollouts))))
     if getattr(options.strategy, "max_demos", 0):

@@ -42,7 +42,7 @@ class Birth:
     island: int | None
     stage: str  # "seed", "warmup" or "voting"
     iteration: int  # counted through both stages
-    operator: str  # "seed", "edit" or "examples" (new demos); in format 1 also "merge" and "undo"
+    operator: str  # "seed", "edit", "examples" (new demos) or "nearest" (retrieved ones); in format 1 "merge", "undo"
     instructions: dict[str, str]  # by predictor name
     demos: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # those that the search added
     reply: str = ""  # the evolver's
@@ -52,6 +52,14 @@ class Birth:
     kept: bool = True  # whether it became a parent, a member or its island's best
     estimate: float | None = None  # of its score, by `Racing`, when it was kept or dropped
     reason: str = ""  # why it was not kept
+    nearest: dict[str, dict[str, Any]] = field(default_factory=dict)  # retrieved demos: "count", "rows" and "bank"
+
+
+def describe_nearest(nearest: dict[str, Any] | None) -> str:
+    """An entry of `Birth.nearest` in words."""
+    if not nearest:
+        return ""
+    return f"For each input, the {nearest['count']} nearest of {nearest['rows']:,} training rows are shown as demos."
 
 
 @dataclass(frozen=True)
@@ -129,6 +137,7 @@ class RunRecord:
     holdout: dict[str, Any] | None = None  # the answers to the test examples, as `compare(...).to_dict()` gives them
     test_spend: Spend = field(default_factory=Spend)  # the part of `spend` that went to test examples
     seen: tuple[str, ...] = ()  # digests of the inputs that this search, or one that it started from, may have seen
+    banks: dict[str, dict[str, Any]] = field(default_factory=dict)  # the rows that individuals retrieve, by id
 
     def __repr__(self) -> str:
         return f"Run(stop_reason={self.stop_reason!r}, scores={self.scores}, spend={self.spend})"

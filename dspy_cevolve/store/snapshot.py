@@ -16,6 +16,11 @@ def write_event(database: Database, number: int, event: Birth | Migration | Step
     database.set_event(KINDS[type(event)], number, vars(event))
 
 
+def write_bank(database: Database, name: str, bank: dict[str, Any]) -> None:
+    """Before the first birth that names it."""
+    database.set_meta(**{f"bank {name}": bank})
+
+
 def write_snapshot(database: Database, run: RunRecord) -> None:
     snapshot = {
         "settings": run.settings,
@@ -51,6 +56,7 @@ def _read(database: Database) -> RunRecord:
     for data in database.events("birth"):
         score, examples = snapshot["measured"].get(data["id"], (data["score"], data["examples"]))
         lineage.append(Birth(**_tuples({**data, "score": score, "examples": examples})))
+    banks = {nearest["bank"] for birth in lineage for nearest in birth.nearest.values()}
     return RunRecord(
         settings=snapshot["settings"],
         stop_reason=snapshot["stop_reason"],
@@ -69,6 +75,7 @@ def _read(database: Database) -> RunRecord:
         seed_plan=_tuples(snapshot["seed_plan"]) if snapshot.get("seed_plan") else None,
         test_spend=Spend(*database.meta("test_spend", ())),
         seen=tuple(database.meta("seen", ())),
+        banks={name: database.meta(f"bank {name}") for name in banks},
         **_tuples({name: snapshot[name] for name in _LATER_FIELDS if name in snapshot}),
     )
 

@@ -1,7 +1,7 @@
 """Texts as TF-IDF vectors of words, word pairs and runs of 3 to 5 characters.
 
 A feature is known by its hash, so no vocabulary is stored. The hashing is done here, on arrays, because
-scikit-learn's takes too long for a large file and is slow to import when serving. Saved classifiers rest on it.
+scikit-learn's takes too long for a large file and is slow to import when serving. Saved ensembles rest on it.
 """
 
 import re

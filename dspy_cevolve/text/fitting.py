@@ -24,13 +24,18 @@ _STEPS, _STEP_SIZE = 150, 0.1
 def choose_rows(texts: Sequence[str], labels: np.ndarray) -> np.ndarray:
     """All rows, or from too much text a sample in which classes keep their shares and small ones stay whole."""
     sizes = np.array([len(text[:MAX_CHARS].encode(errors="replace")) + 1 for text in texts])
-    shuffled = np.random.RandomState(0).permutation(len(texts))  # this generator's numbers never change
+    order = stratified_order(labels)
+    return np.sort(order[np.cumsum(sizes[order]) <= _MAX_BYTES])
+
+
+def stratified_order(labels: np.ndarray) -> np.ndarray:
+    """The rows' places: first a few of each class, and then the classes in their shares."""
+    shuffled = np.random.RandomState(0).permutation(len(labels))  # this generator's numbers never change
     by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
     classes = labels[by_class]
-    ranks = np.arange(len(texts)) - np.searchsorted(classes, classes)
+    ranks = np.arange(len(labels)) - np.searchsorted(classes, classes)
     later = np.maximum(0, ranks - _ROWS_ALWAYS_KEPT) / np.bincount(labels)[classes]
-    order = by_class[np.lexsort((ranks, later))]
-    return np.sort(order[np.cumsum(sizes[order]) <= _MAX_BYTES])
+    return by_class[np.lexsort((ranks, later))]
 
 
 def choose_columns(counts: sparse.csr_matrix, labels: np.ndarray) -> np.ndarray:

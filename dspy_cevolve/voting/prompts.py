@@ -12,6 +12,8 @@ import pydantic
 from .._util.digest import digest
 from .._util.text import show, show_fields
 from ..program.copying import all_predictors
+from ..program.nearest import nearest_of
+from ..store.record import describe_nearest
 from .serialization import field_wording
 
 # The settings that saved calibrations have recorded, in their digests and of their LMs.
@@ -27,12 +29,13 @@ class Prompt:
     instructions: str
     demos: list[dict[str, str]]
     messages: list[dict[str, str]]  # each with `role` and `content`, and with `{name}` in place of an input
+    nearest: str = ""  # says which demos are added for each input, and are therefore in neither of those
 
     @property
     def text(self) -> str:
         """The instructions and the demos, without an adapter's markup."""
         demos = [f"Example {number}\n{show_fields(demo)}" for number, demo in enumerate(self.demos, 1)]
-        return "\n\n".join([self.instructions, *demos])
+        return "\n\n".join([self.instructions, *demos, *([f"[{self.nearest}]"] if self.nearest else [])])
 
 
 @dataclass(frozen=True)
@@ -61,20 +64,22 @@ class Prompts:
 def prompts_of(members: Sequence[dspy.Module]) -> Prompts:
     return Prompts(
         tuple(
-            Prompt(index, name, predictor.signature.instructions, _demos(predictor), _messages(predictor))
+            Prompt(index, name, one.signature.instructions, _demos(one), _messages(one), _nearest(one))
             for index, member in enumerate(members)
-            for name, predictor in all_predictors(member).items()
+            for name, one in all_predictors(member).items()
         )
     )
 
 
 def prompt_digest(member: dspy.Module) -> str:
     """Shows, on loading, whether the member still has the prompts that a calibration was made for."""
-    parts = {}
+    parts: dict[str, tuple[Any, ...]] = {}
     for name, predictor in all_predictors(member).items():
         wording = {key: field_wording(field) for key, field in predictor.signature.fields.items()}
         sampling = {key: value for key, value in predictor.config.items() if key in _SAMPLING}
         parts[name] = predictor.signature.instructions, wording, _demos(predictor), sampling
+        if nearest := nearest_of(predictor):
+            parts[name] += (nearest.dump(),)
     return digest(parts)
 
 
@@ -117,6 +122,11 @@ def model_names(member: dspy.Module) -> str:
 def _demos(predictor: dspy.Predict) -> list[dict[str, str]]:
     names = predictor.signature.fields
     return [{name: show(demo[name]) for name in names if name in demo} for demo in predictor.demos]
+
+
+def _nearest(predictor: dspy.Predict) -> str:
+    nearest = nearest_of(predictor)
+    return describe_nearest(nearest.dump() if nearest else None)
 
 
 class _Captured(BaseException):

@@ -13,6 +13,8 @@ from .._util.files import write_text
 from .._util.values import Unencodable, decode, encode
 from ..errors import ConfigError, StoreError
 from ..program.copying import all_predictors, copy_program
+from ..program.nearest import banks_of, nearest_of, set_nearest
+from ..text.bank import Nearest
 from .settings import is_private, request_settings, with_saved
 
 logger = logging.getLogger(__name__)
@@ -27,8 +29,17 @@ def dump_member(member: dspy.Module, ensemble: type) -> dict[str, Any]:
     }
 
 
+def dump_banks(members: Sequence[dspy.Module], ensemble: type) -> dict[str, Any]:
+    """The rows that the members retrieve demos from, a line for each."""
+    return {bank.id: bank.dump() for bank in banks_of(members, ensemble)}
+
+
 def load_member(
-    state: dict[str, Any], programs: Sequence[dspy.Module], ensemble: type, lms: Sequence[dspy.BaseLM]
+    state: dict[str, Any],
+    programs: Sequence[dspy.Module],
+    ensemble: type,
+    lms: Sequence[dspy.BaseLM],
+    banks: dict[str, Any],
 ) -> dspy.Module:
     """A copy of the first of `programs` that has the saved predictors and fields, given their state."""
     differences = []
@@ -41,6 +52,7 @@ def load_member(
         for name, part in parts.items():
             if isinstance(part, dspy.Predict):
                 _load_predictor(part, state[name])
+                _load_nearest(part, state[name].get("nearest"), banks)
             else:
                 part._restore(state[name], lms=lms)
         return member
@@ -113,6 +125,7 @@ def _dump_predictor(name: str, predictor: dspy.Predict) -> dict[str, Any]:
             "inputs": {key: field_wording(field) for key, field in signature.input_fields.items()},
             "outputs": {key: field_wording(field) for key, field in signature.output_fields.items()},
             "demos": encode(list(predictor.demos)),
+            **({"nearest": nearest.dump()} if (nearest := nearest_of(predictor)) else {}),
             "config": encode(settings),
             "decisions": encode(predictor.fields),
         }
@@ -140,6 +153,13 @@ def _difference(state: dict[str, Any], parts: dict[str, Any]) -> str | None:
 
 def _arrow(inputs: dict[str, Any], outputs: dict[str, Any]) -> str:
     return f"{', '.join(sorted(inputs))} -> {', '.join(sorted(outputs))}"
+
+
+def _load_nearest(predictor: dspy.Predict, state: dict[str, Any] | None, banks: dict[str, Any]) -> None:
+    nearest = Nearest.load(state, banks) if state else None
+    if nearest:
+        decode(nearest.bank.values)  # a row that cannot be read must fail now, and not when an input finds it
+    set_nearest(predictor, nearest)
 
 
 def _load_predictor(predictor: dspy.Predict, state: dict[str, Any]) -> None:

@@ -7,6 +7,7 @@ import dspy
 
 from ..aggregators import as_rule
 from ..program.copying import all_predictors
+from ..program.nearest import nearest_of
 from .settings import is_private
 
 _NO_EFFECT = ("timeout", "num_retries", "cache")  # on what a model answers
@@ -38,7 +39,7 @@ def _prompt_parts(members: Sequence[dspy.Module]) -> list[Any]:
     parts: list[Any] = []
     for member in members:
         for predictor in all_predictors(member).values():
-            parts += [predictor.signature, predictor.signature.__doc__]
+            parts += [predictor.signature, predictor.signature.__doc__, nearest_of(predictor)]
             parts += [part for demo in predictor.demos for item in demo.items() for part in item]
             for name, value in predictor.config.items():
                 if name not in _NO_EFFECT and not is_private(name, value):

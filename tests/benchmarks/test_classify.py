@@ -9,7 +9,7 @@ from benchmarks.classify.meter import Meter
 from tests.support.scripted import scripted_lm
 
 
-@pytest.mark.parametrize("name", ["ag_news", "trec", "sst5"])
+@pytest.mark.parametrize("name", ["ag_news", "trec", "sst5", "banking"])
 def test_no_seed_trains_on_the_test_split(shared_data, name):
     first, second = (tasks.load(name, shared_data, seed, (60, 80, 300)) for seed in (0, 1))
     assert first.test == second.test

@@ -9,6 +9,7 @@ import dspy
 from ...consensus import Consensus
 from ...errors import ConfigError
 from ...store.folder import FILE_NAME, read_folder
+from ...store.record import describe_nearest
 from ...voting.prompts import Prompt, Prompts
 from ..console import Console, Result
 from ..task.predict_config import ensemble_path, read_config, saved_task
@@ -37,8 +38,8 @@ def _of_run(folder: Path) -> Prompts:
     births = {birth.id: birth for birth in record.lineage}
     return Prompts(
         tuple(
-            Prompt(index, name, instructions, births[member].demos.get(name, []), messages=[])
-            for index, member in enumerate(record.members)
-            for name, instructions in births[member].instructions.items()
+            Prompt(index, name, text, birth.demos.get(name, []), [], describe_nearest(birth.nearest.get(name)))
+            for index, birth in enumerate(births[member] for member in record.members)
+            for name, text in birth.instructions.items()
         )
     )

@@ -30,6 +30,8 @@ class ChildLog(ProgressCallback):
 
 
 def _describe(child: Birth) -> str:
+    if child.operator == "nearest":
+        return "the nearest training rows as demos"
     if child.operator == "examples":
         return f"other demos, {sum(map(len, child.demos.values()))} in all"
     one_line = " ".join(" ".join(child.instructions.values()).split())

@@ -16,6 +16,7 @@ from ...budget import Budget, caps_of
 from ...consensus import Consensus
 from ...errors import ConfigError
 from ...optimizer import CEvolve
+from ...store.folder import has_old_split
 from ..console import Console
 from ..data.fields import Fields
 from ..data.labelled import Labelled, read_labelled
@@ -29,8 +30,7 @@ from .predict_config import PredictConfig, ensemble_path, read_config, saved_mod
 from .programs import choose_fields, load_object, load_program, signature_program
 
 LOCAL_CALLS = 1000  # minutes on two cores
-# The search scores each finalist on two thirds of its rows, so more rows leave less of a budget for children.
-SEARCH_ROWS, LOCAL_SEARCH_ROWS = 450, 150
+SEARCH_ROWS, LOCAL_SEARCH_ROWS = 450, 150  # where more rows would make the search dearer
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,6 @@ def prepare(args: Namespace, console: Console) -> CommandSetup:
         score_range = metric.score_range
         data.notes.extend(metric.warnings())
     inputs = [field.name for field in data.fields.inputs]
-    most = args.search_rows or (LOCAL_SEARCH_ROWS if model.is_local else SEARCH_ROWS)
     program = program or signature_program(data.fields, args.instructions or data.instructions)
     program = Consensus.from_file(start, program) if start else program
     examples = [dspy.Example(row).with_inputs(*inputs) for row in data.examples]
@@ -94,7 +93,7 @@ def prepare(args: Namespace, console: Console) -> CommandSetup:
     setup = CommandSetup(
         program=program,
         metric=metric,
-        trainset=trainset[:most],
+        trainset=trainset[: args.search_rows or _most_rows(args, model, folder)],
         valset=None,
         held_out=held_out,
         lm=lm,
@@ -109,6 +108,14 @@ def prepare(args: Namespace, console: Console) -> CommandSetup:
     )
     console.remark(*_introduction(setup, data, source))
     return setup
+
+
+def _most_rows(args: Namespace, model: Model, folder: Path) -> int | None:
+    """`Racing` scores as many rows as its budget affords. The others cost nothing, and its result learns from them."""
+    budget_grows = model.is_local and args.auto  # with the rows, up to `SEARCH_ROWS`
+    if args.strategy == "paper" or budget_grows or has_old_split(folder):
+        return LOCAL_SEARCH_ROWS if model.is_local else SEARCH_ROWS
+    return None
 
 
 def _new_task(args: Namespace) -> tuple[Model, dspy.Module | None, Fields]:

@@ -15,6 +15,7 @@ import numpy as np
 
 from ...errors import ConfigError
 from ...program.copying import all_predictors
+from ...program.nearest import ATTRIBUTE, nearest_of
 from ...program.template import ProgramTemplate
 from ..worker import RolloutContext
 from .pickling import Packer, obstacle
@@ -114,6 +115,7 @@ def _recipe(template: ProgramTemplate, factory: Callable[[], dspy.Module]) -> Pr
     states = {}
     for name, predictor in template.predictors.items():
         state = {key: getattr(predictor, key) for key in ("signature", "demos", "config", "lm")}
+        state |= {ATTRIBUTE: nearest} if (nearest := nearest_of(predictor)) else {}
         states[name] = {key: value for key, value in state.items() if not obstacle(key, value)}
     return ProgramSource(factory, states, [name for name in template.predictors if name not in template.names])
 

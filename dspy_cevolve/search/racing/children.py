@@ -4,7 +4,7 @@ import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..individual import Demo, Group, Individual
@@ -22,6 +22,8 @@ BATCH, MOST_BATCHES = 8, 5  # of training examples, in which to look for failure
 FAILURES, SUCCESSES = 4, 2  # shown to the evolver
 MOST_SHOWN = 4  # times that a failure is shown before others are looked for
 FEWER_DEMOS = 0.2  # the chance that a new set of demos has half the largest size
+NEAREST = 6  # demos that are retrieved for each input
+NEAREST_TRIES = 2  # children that retrieve, and as many again for each that wins
 DEMO_TRIES = 3  # at finding examples that the program can solve
 
 
@@ -48,6 +50,7 @@ class Breeder:
         self.wins: Counter[str] = Counter()
         self._shown: dict[Individual, Counter[int]] = defaultdict(Counter)
         self._orders: dict[Individual, list[int]] = {}
+        self._retrieving: set[Individual] = set()
 
     def choose_kinds(self, count: int) -> list[str]:
         """For up to that many children. At first all kinds have equal shares. Edits take at most half the budget."""
@@ -64,6 +67,9 @@ class Breeder:
 
     async def breed(self, origin: Origin, group: Group) -> Child | None:
         """`group` is the parent's, if the child is to be written from that group's failures."""
+        if origin.operator == "examples" and (child := self._with_nearest(origin.parents[0])):
+            self.attempts["nearest"] += 1
+            return Child(child, replace(origin, operator="nearest"), Draft(child))
         self.attempts[origin.operator] += 1
         draft = await self.kinds[origin.operator](origin, group)
         return Child(draft.child, origin, draft) if draft.child and self._fits(draft.child) else None
@@ -101,6 +107,18 @@ class Breeder:
             demos.pop()
         self._rng.shuffle(demos)
         return Draft(Individual(parent.instructions, tuple(demos)) if demos else None)
+
+    def _with_nearest(self, parent: Individual) -> Individual | None:
+        """With demos that are retrieved for each input. A parent has one such child, before any with fixed demos."""
+        if self.attempts["nearest"] >= NEAREST_TRIES * (1 + self.wins["nearest"]):
+            return None
+        counts = range(min(NEAREST, self._max_demos), 0, -1)
+        children = (replace(parent, demos=(), nearest=self._evaluator.nearest(count)) for count in counts)
+        child = next(filter(self._fits, children), None)
+        if child is None or not child.nearest or child == parent or child in self._retrieving:
+            return None
+        self._retrieving.add(child)
+        return child
 
     async def _failures(self, parent: Individual, group: Group, focus: int | None) -> list[int]:
         """Training examples that the parent fails, and that reach the predictor in focus. Lost votes come first."""

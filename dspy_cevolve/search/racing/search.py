@@ -27,8 +27,9 @@ class Racing:
 
         CEvolve(metric, strategy=Racing(max_demos=0))  # edit instructions only
 
-    `max_demos` is the most demos that a member may gain, beyond the program's own. With `classifier`, a word
-    classifier fitted to the training rows may join a vote on labels. `max_demos=0` keeps that out too.
+    `max_demos` is the most demos that a member may gain, beyond the program's own: fixed ones, or from 100 training
+    rows on, the nearest rows to each input. With `classifier`, a word classifier fitted to the training rows may join
+    a vote on labels. `max_demos=0` keeps that out too.
     """
 
     max_demos: int = 8
@@ -201,7 +202,7 @@ class RacingSearch:
     async def _by_own_score(self, entrants: list[Individual], rows: list[int]) -> list[Individual]:
         """Of equals, one with fewer demos comes first, and then a child before its parent."""
         table = await score_each(self.evaluator, entrants, rows)
-        return sorted(entrants, key=lambda one: (-round(table[one].score, 9), len(one.demos)))
+        return sorted(entrants, key=lambda one: (-round(table[one].score, 9), len(one.demos) + len(one.nearest)))
 
     async def _by_best_group(self, entrants: list[Individual], rows: list[int]) -> list[Individual]:
         """By the best group that each can form with the others and with any individual that is scored in full."""
