@@ -15,7 +15,6 @@ OWN_WEIGHT = 0.4  # of the members' own scores beside their vote's, which alone 
 RESCUE_WEIGHT = 0.3  # of the rows that any member gets right, since one more such member would win them
 MOST_COMBINATIONS = 5_000  # of members, that are given a quick look
 MOST_GROUPS = 12  # of those, that are scored as they would be served
-MARGIN = 0.6  # standard errors by which a result must lead, since the winner of a contest was lucky in it
 
 Table = dict[Individual, PlanScore]  # how each does alone on the same rows, best first
 
@@ -75,11 +74,17 @@ async def choose_result(
         plans = await gather(evaluator.plan_score(group, rows, exact=True) for group in groups)
         return groups[int(np.argmax([worth(plan) for plan in plans]))]
 
-    alone, _ = await fittest_group(evaluator, table, 1, rows, allowance)
-    group, _ = await fittest_group(evaluator, table, size, rows, allowance)
+    alone, own = await fittest_group(evaluator, table, 1, rows, allowance)
+    group, vote = await fittest_group(evaluator, table, size, rows, allowance)
+    if vote.pooled and not _clearly_beats(vote, own):  # one member, read that well, is seldom worse than several
+        group = alone
     start = await worth_most(tuple(one for one in table if one in start), (evaluator.seed,))
     winner = await worth_most(start, alone, group)
-    both = [*rows, *fresh]
-    new, old = await gather(evaluator.plan_score(plan, both, exact=True) for plan in (winner, start))
-    error = float(np.linalg.norm(new.scores - old.scores)) / len(both)
-    return winner if worth(new) - worth(old) > MARGIN * error + EPSILON else start
+    new, old = await gather(evaluator.plan_score(plan, [*rows, *fresh], exact=True) for plan in (winner, start))
+    return winner if _clearly_beats(new, old) else start
+
+
+def _clearly_beats(new: PlanScore, old: PlanScore) -> bool:
+    """By a standard error, since the winner of a contest was lucky in it."""
+    error = float(np.linalg.norm(new.scores - old.scores)) / len(new.scores)
+    return worth(new) - worth(old) > error + EPSILON

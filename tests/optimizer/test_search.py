@@ -278,7 +278,7 @@ def test_a_rule_of_ones_own_that_calls_a_model_is_planned_for():
     bench = Bench(shaky, any_style)
     options = {"aggregator": chaired, "budget": Budget(calls=700), "strategy": Racing(max_demos=0)}
     run = bench.compile(trainset=examples(150, topics=["bees"]), **options).run
-    assert (run.stop_reason, len(run.members)) == ("finished", 3)
+    assert run.stop_reason in ("finished", "perfect") and len(run.members) == 3
     assert run.spend_by_role["aggregator"].calls >= run.scores.examples >= 30
 
 

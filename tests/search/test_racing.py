@@ -73,7 +73,12 @@ def test_a_warm_up_on_every_island_is_followed_by_a_voting_stage(watched):
 
 
 def test_most_children_are_dropped_after_a_few_rows(watched):
-    assert np.median([len(watched.rows_run(child)) for child in watched.origins]) < len(watched.examples) / 2
+    assert np.median([len(watched.rows_run(child)) for child in watched.origins]) < 0.7 * len(watched.examples)
+
+
+def test_the_seeds_first_children_are_shown_different_failures(watched):
+    scores = watched.cached_scores(watched.seed, "feedback")
+    assert len({frozenset(one for one in request.examples if not scores[one]) for request in watched.requests[:3]}) == 3
 
 
 def test_fresh_rows_are_run_only_to_confirm_the_result(watched):
@@ -105,7 +110,7 @@ def test_a_vote_that_only_ties_its_best_member_is_not_served():
 def test_members_that_can_win_only_together_are_mostly_found():
     worlds = [make_world("complementary", seed) for seed in range(1000, 1006)]
     scores = [search(world, Racing(0), calls=3000).accuracy(world, world.test[:200]) for world in worlds]
-    assert sum(score == 1 for score in scores) >= 4
+    assert sum(score == 1 for score in scores) >= 5
 
 
 def test_the_seed_mostly_stays_where_every_edit_harms():

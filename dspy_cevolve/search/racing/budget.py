@@ -9,7 +9,7 @@ from ..individual import Group, Individual
 from ..protocols import Evaluator, founders
 
 FEWEST_ROWS = 30  # that are of use for choosing a result, or for confirming it
-TABLE = 2.0
+UNLIMITED = 1e9
 
 
 class Allowance:
@@ -21,27 +21,27 @@ class Allowance:
         # The votes on each row in the last check. A rule of the user's own is paid for even with one member.
         self._votes = (3 if evaluator.vote_cost(exact=False) else 1) + (len(start) > 1)
         paid = int((~np.isnan(evaluator.cached_scores(evaluator.seed, "metric"))).sum())
-        budget = max(1.0, min(evaluator.remaining_rollouts(), 1e9) + paid)
-        affordable = budget / (len(self.starts) + size + self._votes * evaluator.vote_cost())  # rows of the last check
-        fresh = int(min(max(FEWEST_ROWS, budget / 50), affordable / 4.5))
+        budget = max(1.0, min(evaluator.remaining_rollouts(), UNLIMITED) + paid)
+        most = budget / (len(self.starts) + size + self._votes * evaluator.vote_cost())  # rows that it could check
+        fresh = int(min(max(FEWEST_ROWS, budget / 50), most / 4.5))
         lent = min(fresh - evaluator.spare_size, evaluator.metric_size // 3, evaluator.metric_size - FEWEST_ROWS)
         usable = max(evaluator.metric_size - max(0, lent), len(earlier))
-        rows = max(int(min(TABLE * math.sqrt(budget), affordable / 2.5)), len(earlier), 8)
+        rows = max(int(min(1.8 * math.sqrt(budget), most / 2.5)), len(earlier), 8)
 
         self.rows = range(min(usable, rows))  # choose the result
-        self.pool = range(min(usable, max(rows, int(budget / 10))))  # those and more, for the races of the warm-up
+        self.pool = range(min(usable, max(rows, int(budget / 10))))  # those and more, which the warm-up draws from
         self.fresh = range(len(self.pool), min(len(self.pool) + fresh, evaluator.metric_size + evaluator.spare_size))
         self.step = min(max(6, int(budget / 240)), 12)  # the rows that every child is run on
         self.saved = 0.0  # for a later stage
         self.growth = 1.0  # a member's tokens as a multiple of the seed's
 
     def spendable(self) -> float:
-        """What is not needed to confirm a result, nor saved."""
+        """What is neither saved nor needed to confirm a result."""
         evaluator = self._evaluator
         members = self._size * len(self.fresh) * evaluator.rollout_cost(self.growth)
         starts = sum(self.cost(one, self.fresh) for one in self.starts)
         votes = self._votes * (len(self.rows) + len(self.fresh)) * evaluator.vote_cost()
-        return min(evaluator.remaining_rollouts(), 1e9) - members - starts - votes - self.saved
+        return min(evaluator.remaining_rollouts(), UNLIMITED) - members - starts - votes - self.saved
 
     def affordable(self, entrants: Sequence[Individual], rows: Sequence[int], amount: float) -> list[Individual]:
         """Those that this amount can run on the rows, the earliest first."""

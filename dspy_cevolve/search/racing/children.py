@@ -20,7 +20,7 @@ ANGLES = (  # one for each island, so that the members of a group go about the t
 )
 BATCH, MOST_BATCHES = 8, 5  # of training examples, in which to look for failures
 FAILURES, SUCCESSES = 4, 2  # shown to the evolver
-MOST_SHOWN = 4  # times that a failure is shown before others are looked for
+MOST_SHOWN = 6  # times that a failure is shown before others are looked for
 FEWER_DEMOS = 0.2  # the chance that a new set of demos has half the largest size
 NEAREST = 6  # demos that are retrieved for each input
 NEAREST_TRIES = 2  # children that retrieve, and as many again for each that wins
@@ -127,9 +127,11 @@ class Breeder:
             scores = self._scores(parent)
             failures = [one for one, score in scores.items() if not is_perfect(score)]
             failures = [one for one in failures if focus is None or self._evaluator.reaches(parent, one, focus)]
-            unseen = [one for one in self._order(parent) if one not in scores][:BATCH]
+            is_first = not scores and parent == self._evaluator.seed  # which has the most children
+            size = 2 * BATCH if is_first and self._affords(8 * BATCH) else BATCH
+            unseen = [one for one in self._order(parent) if one not in scores][:size]
             has_enough = sum(shown[one] < MOST_SHOWN for one in failures) >= 2
-            if has_enough or batch == MOST_BATCHES or (scores and not self._affords(BATCH)):
+            if has_enough or batch == MOST_BATCHES or (scores and not self._affords(size)):
                 break
             await self._evaluator.run(parent, "feedback", unseen)
         self._rng.shuffle(failures)
