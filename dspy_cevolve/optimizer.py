@@ -123,6 +123,8 @@ class CEvolve(Teleprompter):
         teacher: dspy.Module | Sequence[dspy.Module] | None = None,
         valset: Iterable[dspy.Example] | None = None,
         testset: Iterable[dspy.Example] | None = None,
+        corrections: Iterable[dspy.Example] | None = None,
+        program: dspy.Module | None = None,
     ) -> Consensus:
         """Search, and return the ensemble. `student` is not changed.
 
@@ -132,8 +134,14 @@ class CEvolve(Teleprompter):
 
         The search never sees `testset`. Within the budget, the result and `student` are then scored on it for
         `ensemble.run.verdict`, and if `student` does better there, it is what the ensemble holds.
+
+        `corrections` are examples that are no random sample, such as reviewed ones. They overrule the labels in the
+        other sets and are learnt from, but count towards no verdict score and no threshold. An ensemble's `Literal`
+        gains the examples' new labels; for any other change of an output's type, pass the changed `program`.
         """
-        return compile_ensemble(preflight(self._options(), student, trainset, valset, teacher, testset))
+        return compile_ensemble(
+            preflight(self._options(), student, trainset, valset, teacher, testset, corrections, program)
+        )
 
     def estimate(
         self,
@@ -143,9 +151,13 @@ class CEvolve(Teleprompter):
         teacher: dspy.Module | Sequence[dspy.Module] | None = None,
         valset: Iterable[dspy.Example] | None = None,
         testset: Iterable[dspy.Example] | None = None,
+        corrections: Iterable[dspy.Example] | None = None,
+        program: dspy.Module | None = None,
     ) -> Estimate:
         """The calls, tokens, dollars and time that `compile` would take, from eight rollouts of `student`."""
-        return estimate_run(preflight(self._options(), student, trainset, valset, teacher, testset))
+        return estimate_run(
+            preflight(self._options(), student, trainset, valset, teacher, testset, corrections, program)
+        )
 
     def get_params(self) -> dict[str, Any]:
         as_given = {name: getattr(self, name) for name in ("metric", "objective", "score_range")}

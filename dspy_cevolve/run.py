@@ -52,6 +52,11 @@ class Run(RunRecord):
                 "Pass that program."
             )
         plan, bare = self if evolved else self.deployed(), self._without_stored_demos(program)
+        if plan.saved and iteration is None:
+            earlier = Consensus([program])
+            earlier._restore({**plan.saved, "calibration": plan.calibration})
+            earlier.run, earlier.seen = self, self.seen
+            return earlier
         group = plan.members if iteration is None else self._fittest_after(iteration)
         members = [self._member(bare, births[member]) for member in group]
         ensemble = Consensus(members, aggregator=load_rule(self.aggregator, aggregator))

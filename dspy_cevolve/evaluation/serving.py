@@ -114,7 +114,7 @@ class ServingEstimator:
         votes = None if self._rule.counts_answers else [self._vote_score(group, row) for row in rows]
         table = self._table(group, rows, votes)
         keys = table.keys
-        seen = {*keys[: len(chosen)], *self.aims.seen_before}
+        seen = {*keys[: len(chosen)], *self.aims.seen_before, *self.aims.reviewed}
         table.chose = np.array([key in seen for key in keys])
         table.reviewed = np.array([key in self.aims.reviewed for key in keys])
         if table.weights is not None:

@@ -32,7 +32,10 @@ def recommend(run: RunRecord, verdict: Verdict, load_code: str | None) -> Recomm
     if verdict.evolved is None:
         return _seed_unchanged(run, verdict)
     if verdict.deploy == "seed":
-        reason = f"What the search found, {verdict.evolved_name}, scores no higher than the seed on {verdict.where}."
+        reason = (
+            f"What the search found, {verdict.evolved_name}, scores no higher than {verdict.seed_name} on "
+            f"{verdict.where}."
+        )
     elif verdict.members > 1:
         reason = "The members are copies of your program with evolved prompts, and they answer by vote."
     else:
@@ -70,7 +73,7 @@ def _gain(verdict: Verdict) -> Card:
     assert verdict.evolved is not None
     interval, by = verdict.gain_interval, "" if verdict.objective == "mean" else f", by {verdict.objective}"
     detail = (
-        f"{verdict.evolved_name.capitalize()} scores {percent(verdict.evolved.score)} against the seed's "
+        f"{verdict.evolved_name.capitalize()} scores {percent(verdict.evolved.score)} against {verdict.seed_name}'s "
         f"{percent(verdict.seed.score)} on {verdict.where}{by}."
     )
     if interval is None:
@@ -85,7 +88,7 @@ def _gain(verdict: Verdict) -> Card:
         meaning, tone = "That includes zero, so it could be chance; more held-out examples would tell.", "unsure"
     if interval:
         detail += f" The 95% interval is {span(interval)} points."
-    title = "Gain over the seed" + " (optimistic)" * verdict.optimistic
+    title = f"Gain over {verdict.seed_name}" + " (optimistic)" * verdict.optimistic
     return Card("gain", title, f"{points(verdict.gain)} points", f"{detail} {meaning}", tone)
 
 

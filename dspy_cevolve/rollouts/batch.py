@@ -43,6 +43,32 @@ class Answer(Outcome):
         return replace(self.bill.own, seconds=self.seconds)
 
 
+def answer_on(
+    account: JobAccount,
+    program: Any,
+    inputs: Mapping[str, Any],
+    scope: str,
+    *,
+    role: str = "task",
+    graded_by: tuple[Metric, dspy.Example] | None = None,
+) -> Answer:
+    """One run of the program, which is charged to the account."""
+    answer, started = Answer(), time.perf_counter()
+    try:
+        with account.charging(role, scope, trace=[]):
+            answer.run(program, inputs)
+    except ProgramError as error:  # it returned no prediction, which here costs only this example
+        answer.blame, answer.error = "program", str(error)
+    answer.seconds = time.perf_counter() - started
+    answer.cache_hits = account.cache_hits
+    if ballot := getattr(answer.prediction, "ballot", None):
+        answer.vote = {"agreement": ballot.agreement, "confidence": ballot.confidence}
+    if graded_by:
+        answer.grade(*graded_by, account, scope)
+    answer.bill, answer.provider_error = account.take(), account.provider_error
+    return answer
+
+
 def spent_in(database: Database) -> Spend:
     roles, seconds = database.spend()
     return sum(roles.values(), Spend(rollouts=database.count_results("rollout"), seconds=seconds))
@@ -97,19 +123,7 @@ class BatchRunner:
         """The answer stored under `key`, or else a new one. Runs in one `scope` share the replies to equal requests."""
         if answer := self.stored(key):
             return answer
-        answer, account, started = Answer(), JobAccount(self.meter), time.perf_counter()
-        try:
-            with account.charging(role, scope or key, trace=[]):
-                answer.run(program, inputs)
-        except ProgramError as error:  # it returned no prediction, which here costs only this example
-            answer.blame, answer.error = "program", str(error)
-        answer.seconds = time.perf_counter() - started
-        answer.cache_hits = account.cache_hits
-        if ballot := getattr(answer.prediction, "ballot", None):
-            answer.vote = {"agreement": ballot.agreement, "confidence": ballot.confidence}
-        if graded_by:
-            answer.grade(*graded_by, account, scope or key)
-        answer.bill, answer.provider_error = account.take(), account.provider_error
+        answer = answer_on(JobAccount(self.meter), program, inputs, scope or key, role=role, graded_by=graded_by)
         if self.database.durable:
             self.database.add_result(f"answer/{key}", "answer", answer.dump(), failed=bool(answer.error))
         return answer

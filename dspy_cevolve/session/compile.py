@@ -1,5 +1,6 @@
 """One `compile`, from the first rollout to the ensemble, however it ends."""
 
+import copy
 import logging
 import math
 from contextlib import suppress
@@ -218,7 +219,11 @@ class Session:
         self_contained = all(predictor.lm is not None for predictor in setup.template.predictors.values())
         lm = setup.aggregator_lm if self_contained else self._options.aggregator_lm
         rule = resolve_rule(load_rule(run.aggregator, None if spec == "auto" else spec), lm=lm)
-        ensemble = run.ensemble(copy_program(setup.program), aggregator=rule)
+        if run.deployed().saved and setup.deployed:  # which has the earlier types, and any rule of the user's own
+            ensemble = copy.deepcopy(setup.deployed)
+            ensemble.run, ensemble.seen = run, run.seen
+        else:
+            ensemble = run.ensemble(copy_program(setup.program), aggregator=rule)
         set_compiled(ensemble, True)
         return ensemble
 

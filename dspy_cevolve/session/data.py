@@ -3,6 +3,7 @@
 import enum
 import inspect
 import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,6 +21,8 @@ from ..errors import ConfigError
 from ..program.own_prompt import among_demos, keys_in_banks
 from ..store.folder import has_old_split
 from ..store.upgrade import old_order, old_split
+from ..voting.kept import kept_keys
+from .corrections import overruled
 from .split import Row, different, fair_order, split
 
 FEW_EXAMPLES = 30
@@ -53,7 +56,10 @@ class Data:
     spare: int = 0  # the last entries of `metric` are rows that no child sees, nor an earlier search
     metric_classes: list[str] = field(default_factory=list)
     seen: tuple[str, ...] = ()  # the copy keys of all that this search, or one that it starts from, may have seen
-    training: dict[str, dspy.Example] = field(default_factory=dict)  # `trainset` by copy key, however it was divided
+    training: dict[str, dspy.Example] = field(default_factory=dict)  # `trainset` and the corrections, by copy key
+    corrections: list[dspy.Example] = field(default_factory=list)
+    reviewed: frozenset[str] = frozenset()  # the copy keys of those that are in none of the sets that were given
+    to_show: list[list[dspy.Example]] = field(default_factory=list)  # training rows of each class that those lack
 
     @property
     def validation(self) -> list[dspy.Example]:
@@ -68,6 +74,7 @@ def prepare(
     seed: int,
     *,
     testset: Any = None,
+    corrections: Any = None,
     spare: bool = False,
     favour_rare: bool = False,
     log_dir: str | os.PathLike[str] | None = None,
@@ -80,12 +87,19 @@ def prepare(
     training = _checked("trainset", trainset, first)
     validation = [] if valset is None else _checked("valset", valset, first)
     testing = [] if testset is None else _checked("testset", testset, first)
+    corrected = [] if corrections is None else _checked("corrections", corrections, first)
     label = class_field([*training, *validation], first)
-    train, val, test = (rows_of(examples, label) for examples in (training, validation, testing))
-    given = {row.key: row.example for row in train}
+    fixes = rows_of(corrected, label)
+    train, val, test = (overruled(rows_of(examples, label), fixes) for examples in (training, validation, testing))
+    given = {row.key for row in (*train, *val, *test)}
+    reviewed = list({row.key: row for row in fixes if row.key not in given}.values())
+    to_learn = {row.key: row.example for row in (*train, *reviewed)}
+    sizes = Counter(row.label for row in (*train, *val))
+    scarce = [row for row in reviewed if label and sizes[row.label] < FEWEST_LEFT]
     warnings: list[str] = []
-    in_prompt, earlier = keys_in_prompt(program, [*train, *val, *test]), seen_by(program)
+    in_prompt, earlier = keys_in_prompt(program, [*train, *val, *test, *reviewed]), seen_by(program)
     spared: list[Row] = []
+    validating: list[Row] = []
     if has_old_split(log_dir):
         train, val = _as_stored(train, val, seed)
         if (in_prompt | {row.key for row in train}) & {row.key for row in val}:
@@ -97,7 +111,15 @@ def prepare(
         if spare and any(row.key in earlier for row in val):  # else the search can borrow any of them
             val, unseen = _spare(val, earlier, seed)
             spared = fair_order(spared + unseen, seed)
+        validating = _validating([row for row in scarce if row.key not in in_prompt], val, seed)
+        val += validating
         val = fair_order(val, seed, favour_rare=favour_rare)[: different(val) if spare else None]
+    taken = {row.key for row in validating}
+    train += [row for row in reviewed if row.key not in taken]
+    to_show: dict[str, list[dspy.Example]] = {}
+    for row in scarce:
+        if row.key not in taken:
+            to_show.setdefault(row.label, []).append(row.example)
     metric = val + spared
     seen = earlier | {row.key for row in (*train, *metric)}
     if test and isinstance(program, Consensus) and not earlier:
@@ -105,6 +127,8 @@ def prepare(
     test = _without(test, in_prompt, "test", _IN_PROMPT, warnings)
     test = _without(test, earlier, "test", "were seen by the search that made the ensemble", warnings)
     test = _without(test, seen, "test", "have copies in the training or the validation set", warnings)
+    if again := len(calibrated_on(program) & {row.key for row in test}):
+        warnings.append(f"{again:,} of the test examples calibrated the earlier ensemble, which favours it a little.")
     if different(val) < FEW_EXAMPLES:
         warnings.append(f"The validation set has only {different(val)} examples, so its scores mean little.")
     return Data(
@@ -117,7 +141,10 @@ def prepare(
         spare=len(spared),
         metric_classes=[row.label for row in metric],
         seen=tuple(sorted(seen)),
-        training=given,
+        training=to_learn,
+        corrections=[row.example for row in fixes],
+        reviewed=frozenset(row.key for row in reviewed),
+        to_show=list(to_show.values()),
     )
 
 
@@ -134,6 +161,18 @@ def keys_in_prompt(program: dspy.Module, rows: Sequence[Row]) -> set[str]:
 def seen_by(program: dspy.Module) -> set[str]:
     """The copy keys of the inputs that the searches behind an ensemble saw, and of those that it retrieves."""
     return keys_in_banks(program).union(program.seen if isinstance(program, Consensus) else ())
+
+
+def calibrated_on(program: dspy.Module) -> set[str]:
+    """The copy keys of the inputs that an ensemble's vote and its confidence were fitted to."""
+    return kept_keys(program.calibration.kept) if isinstance(program, Consensus) and program.calibration else set()
+
+
+def _validating(scarce: list[Row], val: list[Row], seed: int) -> list[Row]:
+    """Corrections validate only a class that the random rows lack, and make it no larger than the largest other."""
+    most = max(FEWEST_LEFT, *Counter(row.label for row in val).values())
+    classes = [[row for row in scarce if row.label == label] for label in dict.fromkeys(row.label for row in scarce)]
+    return [row for rows in classes for row in split(rows, min(most, 2 * len(rows) // 3), seed)[0]]
 
 
 def _without(rows: list[Row], keys: set[str], kind: str, reason: str, warnings: list[str]) -> list[Row]:

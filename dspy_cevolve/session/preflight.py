@@ -23,7 +23,14 @@ from ..store.budgets import TEST_SHARE
 from .data import Data, prepare, shared_inputs
 from .evolver_setup import describe_task, evolver_limits, protected_text
 from .options import Options
-from .warm_start import check_cost_limit, ensemble_template, members_of, with_ensembles_rule
+from .warm_start import (
+    as_deployed,
+    brought_up_to_date,
+    check_cost_limit,
+    ensemble_template,
+    members_of,
+    with_ensembles_rule,
+)
 
 AUTO_CANDIDATES = {"light": 6, "medium": 12, "heavy": 18}
 EDIT_TOKENS = (2_000, 500)  # a guess at an evolver request and its reply, until one has been seen
@@ -40,6 +47,7 @@ class Setup:
     options: Options
     program: dspy.Module  # for an ensemble, its first member without demos
     ensemble: Consensus | None  # that the run starts from
+    deployed: Consensus | None  # that one as it was given, if it is calibrated for the models that it runs on
     teacher: dspy.Module | None
     template: ProgramTemplate
     data: Data
@@ -64,7 +72,16 @@ class Setup:
         return len(self.data.test) * (len(self.template.initial_group) + self.options.num_islands)
 
 
-def preflight(options: Options, program: Any, trainset: Any, valset: Any, teacher: Any, testset: Any = None) -> Setup:
+def preflight(
+    options: Options,
+    program: Any,
+    trainset: Any,
+    valset: Any,
+    teacher: Any,
+    testset: Any = None,
+    corrections: Any = None,
+    outputs_from: Any = None,
+) -> Setup:
     if not isinstance(program, dspy.Module):
         raise ConfigError(f"The program must be a dspy.Module, such as dspy.Predict('text -> label'), not {program!r}.")
     data = prepare(
@@ -73,6 +90,7 @@ def preflight(options: Options, program: Any, trainset: Any, valset: Any, teache
         valset,
         options.seed,
         testset=testset,
+        corrections=corrections,
         spare=isinstance(options.strategy, Racing),
         favour_rare=options.favours_rare,
         log_dir=options.log_dir,
@@ -81,6 +99,8 @@ def preflight(options: Options, program: Any, trainset: Any, valset: Any, teache
     acts_once = bool(tools) and not options.repeat_tools
     if acts_once:  # each island gives the ensemble one member at most
         options = replace(options, num_islands=1)
+    deployed = as_deployed(program, options)
+    program = brought_up_to_date(program, data, options, outputs_from)
     template = ProgramTemplate(members_of(program)[0], options.frozen, shared_inputs([*data.feedback, *data.metric]))
     ensemble = program if isinstance(program, Consensus) else None
     if ensemble is not None:
@@ -112,6 +132,7 @@ def preflight(options: Options, program: Any, trainset: Any, valset: Any, teache
         options=options,
         program=program,
         ensemble=ensemble,
+        deployed=deployed,
         teacher=teacher,
         template=template,
         data=data,

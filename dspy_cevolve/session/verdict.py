@@ -27,6 +27,7 @@ from ..search.protocols import Split
 from ..search.scheduler import drive
 from ..spend import Spend
 from ..store.verdict import Basis, Verdict
+from .earlier import Earlier
 from .group_record import describe_group
 from .preflight import Setup
 from .recorder import Choice
@@ -34,6 +35,10 @@ from .wiring import Runtime
 
 FEWEST = 10  # a verdict rests on no smaller part of a larger set
 _PLAN_FIELDS = ("members", "member_prompts", "calibration", "stop_at")
+_NOT_AS_DEPLOYED = (
+    "Without test examples, the seed is the earlier members with a vote that is fitted anew. The earlier ensemble has "
+    "not been scored as it is deployed."
+)
 
 Answers = dict[str, list[Answer]]  # by the name of a comparison's row
 
@@ -55,10 +60,12 @@ class Judge:
         start, result = self._start(), Entrant(choice.group)
         self._same_prompts = set(choice.group) == set(start.group)
         self._kept_seed = self._same_prompts and not (start.plain and self._serving(result).fit.pool_decides)
+        is_whole = start.group == setup.template.initial_group
+        self._earlier = Earlier(setup.deployed, setup, runtime) if setup.deployed and is_whole else None
         if self._kept_seed:
             start = result = Entrant(choice.group, start.plain)
         self._entrants = {SEED: start, BEST_MEMBER: Entrant(choice.group[:1], plain=True), VOTE: result}
-        self._members = tuple(dict.fromkeys([*start.group, *choice.group]))
+        self._members = choice.group if self._earlier else tuple(dict.fromkeys([*start.group, *choice.group]))
         self._tested: Answers = {name: [] for name in self._entrants}
 
     def test(self) -> None:
@@ -86,11 +93,15 @@ class Judge:
             note = f"The budget covered {len(tested):,} of the {size:,} held-out examples{too_few}."
             run = replace(run, notes=(*run.notes, note))
         if not size or len(tested) < min(FEWEST, size):
-            return replace(run, verdict=self._without_test())
+            notes = (*run.notes, _NOT_AS_DEPLOYED) if self._earlier else run.notes
+            return replace(run, verdict=self._without_test(), notes=notes)
         verdict, holdout = self._verdict("test", tested, self._tested)
         holdout["spend"] = asdict(replace(run.test_spend, seconds=0.0))
-        overruled = verdict.deploy == "seed" and not self._kept_seed
-        seed_plan = self._plan(self._entrants[SEED], tested) if overruled else None
+        seed_plan = None
+        if verdict.deploy == "seed" and self._earlier:
+            seed_plan = self._earlier.plan([member.id for member in self._setup.template.initial_group])
+        elif verdict.deploy == "seed" and not self._kept_seed:
+            seed_plan = self._plan(self._entrants[SEED], tested)
         return replace(
             run, verdict=verdict, holdout=holdout, seed_plan=seed_plan, **self._plan(self._entrants[VOTE], tested)
         )
@@ -126,6 +137,7 @@ class Judge:
         left = self._setup.caps.get("rollouts", math.inf) - database.count_results("rollout")
         for example in range(size):
             left -= sum(database.result(RolloutJob(one, "test", example).key) is None for one in self._members)
+            left -= len(self._earlier.ensemble.members) if self._earlier else 0
             if left < 0:
                 return example
         return size
@@ -149,9 +161,11 @@ class Judge:
         return False
 
     def _test(self, examples: Sequence[int]) -> None:
-        served = {entrant: self._serve(entrant, examples) for entrant in dict.fromkeys(self._entrants.values())}
+        earlier = {SEED: self._earlier.answers(examples)} if self._earlier else {}
+        entrants = [entrant for name, entrant in self._entrants.items() if name not in earlier]
+        served = {entrant: self._serve(entrant, examples) for entrant in dict.fromkeys(entrants)}
         for name, entrant in self._entrants.items():
-            self._tested[name] += served[entrant]
+            self._tested[name] += earlier.get(name) or served[entrant]
 
     def _serve(self, entrant: Entrant, examples: Sequence[int]) -> list[Answer]:
         group, answers = entrant.group, []
@@ -198,11 +212,15 @@ class Judge:
         scoring = Scoring(self._setup.options.objective, examples, scorer.rule, scorer.fields, weights)
         comparison = comparison_of(answers, scoring, indices).to_dict()
         seed, *_, vote = comparison["rows"]
-        verdict = verdict_of(comparison, seed, None if self._kept_seed else vote, len(self._choice.group), basis)
+        earlier, group = self._earlier if basis == "test" else None, self._choice.group
+        verdict = verdict_of(comparison, seed, None if self._kept_seed and not earlier else vote, len(group), basis)
+        if earlier:
+            members = list(map(self._setup.template.build, group))
+            verdict = earlier.judged(verdict, self._serving(self._entrants[VOTE]), members)
         deployed = answers[SEED if verdict.deploy == "seed" else VOTE]
         missed = never_found(scoring, [one.prediction for one in deployed], [one.score for one in deployed])
         verdict = replace(verdict, never_found=missed, new_prompts=not self._same_prompts)
-        seeds = (RolloutJob(self._evaluator.seed, split, index) for index in indices)
+        seeds = (RolloutJob(group[0], split, index) for index in indices)
         has_judge = any(self._evaluator.rollout_scores.rollout(job).bill.shared for job in seeds)
         if not has_judge and (best := self._best_constant(scoring)):
             verdict = replace(verdict, constant_answer=best[0], constant_score=best[1])

@@ -15,12 +15,31 @@ from ..program.copying import all_predictors, copy_program
 from ..program.nearest import nearest_of
 from ..program.template import ProgramTemplate, describe_signature
 from ..search.individual import NO_EXAMPLE, Demo, Group, Individual
-from .data import fingerprint
+from ..voting.prompts import model_names
+from .corrections import output_changes, revised
+from .data import Data, fingerprint
 from .options import Options
 
 
 def members_of(student: dspy.Module) -> list[dspy.Module]:
     return list(student.members) if isinstance(student, Consensus) else [student]
+
+
+def as_deployed(student: dspy.Module, options: Options) -> Consensus | None:
+    """The student, if it is an ensemble that could go on being served as it is."""
+    if not isinstance(student, Consensus) or not student.calibration or len(student.members) > options.num_islands:
+        return None
+    return student if student.calibration.models == list(map(model_names, student.members)) else None
+
+
+def brought_up_to_date(student: dspy.Module, data: Data, options: Options, program: Any) -> dspy.Module:
+    """An ensemble with its new labels, mended demos and a demo of each new class. None of that takes a call."""
+    if program is not None and not (isinstance(student, Consensus) and isinstance(program, dspy.Module)):
+        raise ConfigError("program gives an ensemble's members new output types. Pass both, or only the student.")
+    if not isinstance(student, Consensus):
+        return student
+    changes = output_changes(student.members[0], [*data.feedback, *data.metric], program)
+    return revised(student, changes, data.corrections, data.to_show[: getattr(options.strategy, "max_demos", 0)])
 
 
 def with_ensembles_rule(options: Options, ensemble: Consensus) -> Options:

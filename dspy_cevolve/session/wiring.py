@@ -149,6 +149,7 @@ def _aims(setup: Setup) -> Aims:
         classes=data.metric_classes[: len(data.validation)] if options.favours_rare else (),
         classifier=bool(getattr(options.strategy, "classifier", False) and getattr(options.strategy, "max_demos", 0)),
         keeps_text=getattr(options.strategy, "max_demos", None) != 0,
+        reviewed=data.reviewed,
         spare=data.spare,
         seen_before=seen_by(setup.ensemble or setup.program),
     )

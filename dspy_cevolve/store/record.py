@@ -134,6 +134,7 @@ class RunRecord:
     member_prompts: tuple[dict[str, Any], ...] = ()  # the fields of each `Prompt`
     verdict: Verdict | None = None  # None until the seed is scored
     seed_plan: dict[str, Any] | None = None  # if the test examples favour the seed: the fields above that serve it
+    saved: dict[str, Any] | None = None  # only in a `seed_plan`: an earlier ensemble, but for its calibration
     holdout: dict[str, Any] | None = None  # the answers to the test examples, as `compare(...).to_dict()` gives them
     test_spend: Spend = field(default_factory=Spend)  # the part of `spend` that went to test examples
     seen: tuple[str, ...] = ()  # digests of the inputs that this search, or one that it started from, may have seen

@@ -43,6 +43,10 @@ class Verdict:
     constant_answer: str | None = None  # the best one to give to every example, if the task has such answers
     constant_score: float | None = None
     never_found: dict[str, int] = field(default_factory=dict)  # classes that what is deployed always misses: examples
+    is_update: bool = False  # the seed is an earlier ensemble, scored as it is deployed
+    # Classes that it lacks and no test example has: how many of their validation examples are found, and of how many.
+    new_classes: dict[str, list[int]] = field(default_factory=dict)
+    changes: tuple[str, ...] = ()  # lines that say how its prompts became the evolved ones
 
     @classmethod
     def load(cls, data: dict[str, Any]) -> "Verdict":
@@ -51,7 +55,8 @@ class Verdict:
             for name in ("seed", "evolved")
             if data[name]
         }
-        return cls(**{**data, **measured, "gain_interval": _interval(data["gain_interval"])})
+        tuples = {"gain_interval": _interval(data["gain_interval"]), "changes": tuple(data.get("changes", ()))}
+        return cls(**{**data, **measured, **tuples})
 
     @property
     def deployed(self) -> Measured:
@@ -68,7 +73,13 @@ class Verdict:
         return not self.optimistic and self.gain_interval is not None and self.gain_interval[0] > 0
 
     @property
+    def seed_name(self) -> str:
+        return "the earlier ensemble" if self.is_update else "the seed"
+
+    @property
     def evolved_name(self) -> str:
+        if self.is_update:
+            return "the update"
         if not self.new_prompts:
             return "the seed with its fitted rule"
         return f"the vote of {self.members} members" if self.members > 1 else "the evolved prompt"
@@ -76,11 +87,13 @@ class Verdict:
     @property
     def headline(self) -> str:
         if self.deploy == "seed":
-            return "Keep the seed"
+            return f"Keep {self.seed_name}"
         if self.optimistic:
             return f"Test {self.evolved_name} on held-out examples, then deploy it if the gain holds"
         if self.proven:
             return f"Deploy {self.evolved_name}"
+        if any(found for found, _ in self.new_classes.values()):
+            return f"Deploy {self.evolved_name}, for its new classes"
         return f"Try {self.evolved_name}, but {'its gain could be chance' if self.gain > 0 else 'it has shown no gain'}"
 
     @property
@@ -96,7 +109,7 @@ class Verdict:
             text = f"The seed {scores} {self.seed.score:.1%} on {self.where}."
         else:
             text = (
-                f"{self.evolved_name.capitalize()} {scores} {self.evolved.score:.1%} against the seed's "
+                f"{self.evolved_name.capitalize()} {scores} {self.evolved.score:.1%} against {self.seed_name}'s "
                 f"{self.seed.score:.1%} on {self.where}: {100 * self.gain:+.1f} points"
             )
             if self.gain_interval:
@@ -114,7 +127,7 @@ class Verdict:
         if cost.calls:
             text += f" in {round(cost.calls, 1):g} call{'s' * (round(cost.calls, 1) != 1)}"
         if self.deploy == "evolved" and seed.tokens:
-            text += f", {cost.tokens / seed.tokens:.1f} times the seed's {seed.tokens:,.0f}"
+            text += f", {cost.tokens / seed.tokens:.1f} times {self.seed_name}'s {seed.tokens:,.0f}"
         return f"{text}."
 
     def cautions(self) -> list[str]:
@@ -126,6 +139,12 @@ class Verdict:
                 f'Always answering "{self.constant_answer}" scores {self.constant_score:.1%}'
                 + ("." if beaten else ", so the program does no better than a constant answer.")
             )
+        if self.new_classes:
+            named = [f'"{label}" ({found:,} of {count:,})' for label, (found, count) in self.new_classes.items()]
+            lines.append(
+                f"New classes, as the update finds them among the validation examples: {', '.join(named)}. The scores "
+                "and the review threshold leave them out, until a random sample holds them."
+            )
         if self.never_found:
             named = [f'"{label}" (0 of {count:,})' for label, count in self.never_found.items()]
             if len(named) > _CLASSES_NAMED:
@@ -134,7 +153,8 @@ class Verdict:
         return lines
 
     def __str__(self) -> str:
-        return "\n".join(filter(None, [f"{self.headline}.", self.scores_text(), self.cost_text(), *self.cautions()]))
+        lines = [f"{self.headline}.", self.scores_text(), self.cost_text(), *self.cautions(), *self.changes]
+        return "\n".join(filter(None, lines))
 
 
 def _interval(ends: Any) -> Interval | None:

@@ -1,0 +1,78 @@
+"""`compile` of a deployed ensemble, with corrections."""
+
+from typing import Literal, get_args
+
+import dspy
+import pytest
+
+from dspy_cevolve import Budget, CEvolve, Consensus, Racing, load_run
+from dspy_cevolve.session.preflight import preflight
+from tests.support import desk
+from tests.support.scripted import scripted_lm
+
+TRAIN, TEST, NEW = desk.examples(0, 90), desk.examples(100, 30), desk.examples(200, 24, desk.NEW)
+
+
+def program(*more):
+    labels = Literal[("account", "billing", "shipping", *more)]
+    return dspy.Predict(dspy.Signature("text -> label").with_updated_fields("label", type_=labels))
+
+
+def optimizer(**options):
+    return CEvolve(desk.right, **{"budget": Budget(calls=330), "num_threads": 2, "progress": False, **options})
+
+
+@pytest.fixture(autouse=True)
+def model():
+    with dspy.context(lm=scripted_lm(desk.reply)):
+        yield
+
+
+@pytest.fixture(scope="module")
+def deployed():
+    with dspy.context(lm=scripted_lm(desk.reply)):
+        return optimizer().compile(program(), trainset=TRAIN, testset=TEST)
+
+
+def accuracy(ensemble, examples):
+    return sum(desk.right(one, ensemble(text=one.text)) for one in examples) / len(examples)
+
+
+def test_an_update_learns_a_new_class_and_scores_only_random_rows(deployed, tmp_path):
+    mislabelled = [one.copy(label="billing").with_inputs("text") for one in desk.examples(300, 6, ("parcel",))]
+    updated = optimizer().compile(deployed, trainset=TRAIN, testset=TEST, corrections=[*NEW, *mislabelled])
+    verdict = updated.run.verdict
+    assert (verdict.headline, verdict.examples) == ("Deploy the update, for its new classes", 30)
+    assert verdict.seed.score == accuracy(deployed, TEST)
+    assert verdict.new_classes["crypto"][1] >= 5 and "  + A label may be: crypto" in verdict.changes
+    assert (updated.calibration.examples, updated.calibration.rows_of("crypto").sum()) == (30, 0)
+    assert updated.calibration.classifier.model.rows == 120
+    updated.save(tmp_path / "updated.json")
+    loaded = Consensus.from_file(tmp_path / "updated.json", program("crypto"))
+    assert loaded.calibration and accuracy(loaded, desk.examples(1000, 40, tuple(desk.TOPICS))) > 0.9
+    assert accuracy(deployed, NEW) == 0
+
+
+def test_an_earlier_ensemble_that_is_better_is_served_with_its_own_classifier(deployed, tmp_path):
+    without_classifier = optimizer(strategy=Racing(classifier=False), log_dir=tmp_path)
+    served = without_classifier.compile(deployed, trainset=TRAIN, testset=TEST, corrections=NEW[:2])
+    assert (served.run.verdict.headline, served.run.verdict.seed.score) == ("Keep the earlier ensemble", 1)
+    for one in (served, load_run(tmp_path).ensemble(program())):
+        assert {**one.dump_state(), "seen": ""} == {**deployed.dump_state(), "seen": ""}
+    assert "crypto" not in get_args(served.members[0].signature.output_fields["label"].annotation)
+
+
+def test_corrections_overrule_labels_and_mend_demos_before_any_call():
+    wrong = [one.copy(label="account").with_inputs("text") for one in (TRAIN[0], TRAIN[1], TEST[0])]
+    member, bare = program(), program()
+    member.demos = [wrong[0], wrong[1].copy(reasoning="It is about an account."), TRAIN[2]]
+    train, test, corrections = [*wrong[:2], *TRAIN[2:]], [wrong[2], *TEST[1:]], [*TRAIN[:2], TEST[0], *NEW]
+    setup = preflight(optimizer()._options(), Consensus([member, bare]), train, None, None, test, corrections)
+    mended, other = map(setup.template.build, setup.template.initial_group)
+    assert ([demo.label for demo in mended.demos], other.demos) == (["billing", "account", "crypto"], [])
+    data = setup.data
+    rows = {one.text: one.label for one in (*data.feedback, *data.metric, *data.test)}
+    assert rows == {one.text: one.label for one in (*TRAIN, *TEST, *NEW)}
+    assert mended.demos[-1].text in [one.text for one in data.feedback]
+    assert (data.metric_classes.count("crypto"), member.demos[0].label) == (16, "account")
+    assert not dspy.settings.lm.engine.requests
