@@ -15,6 +15,11 @@ From a labelled file to an ensemble of prompts that answers by vote:
   cevolve optimize tickets.csv --signature "text -> label"
   cevolve predict  tickets-run new.csv
 
+And later, to keep it right:
+
+  cevolve evaluate tickets-run sample.csv
+  cevolve update   tickets-run fixes.csv
+
 `cevolve COMMAND --help` lists a command's options."""
 
 _EXIT_CODES = """\
@@ -52,11 +57,15 @@ def build_parser() -> Parser:
         child.add_argument("--debug", action="store_true", help="show tracebacks and the full log")
 
     example = 'tickets.csv --signature "text -> label"'
-    search = (_labelled, _reading, _task, _model, _evolver, _budget, _search)
+    search = (_labelled, _reading, _seed, _task, _model, _evolver, _budget, _search)
     command("check", "show how a labelled file is read; calls no model", example, _labelled, _reading, _check)
     command("estimate", "say what optimize would cost, from a few calls", example, *search)
     command("optimize", "evolve an ensemble, score it on held-out rows and write a report", example, *search)
     command("predict", "label a file with a saved ensemble", "tickets-run new.csv", _predict, _reading, _model, _caps)
+    scoring = (_evaluate, _reading, _metric, _model, _caps, _as_saved)
+    command("evaluate", "score a saved ensemble on a labelled file", "tickets-run sample.csv", *scoring)
+    updating = (_update, _reading, _task, _model, _evolver, _budget, _search, _as_saved)
+    command("update", "improve a saved ensemble with new or corrected rows", "tickets-run fixes.csv", *updating)
     command("prompts", "print an ensemble's prompts; calls no model", "tickets-run", _ensemble, _saved_task)
     command(
         "threshold", "find the confidence to review below; calls no model", "tickets-run --precision 0.9", _threshold
@@ -86,11 +95,14 @@ _ONE_UP = _number(float, 1, "a number of 1 or more")
 _ZERO_UP = _number(float, 0, "a number of 0 or more")
 
 
-def _miss_cost(text: str) -> tuple[str, float]:
-    label, _, cost = text.rpartition("=")
-    if not label:
-        raise argparse.ArgumentTypeError(f"{text!r} is not CLASS=N, such as fraud=20")
-    return label, _AMOUNT(cost)
+def _for_class(number: Callable[[str], float], example: str) -> Callable[[str], tuple[str, float]]:
+    def parse(text: str) -> tuple[str, float]:
+        label, _, value = text.rpartition("=")
+        if not label:
+            raise argparse.ArgumentTypeError(f"{text!r} is not CLASS=N, such as {example}")
+        return label, number(value)
+
+    return parse
 
 
 def _labelled(parser: Parser) -> None:
@@ -116,10 +128,15 @@ def _check(parser: Parser) -> None:
     parser.add_argument("--show", type=_COUNT, default=5, metavar="N", help="examples to print (default: 5)")
 
 
-def _task(parser: Parser) -> None:
-    add = parser.add_argument_group("the task").add_argument
+def _seed(parser: Parser) -> None:
+    add = parser.add_argument_group("the seed").add_argument
     add("--instructions", metavar="TEXT", help="the seed prompt (default: made from the signature)")
     add("--program", metavar="MODULE:CLASS", help="your own DSPy program, in place of one dspy.Predict")
+    add("--start-from", metavar="ENSEMBLE", help="a run folder or saved ensemble, whose members are the seeds")
+
+
+def _metric(parser: Parser) -> Callable[..., Any]:
+    add = parser.add_argument_group("the task").add_argument
     add("--metric", metavar="MODULE:FUNCTION", help="your own metric (default: chosen from the outputs)")
     add("--score-range", type=float, nargs=2, default=(0, 1), metavar=("WORST", "BEST"), help="of --metric")
     add(
@@ -132,11 +149,16 @@ def _task(parser: Parser) -> None:
     add(
         "--miss-cost",
         action="append",
-        type=_miss_cost,
+        type=_for_class(_AMOUNT, "fraud=20"),
         default=[],
         metavar="CLASS=N",
         help="missing a row of this class is as bad as N other errors; may be repeated",
     )
+    return add
+
+
+def _task(parser: Parser) -> None:
+    add = _metric(parser)
     add("--repeat-tools", action="store_true", help="let several members of --program vote, each calling its tools")
     add(
         "--aggregator",
@@ -144,12 +166,11 @@ def _task(parser: Parser) -> None:
         metavar="RULE",
         help="majority, weighted, fieldwise, set, median, medoid, select or summary (default: chosen from the outputs)",
     )
-    add("--start-from", metavar="ENSEMBLE", help="a run folder or saved ensemble, whose members are the seeds")
     add("--max-answer-cost", type=_ONE_UP, metavar="X", help="an answer's mean tokens, as a multiple of the seed's")
 
 
 def _model(parser: Parser) -> None:
-    saved = parser.prog.endswith("predict")
+    saved = parser.prog.endswith(("predict", "evaluate", "update"))
     add = parser.add_argument_group("the model" + " (default: as saved with the ensemble)" * saved).add_argument
     add(
         "--model",
@@ -217,20 +238,75 @@ def _saved_task(parser: Parser) -> None:
     parser.add_argument("--signature", metavar='"IN -> OUT"', help="the fields, if the ensemble was saved from Python")
 
 
+def _as_saved(parser: Parser) -> None:
+    """These options are left open, for `KeptOptions` to fill in."""
+    parser.description = f"{parser.description}\n\nAn option that you leave out is as in the search that made ENSEMBLE."
+    names = (
+        "score_range",
+        "objective",
+        "miss_cost",
+        "repeat_tools",
+        "aggregator",
+        "protect",
+        "strategy",
+        "islands",
+        "seed",
+    )
+    parser.set_defaults(**dict.fromkeys(names))
+
+
+def _promises(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--precision", type=_SHARE, metavar="P", help="the score that unreviewed answers must reach")
+    add(
+        "--recall",
+        action="append",
+        type=_for_class(_SHARE, "fraud=0.95"),
+        default=[],
+        metavar="CLASS=R",
+        help="the share of this class that must be answered rightly or reviewed; may be repeated",
+    )
+
+
 def _threshold(parser: Parser) -> None:
     _ensemble(parser)
+    _promises(parser)
     add = parser.add_argument
-    add("--precision", type=_SHARE, required=True, metavar="P", help="the score that unreviewed answers must reach")
     add("--stop-at", type=_SHARE, metavar="C", help="as predict will be given it, since it changes the confidences")
 
 
-def _predict(parser: Parser) -> None:
+def _ensemble_and_data(parser: Parser) -> Callable[..., Any]:
     _ensemble(parser)
     _saved_task(parser)
-    add = parser.add_argument
-    add("data", metavar="DATA", help=_DATA)
+    parser.add_argument("data", metavar="DATA", help=_DATA)
+    return parser.add_argument
+
+
+def _update(parser: Parser) -> None:
+    add = _ensemble_and_data(parser)
+    add("--sample", action="store_true", help="the rows are a random sample, and a person has checked every label")
+    add("--marked", action="store_true", help="in predict's output, a person has checked every row marked for review")
+    add("--rows", metavar="FILE", help="the labelled rows that ENSEMBLE was made from, if its folder lacks them")
+
+
+def _evaluate(parser: Parser) -> None:
+    add = _ensemble_and_data(parser)
+    add("-o", "--output", metavar="FILE", help="the report (default: DATA-evaluation.html)")
+    add("--overwrite", action="store_true", help="replace a report that evaluate did not write, or that you edited")
+    add("--sample", action="store_true", help="DATA is predict's output, and a person has checked every label")
+    _promises(parser)
+    _serving(parser)
+
+
+def _predict(parser: Parser) -> None:
+    add = _ensemble_and_data(parser)
     add("-o", "--output", metavar="FILE", help="csv, tsv, jsonl, json, xlsx or parquet (default: DATA-labelled)")
     add("--overwrite", action="store_true", help="replace a file that predict did not write, or that you edited")
+    _serving(parser)
+
+
+def _serving(parser: Parser) -> None:
+    add = parser.add_argument
     add("--review-below", type=_SHARE, metavar="C", help="mark rows of lower confidence; see `cevolve threshold`")
     add("--stop-at", type=_SHARE, metavar="C", help="ask one member at a time, until the confidence is this high")
     add("--members", type=_COUNT, metavar="N", help="ask only the N strongest members (default: all)")

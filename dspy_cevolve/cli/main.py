@@ -15,7 +15,10 @@ from .console import Console, Result
 from .logs import logs_as_remarks
 
 _OPTIONS = {"call": "command", "log_dir": "folder", "score_range": "--score-range WORST BEST"}
-_FOLDER_OPTIONS = {"optimize": "--run-dir", "demo": "--run-dir", "predict": "--output"}  # that set the working folder
+_FOLDER_OPTIONS = {  # that set the working folder
+    **dict.fromkeys(("optimize", "update", "demo"), "--run-dir"),
+    **dict.fromkeys(("predict", "evaluate"), "--output"),
+}
 _MODEL_OPTIONS = "--model and --endpoint say which model is asked. An --endpoint is sent a key only with --api-key-env."
 
 

@@ -65,14 +65,14 @@ def compare(
         raise ProviderError(f"The provider failed on every example. Try again later. {faults[min(faults)]}")
     kept = {str(name): [row[index] for index in indices] for name, row in answers.items()}
     for name, row in kept.items():
-        _check_that_it_ran(name, row)
-    scoring = _scoring(aim, programs, [examples[index] for index in indices], kept)
+        check_that_it_ran(name, row)
+    scoring = scoring_of(aim, programs, [examples[index] for index in indices], kept)
     return replace(
         comparison_of(kept, scoring, indices), left_out=tuple(sorted(faults)), in_prompt=tuple(sorted(in_prompt))
     )
 
 
-def _scoring(
+def scoring_of(
     objective: Objective, programs: Mapping[str, Any], examples: list[dspy.Example], answers: dict[str, list[Answer]]
 ) -> Scoring:
     """The classes are in the outputs that the examples carry as labels."""
@@ -109,7 +109,7 @@ def _run_all(
     return answers
 
 
-def _check_that_it_ran(name: str, answers: list[Answer]) -> None:
+def check_that_it_ran(name: str, answers: list[Answer]) -> None:
     """A program that never got a reply and never answered has no score, not a score of 0."""
     if all(answer.prediction is None and not answer.spend.tokens for answer in answers):
         kind = ProviderError if any(answer.spend.calls for answer in answers) else ProgramError

@@ -13,9 +13,7 @@ from ..task.setup import prepare
 def run(args: Namespace, console: Console) -> Result:
     setup = prepare(args, console)
     with setup.model_context(), refusals_as_options(setup.budget):
-        estimate = setup.optimizer(progress=False).estimate(
-            setup.program, trainset=setup.trainset, valset=setup.valset, testset=setup.held_out or None
-        )
+        estimate = setup.optimizer(progress=False).estimate(setup.program, **setup.arguments)
     total = {name: getattr(estimate, name) for name in ("calls", "rollouts", "tokens", "dollars", "seconds")}
     search = {name: amount and amount - getattr(estimate.test, name) for name, amount in total.items()}
     price = money(total["dollars"]) + (" (see --price)" if total["dollars"] is None else "")

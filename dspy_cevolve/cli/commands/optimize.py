@@ -7,16 +7,21 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
+import dspy
+
 from ...consensus import Consensus
 from ...errors import CEvolveError, Interrupted
+from ...program.describe import type_name
 from ...run import Run
+from ...session.corrections import Changes, output_changes, revised
 from ...store.held_out import HOLDOUT_FILE, VERSION
 from ...voting import serialization
 from ..console import Console, Result
 from ..destination import report_file, run_file
 from ..running.results import REPORT_FILE, holdout_table, refusals_as_options, run_data
+from ..task.kept import ROWS_FILE
 from ..task.load_code import load_code
-from ..task.predict_config import ENSEMBLE_FILE, read_config, save_ensemble
+from ..task.predict_config import ENSEMBLE_FILE, PredictConfig, read_config, save_ensemble
 from ..task.setup import CommandSetup, prepare
 
 EVOLVED_FILE = "ensemble-evolved.json"  # what the search found, where the held-out rows favour the seed
@@ -39,7 +44,7 @@ def optimize(setup: CommandSetup, console: Console) -> Result:
     if report:
         from ...report import write_report
 
-        code = load_code(setup.folder, ensemble.run, setup.config)
+        code = load_code(setup.folder, ensemble.run, _served_config(setup, ensemble.run))
         paths["report"] = report.write(partial(write_report, ensemble.run, load_code=code))
     return _result(setup, ensemble.run, paths, no_report)
 
@@ -51,16 +56,17 @@ class _Files:
         self._setup = setup
         names = (ENSEMBLE_FILE, EVOLVED_FILE, INTERRUPTED_FILE, HOLDOUT_FILE)
         self._served, self._evolved, self._interrupted, self._holdout = (run_file(setup.folder, one) for one in names)
+        self._rows = run_file(setup.folder, ROWS_FILE)
 
     def save(self, ensemble: Consensus) -> dict[str, Path]:
         """What the verdict says to deploy, and beside it what the search found, if that is something else."""
         search, setup = ensemble.run, self._setup
         paths = {}
         if search.seed_plan or self._evolved.path.exists():  # one from a smaller budget would be out of date
-            program = setup.program.members[0] if isinstance(setup.program, Consensus) else setup.program
-            evolved = search.ensemble(program, aggregator=ensemble.aggregator, evolved=True)
+            evolved = search.ensemble(_searched(setup), evolved=True)
             paths["evolved"] = self._evolved.write(partial(save_ensemble, evolved, setup.config))
-        paths["ensemble"] = self._served.write(partial(save_ensemble, ensemble, setup.config))
+        paths["ensemble"] = self._served.write(partial(save_ensemble, ensemble, _served_config(setup, search)))
+        self._save_rows()
         if search.holdout:
             holdout = {"version": VERSION, "members": search.members, **search.holdout}
             self._holdout.write(lambda draft: serialization.write(draft, holdout))
@@ -71,7 +77,31 @@ class _Files:
         has_result = self._served.path.exists() and (earlier := read_config(self._served.path)) and earlier.finished
         file = self._interrupted if has_result else self._served
         path = file.write(partial(save_ensemble, ensemble, replace(self._setup.config, finished=False)))
+        self._save_rows()
         return f"The best ensemble so far is in {path}."
+
+    def _save_rows(self) -> None:
+        if rows := self._setup.rows:
+            self._rows.write(partial(rows.write, self._setup.config.fields))
+
+
+def _served_config(setup: CommandSetup, search: Run) -> PredictConfig:
+    """An earlier ensemble that stays in service keeps its own labels."""
+    earlier = search.deployed().saved and setup.earlier_fields
+    return replace(setup.config, fields=earlier) if earlier else setup.config
+
+
+def _output_changes(setup: CommandSetup) -> Changes:
+    if not isinstance(setup.program, Consensus):
+        return {}
+    return output_changes(setup.program.members[0], [*setup.trainset, *setup.corrections], setup.outputs_from)
+
+
+def _searched(setup: CommandSetup) -> dspy.Module:
+    """The program whose prompts the search evolved."""
+    if not isinstance(setup.program, Consensus):
+        return setup.program
+    return revised(setup.program, _output_changes(setup), (), ()).members[0]
 
 
 def _why_no_report(folder: Path) -> str | None:
@@ -86,9 +116,7 @@ def _why_no_report(folder: Path) -> str | None:
 def _compile(setup: CommandSetup, files: _Files, console: Console) -> Consensus:
     optimizer = setup.optimizer(log_dir=setup.folder, progress=not console.quiet)
     try:
-        return optimizer.compile(
-            setup.program, trainset=setup.trainset, valset=setup.valset, testset=setup.held_out or None
-        )
+        return optimizer.compile(setup.program, **setup.arguments)
     except Interrupted as stop:
         if stop.ensemble is None:
             raise KeyboardInterrupt(f"Interrupted. {_RESUME}") from None
@@ -107,8 +135,14 @@ def _result(setup: CommandSetup, search: Run, paths: dict[str, Path], no_report:
     lines.append(
         f"Spent in all: {search.spend}; {search.test_spend.calls:,.0f} of the calls went to the held-out rows."
     )
+    if setup.config.program and not search.deployed().saved:
+        for name, change in _output_changes(setup).items():
+            lines.append(
+                f"Before you use the result, give {name} this type in your program: {type_name(change['type_'])}"
+            )
     if search.seed_plan:
-        lines += [f"Ensemble (the seed): {paths['ensemble']}", f"What the search found: {paths['evolved']}"]
+        seed_name = "the earlier one" if search.deployed().saved else "the seed"
+        lines += [f"Ensemble ({seed_name}): {paths['ensemble']}", f"What the search found: {paths['evolved']}"]
     else:
         lines.append(f"Ensemble: {paths['ensemble']}")
     # If the user edited the folder's file meanwhile, the result is beside it.
@@ -123,7 +157,7 @@ def _result(setup: CommandSetup, search: Run, paths: dict[str, Path], no_report:
     data = {
         "run_dir": str(setup.folder),
         **{name: str(paths[name]) if name in paths else None for name in ("ensemble", "evolved", "report")},
-        "signature": str(setup.config.fields),
+        "signature": str(_served_config(setup, search).fields),
         "metric": setup.metric_name,
         **run_data(search),
     }

@@ -30,6 +30,8 @@ class Labelled:
     examples: list[Values]
     notes: list[str]
     instructions: str | None = None
+    numbers: Sequence[int] = ()  # of the examples, in the file
+    kept: Sequence[Values] = ()  # an earlier run's rows, under the same types
 
     def counts(self, field: Field) -> dict[str, int]:
         """The rows that have each of the field's labels or tags, the commonest first."""
@@ -102,24 +104,31 @@ def _answers(field: Field, cell: Any) -> Values:
 
 
 def read_labelled(
-    source: Source, fields: Fields, limit: int | None = None, interpret: bool = True, earlier: Fields | None = None
+    source: Source,
+    fields: Fields,
+    limit: int | None = None,
+    interpret: bool = True,
+    earlier: Fields | None = None,
+    kept: Sequence[Values] = (),
 ) -> Labelled:
     """Without `interpret`, answers stay as they are written, for a metric of the user's own.
 
-    `earlier` are the fields of an ensemble that this data is to improve.
+    `earlier` are the fields of an ensemble that this data is to improve. Its `kept` rows help to decide the types.
     """
     table = source.open([field.column for field in fields.all])
     left_out: LeftOut = defaultdict(list)
     notes: list[str] = []
     with source.named_in_errors():
         rows = _read(table, fields, limit, left_out, notes)
+        old = dict(enumerate(kept, -len(kept)))  # their numbers are none of the file's
         before = {field.name: field for field in earlier.outputs} if earlier else {}
         outputs = []
         for field in fields.outputs:
-            cells = _filled_cells(rows, field, fields, table.unit)
+            cells = _filled_cells(old | rows, field, fields, table.unit)
             outputs.append(typed_output(field, cells, notes, interpret, before.get(field.name)))
         declared, fields = fields, replace(fields, outputs=tuple(outputs))
         rows = _with_answers(rows, fields, table.unit, left_out, notes)
+        old = {number: _answered(row, fields) for number, row in old.items()}
         notes[:0] = [f"Left out, with {why}: {_rows(table.unit, numbers)}." for why, numbers in left_out.items()]
         if not rows:
             raise DataError(" ".join(["There are no labelled rows under the header.", *notes]))
@@ -128,13 +137,13 @@ def read_labelled(
     if instructions:
         notes.append(f"The chats share a system text, which is the default seed prompt: {clip(instructions)!r}")
     for given, field in zip(declared.outputs, fields.outputs, strict=True):
-        if not given.annotation and (lone := _lone_labels(rows, field, table.unit)):
+        if not given.annotation and (lone := _lone_labels(old | rows, field, table.unit)):
             notes.append(f"Labels that occur only once, and may be mistakes: {listing(lone)}.")
     examples = list(rows.values())
     distinct = len({_input_key(example, fields) for example in examples})
     if distinct < len(examples):
         notes.append(f"Rows with the same input as an earlier row: {len(examples) - distinct:,}.")
-    return Labelled(table, fields, examples, [*table.notes, *notes], instructions)
+    return Labelled(table, fields, examples, [*table.notes, *notes], instructions, list(rows), list(old.values()))
 
 
 def _filled_cells(rows: Rows, field: Field, fields: Fields, unit: str) -> dict[str, Any]:
@@ -146,17 +155,20 @@ def _filled_cells(rows: Rows, field: Field, fields: Fields, unit: str) -> dict[s
     return {f"{unit.capitalize()} {number}": rows[number][field.name] for number in first.values()}
 
 
+def _answered(row: Values, fields: Fields) -> Values:
+    answers = [_answers(field, row.get(accepted_name(field.name), row[field.name])) for field in fields.outputs]
+    return row | {name: value for answer in answers for name, value in answer.items()}
+
+
 def _with_answers(rows: Rows, fields: Fields, unit: str, left_out: LeftOut, notes: list[str]) -> Rows:
     kept: Rows = {}
     for number, row in rows.items():
         try:
-            answers = [_answers(field, row[field.name]) for field in fields.outputs]
+            kept[number] = _answered(row, fields)
         except EmptyRow as error:
             left_out[str(error)].append(number)
         except UnusableRow as error:
             raise DataError(f"{unit.capitalize()} {number}: {error}.") from None
-        else:
-            kept[number] = row | {name: value for answer in answers for name, value in answer.items()}
     for field in fields.all:
         if empty := [number for number in kept if is_blank(rows[number][field.name])]:
             notes.append(f"Kept, with an empty {field.name}: {_rows(unit, empty)}.")
@@ -175,7 +187,11 @@ def _lone_labels(rows: Rows, field: Field, unit: str) -> list[str]:
     for number, row in rows.items():
         for label in _labels_in(row, field):
             numbers[label].append(number)
-    return [f"{label!r} ({unit} {where[0]})" for label, where in numbers.items() if len(where) == 1 and label]
+    return [
+        f"{label!r} ({unit} {where[0]})"
+        for label, where in numbers.items()
+        if len(where) == 1 and label and where[0] >= 0
+    ]
 
 
 def _system_text(table: Table, rows: Rows) -> str | None:

@@ -58,6 +58,11 @@ def _inert(value: Any) -> str:
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
+def as_given(cell: Any) -> Any:
+    """A cell of a written file, without the quote that kept it from running as a formula."""
+    return cell[1:] if isinstance(cell, str) and cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
+
+
 def _delimited(path: Path, columns: list[str], rows: Rows, separator: str) -> None:
     # Without the byte-order mark, Excel reads UTF-8 as the local code page.
     with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:

@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TextIO
 
 from pydantic_core import to_jsonable_python
 
@@ -17,6 +17,7 @@ from ...rollouts.batch import Answer, BatchRunner
 from ..data.cells import UnusableRow
 from ..data.fields import Fields
 from ..data.labelled import row_reader
+from ..data.reviewed import line_writer
 from ..data.table import Table, TableRow, name_key
 
 _HOPELESS = 20  # rows that the model fails on, with none answered
@@ -51,6 +52,7 @@ class Labeller:
             self._added.append("review")
         self._added.append("error")
         self.review_below = review_below
+        self.drift = ensemble._drift()
         self.to_review = 0
         self.agreement = Counter[float]()  # of the rows that were answered
         self.failed: list[int] = []  # the numbers of the others
@@ -65,8 +67,9 @@ class Labeller:
             columns.append(name)
         return columns
 
-    def label(self, rows: Iterable[TableRow]) -> Iterator[list[Any]]:
-        first_failures = FirstFailures(_HOPELESS)
+    def label(self, rows: Iterable[TableRow], record: TextIO) -> Iterator[list[Any]]:
+        """Each row's answer also goes to the `record`, by which `update` sees what a person has changed."""
+        first_failures, line_of = FirstFailures(_HOPELESS), line_writer(self._table, self._fields)
         for row, result in self._runner.map(self._answer, rows):
             assert result is not None  # `_answer` deals with a cap itself
             answer, failures = result
@@ -80,11 +83,15 @@ class Labeller:
                 self.failed.append(row.number)
             else:
                 self.agreement[added["agreement"]] += 1
+            if self.drift and not answer.error:
+                self.drift.add(self._read(row), answer.prediction, added["confidence"])
             if failures:
                 self.partial.append(row.number)
                 self.member_failures += failures
             outputs = [answer.prediction and answer.prediction[output.name] for output in self._fields.outputs]
-            yield [*row.cells, *to_jsonable_python(outputs, fallback=str), *[added[name] for name in self._added]]
+            outputs = to_jsonable_python(outputs, fallback=str)
+            record.write("" if answer.error else line_of(row, outputs))
+            yield [*row.cells, *outputs, *[added[name] for name in self._added]]
 
     def _added_cells(self, answer: Answer) -> dict[str, Any]:
         agreement, confidence = answer.vote.get("agreement"), answer.vote.get("confidence")

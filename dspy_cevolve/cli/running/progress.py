@@ -1,12 +1,22 @@
-"""The folder beside the output of `predict`, which holds its replies and answers and says what it wrote."""
+"""The folder beside the output of `predict` or `evaluate`, with its replies, answers and receipts."""
 
 import hashlib
 import os
 import sys
-from contextlib import suppress
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import dspy
+
 from ..._util.digest import digest
+from ..._util.files import remove_drafts
+from ...budget import caps_of
+from ...consensus import Consensus
+from ...errors import ConfigError
+from ...rollouts.batch import BatchRunner, spent_in
+from ...spend import Spend
 from ...store.database import Database
 from ...store.folder import FILE_NAME, working_in
 from ..data.cells import UnusableRow, cell_reader
@@ -15,6 +25,7 @@ from ..data.read import Source
 from ..data.table import DataError
 from ..data.values import as_text
 from ..destination import Destination, fingerprint
+from ..task.limits import THREADS, budget_of
 from ..task.predict_config import PredictConfig
 
 _NOT_THE_USERS = {"site-packages", "dist-packages"}
@@ -22,6 +33,31 @@ _NOT_THE_USERS = {"site-packages", "dist-packages"}
 
 def progress_folder(output: Path) -> Path:
     return output.with_name(f"{output.name}.progress")
+
+
+@contextmanager
+def answering(
+    output: Path, ensemble: Consensus, config: PredictConfig, args: Namespace
+) -> Iterator[tuple[BatchRunner, Callable[[], Spend]]]:
+    """A runner on the model, under this command's caps, and a function that gives what the command has spent."""
+    budget, lm, progress = budget_of(args), config.model.lm(args.api_key_env), progress_folder(output)
+    try:
+        progress.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(f"Cannot make the folder {progress} ({error.strerror}). Choose another --output.") from error
+    with working_in(progress) as database, dspy.context(lm=lm, adapter=config.model.make_adapter()):
+        remove_drafts(output)
+        before = spent_in(database)
+        caps = {name: cap + getattr(before, name) for name, cap in caps_of(budget).items()}
+        at_once = 1 if ensemble.lazy or ensemble.stop_at is not None else len(ensemble.members)
+        try:
+            with BatchRunner(database, caps, budget.prices, (args.threads or THREADS) // at_once).running() as runner:
+                yield runner, lambda: spent_in(database) - before
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt(
+                f"Interrupted. The answers so far are in {progress}; the same command resumes."
+            ) from None
+        database.set_meta(complete=True)
 
 
 def output_file(output: Path, source: Source, fields: Fields, overwrite: bool) -> Destination:

@@ -25,9 +25,22 @@ def holdout_table(run: Run) -> list[str]:
         rows = {SEED: rows[SEED], "result": rows[VOTE]}
     elif is_beaten(measured(rows[BEST_MEMBER]), [measured(rows[SEED]), measured(rows[VOTE])]):
         del rows[BEST_MEMBER]
+    is_update = bool(run.verdict and run.verdict.is_update)
+    if is_update:
+        rows = {"earlier" if name == SEED else name: row for name, row in rows.items()}
     priced, objective = any(row["dollars"] for row in rows.values()), run.holdout.get("objective", "mean")
     score = "score" if objective == "mean" else objective
-    table = [["", score, "95% interval", "against the seed", "calls", "tokens", *["$ per 1,000"] * priced]]
+    table = [
+        [
+            "",
+            score,
+            "95% interval",
+            f"against the {'earlier' if is_update else 'seed'}",
+            "calls",
+            "tokens",
+            *["$ per 1,000"] * priced,
+        ]
+    ]
     notes = []
     for name, row in rows.items():
         gain = ""

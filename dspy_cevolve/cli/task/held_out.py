@@ -5,7 +5,7 @@ from pathlib import Path
 import dspy
 
 from ...errors import ConfigError
-from ...session.data import FEWEST_LEFT, class_field, keys_in_prompt, rows_of, seen_by
+from ...session.data import FEWEST_LEFT, calibrated_on, class_field, keys_in_prompt, rows_of, seen_by
 from ...session.split import Row, different, fair_order, split
 from ...store.folder import has_old_split
 from ...store.upgrade import old_holdout
@@ -13,6 +13,7 @@ from ..data.fields import Fields
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.2, 200
 FEWEST_FOR_SEARCH = 3
+ENOUGH_HELD_OUT = 50  # for an update, before it turns to older rows
 
 Examples = list[dspy.Example]
 
@@ -47,6 +48,32 @@ def hold_out(
             "useful scores."
         )
     return [row.example for row in fair_order(search, seed)], [row.example for row in fair_order(held, seed)[:most]]
+
+
+def hold_out_again(
+    examples: Examples, new: Examples, ensemble: dspy.Module, holdout: float | None, seed: int
+) -> tuple[Examples, Examples]:
+    """As `hold_out`, for an update. Of the rows that no search saw, the `new` ones come first.
+
+    Last come those that were held out before, since they have calibrated the ensemble.
+    """
+    rows = rows_of(examples, class_field(examples, ensemble))
+    used, before = seen_by(ensemble) | keys_in_prompt(ensemble, rows), calibrated_on(ensemble)
+    latest = {row.key for row in rows_of(new, None)} - before
+    fresh = [row for row in rows if row.key not in used]
+    pools = [
+        ([row for row in fresh if row.key in latest], 2),
+        ([row for row in fresh if row.key not in latest and row.key not in before], 2),
+        ([row for row in fresh if row.key in before], 1),
+    ]
+    wanted, enough = (MOST_HELD_OUT, ENOUGH_HELD_OUT) if holdout is None else (_wanted(rows, holdout)[0],) * 2
+    held: list[Row] = []
+    for pool, parts in pools:
+        if different(held) < enough and holdout != 0:
+            held += split(pool, min(wanted - different(held), different(pool) // parts), seed)[0]
+    keys = {row.key for row in held}
+    search = fair_order([row for row in rows if row.key not in keys], seed)
+    return [row.example for row in search], [row.example for row in fair_order(held, seed)[:wanted]]
 
 
 def _wanted(rows: list[Row], holdout: float | None) -> tuple[int, int]:

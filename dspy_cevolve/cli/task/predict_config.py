@@ -2,7 +2,7 @@
 
 import shlex
 from argparse import Namespace
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,9 @@ from ...consensus import Consensus
 from ...errors import ConfigError, StoreError
 from ...voting import serialization
 from ..data.fields import Fields, parse_signature
+from .kept import KeptOptions
 from .models import Model, check_saved_endpoint
-from .programs import choose_fields, load_program
+from .programs import choose_fields, load_program, signature_program
 
 ENSEMBLE_FILE = "ensemble.json"
 _KEY, _VERSION = "command", 2  # Version 1 has the same keys, but no tags and no optional fields in its signature.
@@ -29,17 +30,19 @@ class PredictConfig:
     program: str | None = None
     finished: bool = True  # False for the best so far of an interrupted run
     route: str | None = None  # for the loading code: the DSPy name that sends what the endpoint understands
+    options: KeptOptions = field(default_factory=KeptOptions)
 
 
 def save_ensemble(ensemble: Consensus, config: PredictConfig, path: Path) -> None:
     entry = {
         "version": _VERSION,
         "signature": str(config.fields),
-        "columns": {field.name: field.column for field in config.fields.all},
+        "columns": {one.name: one.column for one in config.fields.all},
         "model": asdict(config.model.without_tokens()),
         "program": config.program,
         "finished": config.finished,
         "route": config.route,
+        "options": asdict(config.options),
     }
     serialization.write(path, {**ensemble.dump_state(), _KEY: entry})
 
@@ -77,6 +80,27 @@ def saved_model(path: Path, config: PredictConfig | None, args: Namespace) -> Mo
     return model
 
 
+def load_served(args: Namespace) -> tuple[Consensus, PredictConfig]:
+    """The ensemble as the options say to serve it."""
+    path = ensemble_path(args.ensemble)
+    config = read_config(path)
+    model = saved_model(path, config, args)
+    program, fields = saved_task(path, config, args)
+    ensemble = Consensus.from_file(path, program or signature_program(fields), lazy=args.lazy or None)
+    needs_confidence = args.stop_at is not None or args.review_below is not None
+    if args.members and args.members < len(ensemble.members):
+        if needs_confidence:
+            raise ConfigError("Confidence was measured for all the members. To ask only the first, use --stop-at 0.")
+        kept = ensemble.members[: args.members]
+        ensemble = Consensus(kept, ensemble.aggregator, ensemble.lazy, ensemble.timeout, ensemble.min_votes)
+    if needs_confidence and not ensemble.calibration:
+        raise uncalibrated(path)
+    if args.stop_at is not None:
+        ensemble.stop_at = args.stop_at
+    options = config.options if config else KeptOptions()
+    return ensemble, PredictConfig(fields.with_columns(args.column), model, args.program, options=options)
+
+
 def uncalibrated(path: Path) -> ConfigError:
     return ConfigError(
         f"{path} has no calibration, so its answers have no confidence. Run optimize again, with --start-from to keep "
@@ -94,4 +118,5 @@ def _config(entry: dict[str, Any]) -> PredictConfig:
     model = pydantic.TypeAdapter(Model).validate_python(entry["model"])
     if model.adapter not in (None, "plain", "xml", "chat", "json"):
         raise StoreError(f"It is damaged: there is no adapter {model.adapter!r}.")
-    return PredictConfig(fields, model, entry["program"], entry["finished"], entry.get("route"))
+    options = pydantic.TypeAdapter(KeptOptions).validate_python(entry.get("options", {}))
+    return PredictConfig(fields, model, entry["program"], entry["finished"], entry.get("route"), options)

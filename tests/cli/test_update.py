@@ -1,0 +1,244 @@
+"""The loop from `predict` to review to a better ensemble."""
+
+import csv
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks.server import Server, messages_of, text_of
+from dspy_cevolve.cli.main import main
+from tests.support import desk
+
+ALL = tuple(desk.TOPICS)
+OPTIONS = ("--signature", "text -> label", "--objective", "macro-f1", "--islands", 2, "--holdout", 60, "--calls", 300)
+
+
+def reply(body):
+    *context, (_, question) = messages_of(body)
+    return desk.reply(context[0][1], [text_of(body) if "<instruction predictor=" in text_of(body) else question])
+
+
+def write(path, rows):
+    rows = [dict(row.items()) for row in rows]
+    with Path(path).open("w", newline="", encoding="utf-8-sig") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def read(path):
+    with Path(path).open(newline="", encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+def kept(folder):
+    return json.loads(Path(folder, "rows.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def server():
+    with Server(reply, log="bodies") as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def first_run(server, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("first")
+    write(folder / "tickets.csv", desk.examples(0, 150))
+    words = ["optimize", folder / "tickets.csv", *OPTIONS, "--model", "task", "--endpoint", server.url]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "matplotlib", None)
+        assert main([*map(str, words), "--run-dir", str(folder / "run"), "--quiet"]) == 0
+    return folder
+
+
+@pytest.fixture
+def run(cevolve, first_run, without_report):
+    shutil.copytree(first_run, ".", dirs_exist_ok=True)
+    return cevolve
+
+
+@pytest.fixture
+def set_up(run, monkeypatch):
+    """What `update` would search on, or else the outcome of its refusal."""
+
+    def call(*words):
+        found = []
+
+        def stop(setup, console):
+            found.append(setup)
+            raise KeyboardInterrupt
+
+        monkeypatch.setattr("dspy_cevolve.cli.commands.update.optimize", stop)
+        outcome = run("update", *words)
+        return found[0] if found else outcome
+
+    return call
+
+
+def test_the_installed_command_walks_from_a_search_to_a_better_ensemble(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def cevolve(*words):
+        command = [Path(sys.executable).with_name("cevolve"), *map(str, words), "--json"]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    write("tickets.csv", desk.examples(0, 150))
+    cevolve("optimize", "tickets.csv", *OPTIONS, "--model", "task", "--endpoint", server.url)
+    before, month = contents("tickets-run"), desk.examples(1000, 100, ALL)
+    write("new.csv", [one.inputs() for one in month])
+    labelled = cevolve("predict", "tickets-run", "new.csv", "--review-below", 0.8)
+    assert "inputs" in [shift["kind"] for shift in labelled["drift"]]
+
+    rows = read("new-labelled.csv")
+    assert all(row["review"] == "true" for row, one in zip(rows, month, strict=True) if one.label == "crypto")
+    pairs = zip(rows, month, strict=True)
+    write("new-labelled.csv", [{**row, "label": one.label} if row["review"] == "true" else row for row, one in pairs])
+    updated = cevolve("update", "tickets-run", "new-labelled.csv", "--run-dir", "next", "--calls", 500)
+    verdict = updated["verdict"]
+    assert (verdict["deploy"], verdict["objective"], verdict["examples"]) == ("evolved", "macro_f1", 60)
+    assert (
+        "  + A label may be: crypto" in verdict["changes"] and "may be: crypto" in Path("next/report.html").read_text()
+    )
+    assert (len(kept("next")["sample"]), len(kept("next")["reviewed"])) == (150, 25)
+    assert contents("tickets-run") == before
+
+    write("sample.csv", desk.examples(2000, 60, ALL))
+    scored = cevolve("evaluate", "next", "sample.csv")
+    assert scored["score"] > 0.9
+    assert {one["label"]: one["recall"]["score"] > 0.8 for one in scored["classes"]} == dict.fromkeys(
+        desk.TOPICS.values(), True
+    )
+
+
+def test_evaluate_leaves_out_what_the_search_saw_and_goes_on_after_a_cap(run, server):
+    seen = set(json.loads(Path("run/ensemble.json").read_text())["seen"].split())
+    write("sample.csv", [*desk.examples(0, 150), *desk.examples(2000, 40, ALL)])
+    capped = run("evaluate", "run", "sample.csv", "--calls", 30, "--threads", 1, "--json").json
+    assert (len(capped["seen"]), max(capped["seen"]) <= 151, capped["spend"]["calls"]) == (len(seen), True, 30)
+    assert capped["rows"] + capped["not_scored"] == 100 > capped["rows"]
+    whole = run("evaluate", "run", "sample.csv", "--json").json
+    assert (whole["rows"], whole["objective"]) == (100, "macro_f1")
+    assert whole["interval"][0] < whole["score"] < 0.76 and whole["spend"]["calls"] < 2 * capped["not_scored"] + 1
+    crypto = next(one for one in whole["classes"] if one["label"] == "crypto")
+    assert (crypto["precision"], crypto["recall"]["score"], crypto["recall"]["rows"]) == (None, 0, 10)
+    again = run("evaluate", "run", "sample.csv")
+    assert "Spent 0 calls" in again.out and "because the search had seen them: 90 (row " in again.out
+    assert "About my wallet" in Path("sample-evaluation.html").read_text()
+    Path("sample-evaluation.html").write_text("my notes")
+    assert "is kept" in run("evaluate", "run", "sample.csv").err
+
+
+def test_evaluate_says_whether_the_threshold_keeps_its_promise(run):
+    def statuses(*options):
+        review = run("evaluate", "run", "sample.csv", *options, "--json").json["review"]
+        return [promise["status"] for promise in review["promises"]]
+
+    rows = desk.examples(2000, 45)
+    write("sample.csv", rows)
+    assert statuses() == ["kept"] and statuses("--precision", 0.9, "--recall", "billing=0.8") == ["kept", "kept"]
+    write("sample.csv", [{**one.toDict(), "label": "account" if one.label == "billing" else one.label} for one in rows])
+    assert statuses() == ["broken"] and statuses("--recall", "account=0.8") == ["broken"]
+
+
+def test_threshold_takes_a_recall(run):
+    shown = run("threshold", "run", "--recall", "billing=0.8", "--json").json
+    assert (shown["threshold"], shown["recall"]) == (0, {"billing": 0.8})
+    assert "at least 80.0% are answered rightly or reviewed" in run("threshold", "run", "--recall", "billing=0.8").out
+    assert "takes 299 or more" in run("threshold", "run", "--recall", "billing=0.99").out
+    assert "account, billing, shipping" in run("threshold", "run", "--recall", "fraud=0.9").err
+    assert "--recall" in run("threshold", "run").err
+
+
+def test_only_what_a_person_stands_for_is_taken_from_the_output_of_predict(run, set_up):
+    month = [*desk.examples(1000, 30), *desk.examples(1100, 2, desk.NEW)]
+    write("new.csv", [{"text": f"={one.text}"} for one in month])
+    assert run("predict", "run", "new.csv", "--review-below", 0.8, "--json").json["drift"] == []
+    assert "none of its labels has been changed" in set_up("run", "new-labelled.csv").err
+    assert "its own answers" in run("evaluate", "run", "new-labelled.csv").err
+    rows = [{**row, "review": row["review"].upper()} for row in read("new-labelled.csv")]
+    rows[0]["label"], rows[-1]["label"] = "Shipping", "crypto"
+    write("fixes.csv", rows[::-1])
+    changed = {one["text"]: one["label"] for one in set_up("run", "fixes.csv").rows.reviewed}
+    assert changed == {f"={month[0].text}": "shipping", f"={month[-1].text}": "crypto"}
+    marked = sum(row["review"] == "TRUE" for row in rows[1:])
+    assert len(set_up("run", "fixes.csv", "--marked").rows.reviewed) == 1 + marked > 2
+    as_sample = set_up("run", "fixes.csv", "--sample")
+    assert (len(as_sample.rows.sample), len(as_sample.held_out)) == (182, 16 + 60)
+    shutil.rmtree("new-labelled.csv.progress")
+    assert "cannot be told from the model's" in set_up("run", "fixes.csv").err
+
+
+def test_labels_that_a_person_put_beside_the_predicted_ones_are_taken(run, set_up):
+    write("new.csv", [{"text": one.text, "label": ""} for one in desk.examples(1000, 6)])
+    run("predict", "run", "new.csv")
+    rows = read("new-labelled.csv")
+    rows[0]["label"], rows[1]["predicted_label"] = "account", "crypto"
+    write("new-labelled.csv", rows)
+    assert [one["label"] for one in set_up("run", "new-labelled.csv").rows.reviewed] == ["account", "crypto"]
+
+
+def test_an_update_keeps_rows_classes_and_settings_and_uses_every_correction(set_up):
+    old, fixes = desk.examples(0, 150), desk.examples(1000, 9, desk.NEW)
+    write("fixes.csv", [{"Body": one.text, "label": "crypto"} for one in (*old[:3], *fixes)])
+    setup = set_up("run", "fixes.csv", "--column", "text=Body", "--search-rows", 20)
+    assert [row["label"] for row in setup.rows.sample] == ["crypto"] * 3 + [one.label for one in old[3:]]
+    assert {one.text for one in setup.corrections} == {one.text for one in (*old[:3], *fixes)}
+    assert setup.config.fields.outputs[0].labels == ("account", "billing", "shipping", "crypto")
+    assert (setup.islands, setup.options["objective"], setup.config.fields.inputs[0].column) == (2, "macro_f1", "text")
+    assert set_up("run", "fixes.csv", "--column", "text=Body", "--islands", 3).islands == 3
+
+
+def test_an_update_says_what_it_needs(set_up):
+    write("fixes.csv", desk.examples(1000, 9, desk.NEW))
+    for folder in ("run", "run/next"):
+        assert "Name a new folder" in set_up("run", "fixes.csv", "--run-dir", folder).err
+    Path("run/rows.json").unlink()
+    assert "cevolve update run fixes.csv --rows OLD.csv" in set_up("run", "fixes.csv").err
+    assert len(set_up("run", "fixes.csv", "--rows", "tickets.csv").rows.sample) == 150
+    saved = json.loads(Path("run/ensemble.json").read_text())
+    saved["command"]["options"]["metric"] = "mine:metric"
+    Path("run/ensemble.json").write_text(json.dumps(saved))
+    assert "Name it again: --metric mine:metric" in set_up("run", "fixes.csv").err
+
+
+def test_if_the_earlier_ensemble_is_better_it_is_served_as_it_was(run):
+    wrong = [{"text": one.text, "label": "account"} for one in desk.examples(1000, 150, ("invoice",))]
+    write("fixes.csv", [*wrong, {"text": "About my wallet: case 1", "label": "crypto"}])
+    done = run("update", "run", "fixes.csv", "--calls", 400)
+    assert "Keep the earlier ensemble." in done.out
+    old, new, found = (
+        json.loads(Path(name).read_text())
+        for name in ("run/ensemble.json", "fixes-run/ensemble.json", "fixes-run/ensemble-evolved.json")
+    )
+    assert {**new, "seen": "", "command": ""} == {**old, "seen": "", "command": ""}
+    assert new["command"]["signature"] == old["command"]["signature"] and "crypto" in found["command"]["signature"]
+    assert found["calibration"] and len(kept("fixes-run")["reviewed"]) == 151
+    assert "Keep the earlier ensemble." in run("update", "run", "fixes.csv", "--calls", 400).out
+
+
+def test_start_from_tells_the_model_the_keys_that_only_new_rows_have(cevolve, without_report):
+    with Server(lambda body: '<order>{"item": "tea"}</order>', log="bodies") as server:
+        options = ("--signature", "text -> order", "--model", "task", "--endpoint", server.url, "--calls", 40)
+        for name, keys, more in (
+            ("old", ("item", "size"), ()),
+            ("new", ("item", "colour"), ("--start-from", "old-run")),
+        ):
+            rows = [
+                {"text": f"{name} {n}", "order": json.dumps({key: f"{key[0]}{n}" for key in keys})} for n in range(9)
+            ]
+            write(f"{name}.csv", rows)
+            server.log.clear()
+            assert cevolve("optimize", f"{name}.csv", *options, "--holdout", 0, *more).code == 0
+        system = messages_of(server.log[0])[0][1]
+    assert "size" in system and "colour" in system
