@@ -163,7 +163,7 @@ def test_threshold_takes_a_recall(run):
 def test_only_what_a_person_stands_for_is_taken_from_the_output_of_predict(run, set_up):
     month = [*desk.examples(1000, 30), *desk.examples(1100, 2, desk.NEW)]
     write("new.csv", [{"text": f"={one.text}"} for one in month])
-    assert run("predict", "run", "new.csv", "--review-below", 0.8, "--json").json["drift"] == []
+    assert "Drift: The inputs are less like" in run("predict", "run", "new.csv", "--review-below", 0.8).out
     assert "none of its labels has been changed" in set_up("run", "new-labelled.csv").err
     assert "its own answers" in run("evaluate", "run", "new-labelled.csv").err
     rows = [{**row, "review": row["review"].upper()} for row in read("new-labelled.csv")]
@@ -180,8 +180,8 @@ def test_only_what_a_person_stands_for_is_taken_from_the_output_of_predict(run, 
 
 
 def test_labels_that_a_person_put_beside_the_predicted_ones_are_taken(run, set_up):
-    write("new.csv", [{"text": one.text, "label": ""} for one in desk.examples(1000, 6)])
-    run("predict", "run", "new.csv")
+    write("new.csv", [{"text": one.text, "label": ""} for one in desk.examples(1000, 30)])
+    assert run("predict", "run", "new.csv", "--json").json["drift"] == []
     rows = read("new-labelled.csv")
     rows[0]["label"], rows[1]["predicted_label"] = "account", "crypto"
     write("new-labelled.csv", rows)
