@@ -167,10 +167,10 @@ def test_only_what_a_person_stands_for_is_taken_from_the_output_of_predict(run, 
     assert "none of its labels has been changed" in set_up("run", "new-labelled.csv").err
     assert "its own answers" in run("evaluate", "run", "new-labelled.csv").err
     rows = [{**row, "review": row["review"].upper()} for row in read("new-labelled.csv")]
-    rows[0]["label"], rows[-1]["label"] = "Shipping", "crypto"
+    rows[0]["label"], rows[-1]["label"] = "Account", "crypto"
     write("fixes.csv", rows[::-1])
     changed = {one["text"]: one["label"] for one in set_up("run", "fixes.csv").rows.reviewed}
-    assert changed == {f"={month[0].text}": "shipping", f"={month[-1].text}": "crypto"}
+    assert changed == {f"={month[0].text}": "account", f"={month[-1].text}": "crypto"}
     marked = sum(row["review"] == "TRUE" for row in rows[1:])
     assert len(set_up("run", "fixes.csv", "--marked").rows.reviewed) == 1 + marked > 2
     as_sample = set_up("run", "fixes.csv", "--sample")
