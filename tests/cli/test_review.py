@@ -117,7 +117,7 @@ def shop_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shop")
     shop.write_labelled(folder / "tickets.csv", 40)
     with Server(shop.reply, log="bodies") as server, pytest.MonkeyPatch.context() as patch:
-        patch.setitem(sys.modules, "sklearn", None)
+        patch.setitem(sys.modules, "matplotlib", None)
         patch.chdir(folder)
         model = ("--model", "task", "--endpoint", server.url)
         assert main(["optimize", "tickets.csv", *shop.SIGNATURE, *model, "--calls", "240"]) == 0
