@@ -2,7 +2,8 @@
 
 The rows are random words, of which a quarter are typical of the row's class. They show cost, not accuracy on real text.
 The model is scripted: it repeats the label of the nearest demo. Each case is one `compile`, in a process of its own.
-Times are CPU seconds on one thread, so that other work does not count.
+Preparing is all that comes before the first request with retrieved demos. Times are CPU seconds on one thread, so that
+other work does not count.
 """
 
 import argparse
@@ -27,10 +28,12 @@ import sklearn.neural_network  # imported here, so that it is not timed
 from dspy.lm15 import Message, Request, Response, Usage
 from threadpoolctl import threadpool_limits
 
-from dspy_cevolve import Budget, CEvolve, Consensus
-from dspy_cevolve.program.nearest import banks_of
+from dspy_cevolve import Budget, CEvolve, Consensus, Run
+from dspy_cevolve.program.nearest import banks_of, set_nearest
+from dspy_cevolve.text.bank import Nearest
+from dspy_cevolve.voting.calibrated import made_for
 
-VOCABULARY, TYPICAL_WORDS, TEST_ROWS, CALLS = 30_000, 30, 200, 400
+VOCABULARY, TYPICAL_WORDS, TEST_ROWS, CALLS = 30_000, 30, 200, 250
 # rows, classes, words in a row, and whether the words have spaces between them
 CASES = [
     (200, 20, 12, True),
@@ -43,7 +46,12 @@ CASES = [
 class Copier:
     """An engine that answers with the last demo's label, or else with the first label that it is offered."""
 
+    def __init__(self) -> None:
+        self.first_demo_at = 0.0
+
     def complete(self, request: Request) -> Response:
+        if len(request.messages) > 1 and not self.first_demo_at:
+            self.first_demo_at = time.process_time()
         turns = " ".join(getattr(part, "text", "") for message in request.messages for part in message.parts)
         labels = re.findall(r"class\d+", turns)[-1:] or re.findall(r"class\d+", str(request.system)) or ["none"]
         reply, usage = Message.assistant(f"<label>{labels[0]}</label>"), Usage(input_tokens=1, output_tokens=1)
@@ -81,20 +89,32 @@ def median_ms(program: Callable[..., Any], examples: list[dspy.Example]) -> floa
     return round(1000 * median(seconds), 2)
 
 
+def with_retrieval(run: Run, program: dspy.Module) -> Consensus:
+    """The run's result, whose first member retrieves its demos even if that child did not win."""
+    ensemble = run.ensemble(program, evolved=True)
+    calibration, child = ensemble.calibration, next(birth for birth in run.lineage if birth.nearest)
+    assert calibration is not None
+    ensemble.members[0].demos = []
+    set_nearest(ensemble.members[0], Nearest.load(child.nearest["self"], run.banks))
+    ensemble._use(made_for(calibration, ensemble.members), None)
+    return ensemble
+
+
 def measure(rows: int, classes: int, words: int, spaced: bool) -> dict[str, Any]:
     threadpool_limits(1)
     examples = synthetic_rows(rows + TEST_ROWS, classes, words, spaced)
     train, test = examples[:rows], examples[rows:]
     labels: Any = Literal[tuple(f"class{number}" for number in range(classes))]
     program = dspy.Predict(dspy.Signature({"text": (str, dspy.InputField()), "label": (labels, dspy.OutputField())}))
-    dspy.configure(lm=dspy.LM("scripted/copier", engine=Copier(), cache=False), disable_history=True)
+    engine = Copier()
+    dspy.configure(lm=dspy.LM("scripted/copier", engine=engine, cache=False), disable_history=True)
     start = time.process_time()
-    run = CEvolve(exact, budget=Budget(calls=CALLS), num_threads=1, progress=False).compile(program, trainset=train).run
-    compile_seconds = time.process_time() - start
+    optimizer = CEvolve(exact, budget=Budget(calls=CALLS), num_islands=1, num_threads=1, progress=False)
+    run = optimizer.compile(program, trainset=train).run
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if platform.system() == "Darwin" else 1e3)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "ensemble.json")
-        run.ensemble(program, evolved=True).save(path)
+        with_retrieval(run, program).save(path)
         size, ensemble = path.stat().st_size, Consensus.from_file(path, program)
     classifier = ensemble.calibration and ensemble.calibration.classifier
     fixed = program.deepcopy()
@@ -107,7 +127,7 @@ def measure(rows: int, classes: int, words: int, spaced: bool) -> dict[str, Any]
         "members": len(ensemble.members),
         "classifier_rows": classifier.model.rows if classifier else 0,
         "bank_rows": sum(len(bank.rows) for bank in banks_of([ensemble])),
-        "compile_seconds": round(compile_seconds, 1),
+        "prepare_seconds": round(engine.first_demo_at - start, 1),
         "process_peak_mb": round(peak),
         "median_answer_ms": median_ms(ensemble, test),
         "median_answer_ms_with_six_fixed_demos": median_ms(Consensus([fixed]), test),

@@ -62,6 +62,7 @@ def _with_many_labels(signature: Any) -> list[str]:
 def _with_likely_labels(signature: Any, name: str, bank: Bank, rows: list[dict[str, Any]]) -> Any:
     """Those of the nearest rows, and any that has no row and so could not be near."""
     known = bank.labels(name)
-    near = list(dict.fromkeys(label for row in rows if isinstance(label := row.get(name), str | int)))[:LIKELY_LABELS]
+    ranked = dict.fromkeys(row[name] for row in rows if type(row.get(name)) in (str, int))
+    near = set(list(ranked)[:LIKELY_LABELS])
     offered = tuple(one for one in get_args(signature.fields[name].annotation) if one in near or one not in known)
     return signature.with_updated_fields(name, type_=Literal[offered]) if offered else signature

@@ -231,9 +231,9 @@ def _as_stored(train: list[Row], val: list[Row], seed: int) -> tuple[list[Row], 
 
 def shared_inputs(examples: Sequence[dspy.Example]) -> list[Any]:
     """The long input values that all examples have in common, such as a policy or a catalogue."""
-    first, *others = (example.inputs() for example in examples)
+    first, *others = examples
     shared = []
-    for name, value in first.items():
+    for name, value in first.inputs().items():
         if others and len(show(value)) > _LONG_INPUT_CHARS:
             key = fingerprint({name: value})
             if all(one.get(name) is value or fingerprint({name: one.get(name)}) == key for one in others):

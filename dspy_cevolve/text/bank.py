@@ -32,7 +32,7 @@ class Bank:
     def nearest(self, inputs: Mapping[str, Any], count: int, but: Collection[str] = ()) -> list[dict[str, Any]]:
         """The nearest first, without the rows that have the keys in `but`. The inputs are JSON values."""
         vector = self._vectorizer.vectors(count_features([self._text(inputs)]))
-        likeness = vector.data.astype(np.float64) @ self._index[vector.indices]
+        likeness = vector.data @ self._index[vector.indices]
         # Rounded and without ties, so that every machine finds the same rows.
         ranks = np.arange(len(likeness)) - np.rint(likeness * 1e4).astype(np.int64) * len(likeness)
         most = min(count + len(but), len(ranks))
