@@ -9,6 +9,7 @@ import unicodedata
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from scipy import sparse
@@ -40,8 +41,10 @@ class Vectorizer:
 
     def vectors(self, counts: sparse.csr_matrix) -> sparse.csr_matrix:
         """A row for each text, in which the words have length 1 and so have the runs of characters."""
-        chunks = [self._vectors(counts[start : start + _CHUNK]) for start in range(0, counts.shape[0] or 1, _CHUNK)]
-        return chunks[0] if len(chunks) == 1 else sparse.vstack(chunks, format="csr")
+        if counts.shape[0] <= _CHUNK:
+            return self._vectors(counts)
+        chunks = [self._vectors(counts[start : start + _CHUNK]) for start in range(0, counts.shape[0], _CHUNK)]
+        return sparse.vstack(chunks, format="csr")
 
     def _vectors(self, counts: sparse.csr_matrix) -> sparse.csr_matrix:
         places = np.searchsorted(self.columns, counts.indices)
@@ -55,9 +58,17 @@ class Vectorizer:
 
 
 def count_features(texts: Sequence[str]) -> sparse.csr_matrix:
-    """A row for each text, with the count of each feature in the column of its hash."""
+    """A row for each text, with the count of each feature in the column of its hash. Do not change it."""
+    if len(texts) == 1:
+        return _count_one(texts[0][:MAX_CHARS])
     chunks = [_count(texts[start : start + _CHUNK]) for start in range(0, len(texts) or 1, _CHUNK)]
     return chunks[0] if len(chunks) == 1 else sparse.vstack(chunks, format="csr")
+
+
+@lru_cache(maxsize=64)
+def _count_one(text: str) -> sparse.csr_matrix:
+    """Several parts of an ensemble read the input of one answer."""
+    return _count([text])
 
 
 def _count(texts: Sequence[str]) -> sparse.csr_matrix:

@@ -37,6 +37,11 @@ def test_small_classes_are_held_out_in_their_share(set_up):
         assert sum(example.label.startswith("large") for example in part) / len(part) == pytest.approx(0.8, abs=0.05)
 
 
+def test_every_row_that_is_not_held_out_is_used_unless_that_costs_calls(set_up):
+    options = [(), ("--search-rows", 300), ("--strategy", "paper")]
+    assert [len(set_up(shop.rows(1200), *one).trainset) for one in options] == [1000, 300, 450]
+
+
 def test_near_copies_are_not_held_out_from_each_other(set_up):
     forms = (str, str.upper, lambda text: text.replace(" ", "  "), "{}!".format)
     setup = set_up([(form(text), label) for text, label in shop.rows(50) for form in forms])

@@ -7,6 +7,8 @@ import pickle
 import random
 import re
 import statistics
+import subprocess
+import sys
 from typing import Literal
 
 import dspy
@@ -15,6 +17,7 @@ import pytest
 from dspy_cevolve import Budget, CEvolve, ConfigError, Consensus, Racing, StoreError, compare, load_run
 from dspy_cevolve.evaluation import banks
 from dspy_cevolve.program.nearest import banks_of
+from dspy_cevolve.program.template import ProgramTemplate
 from tests.support.scripted import scripted_lm
 
 PROGRAM = dspy.Predict("text -> label")
@@ -126,6 +129,15 @@ def test_every_copy_sends_the_same_requests(ensemble, folder, tmp_path):
         lambda text: asyncio.run(ensemble.members[0].acall(text=text)),
     ]
     assert [requests(one, new) for one in copies] == [requests(ensemble, new)] * len(copies)
+
+
+def test_a_worker_in_another_process_builds_the_same_member(ensemble):
+    template = ProgramTemplate(ensemble.members[0])
+    code = "import pickle, sys; print(pickle.load(sys.stdin.buffer).nearest[0][1].bank.id)"
+    done = subprocess.run([sys.executable, "-c", code], input=pickle.dumps(template.seed), capture_output=True)
+    assert done.stdout.decode().split() == list(ensemble.run.banks)
+    built = ProgramTemplate(PROGRAM).build(pickle.loads(pickle.dumps(template.seed)))
+    assert requests(built, rows(2, 1000)) == requests(ensemble, rows(2, 1000))
 
 
 def test_a_raised_budget_replays_the_run_and_pays_for_nothing_twice(tmp_path):
