@@ -84,7 +84,7 @@ class Consensus(Calibrated, dspy.Module, Parameter):
         tally = self._tally(args, inputs)
         question = Question(args, inputs, self.timeout, tally.reader)
         while batch := tally.next_members():
-            tally.add(poll(self.members[batch], question))
+            tally.add(poll([self.members[member] for member in batch], question))
         self._check_fields(tally)
         return tally.result(tally.decide())
 
@@ -92,7 +92,7 @@ class Consensus(Calibrated, dspy.Module, Parameter):
         tally = self._tally(args, inputs)
         question = Question(args, inputs, self.timeout, tally.reader)
         while batch := tally.next_members():
-            tally.add(await apoll(self.members[batch], question))
+            tally.add(await apoll([self.members[member] for member in batch], question))
         self._check_fields(tally)
         if not (tally.rule.custom or tally.rule.uses_model):
             return tally.result(tally.decide())

@@ -15,6 +15,10 @@ class Spend:
     seconds: float = 0.0
     unpriced_calls: float = 0
 
+    @property
+    def is_priced(self) -> bool:
+        return not self.unpriced_calls
+
     def row(self) -> tuple[float, ...]:
         return self.calls, self.rollouts, self.tokens, self.dollars, self.seconds, self.unpriced_calls
 

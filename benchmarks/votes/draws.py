@@ -72,7 +72,7 @@ def majority_score(table: AnswerTable) -> float:
 
 def vote(calibration: Calibration, table: AnswerTable, asked: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Each row's confidence, and whether its result is right, once the first members are asked. None of them fails."""
-    model = calibration.vote_models[model_for(calibration.vote_models, table, 0, asked or table.size)]
+    model = calibration.vote_models[model_for(calibration.vote_models, table, 0, range(asked or table.size))]
     results = decide(table, model.voters, calibration.trust, calibration.labels, model.pool)
     confidences = model.confidence.predict(features_of(table, model.voters, calibration.trust, results))
     if model.pool_decides:

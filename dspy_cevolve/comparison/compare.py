@@ -11,6 +11,7 @@ from .._util.checks import check_count
 from .._util.dspy_internals import input_keys
 from .._util.failures import FirstFailures
 from ..aggregators import resolve_rule, voting_fields
+from ..budget import Budget
 from ..errors import ConfigError, MetricError, ProgramError, ProviderError
 from ..program.copying import output_types
 from ..program.metric import Metric
@@ -33,12 +34,14 @@ def compare(
     num_threads: int | None = None,
     score_range: tuple[float, float] = (0, 1),
     seed: int = 0,
+    prices: Mapping[str, tuple[float, float]] | None = None,
 ) -> Comparison:
     """Score each program, with its paired difference from the first, and its calls, tokens and latency.
 
         print(compare({"seed": program, "best": ensemble.members[0], "vote": ensemble}, testset, metric))
 
     `objective` is as for `CEvolve`, such as "macro_f1". The intervals count the copies of an input once.
+    `prices` are as for `Budget`; without one, a call costs what DSPy says that it did.
     The runs of all programs are shuffled together by `seed`, so that a slow minute of the provider hits them alike.
     An example is left out for every program if the provider keeps failing on it, or one's demos hold its answer.
     """
@@ -53,7 +56,7 @@ def compare(
         raise ConfigError(
             "Every example is among the demos of a program, so its prompt holds the answer. Score on other examples."
         )
-    answers = _run_all(programs, unseen, Metric(metric, score_range), threads, seed)
+    answers = _run_all(programs, unseen, Metric(metric, score_range), threads, seed, Budget(prices=prices or {}).prices)
     faults = {
         index: answer.provider_error
         for row in answers.values()
@@ -84,13 +87,18 @@ def scoring_of(
 
 
 def _run_all(
-    programs: Mapping[str, Any], examples: dict[int, dspy.Example], metric: Metric, threads: int, seed: int
+    programs: Mapping[str, Any],
+    examples: dict[int, dspy.Example],
+    metric: Metric,
+    threads: int,
+    seed: int,
+    prices: Mapping[str, tuple[float, float]],
 ) -> dict[str, dict[int, Answer]]:
     queue = [(name, index) for name in programs for index in examples]
     random.Random(seed).shuffle(queue)
     answers: dict[str, dict[int, Answer]] = {name: {} for name in programs}
     metric_failures, metric_error = FirstFailures(_HOPELESS), ""
-    with working_in(None) as database, BatchRunner(database, {}, {}, threads).running() as runner:
+    with working_in(None) as database, BatchRunner(database, {}, prices, threads).running() as runner:
 
         def run(item: tuple[str, int]) -> Answer:
             name, index = item

@@ -40,6 +40,7 @@ class Row:
     dollars: float = 0.0  # the mean for one example, leaving out models of unknown price
     example_tokens: tuple[float, ...] = field(default=(), repr=False)
     confidences: tuple[float | None, ...] = field(default=(), repr=False)  # of a calibrated ensemble's answers
+    example_dollars: tuple[float, ...] = field(default=(), repr=False)  # empty unless every call had a price
 
 
 @dataclass(frozen=True)
@@ -148,6 +149,7 @@ def _row(name: str, answers: Sequence[Answer], scoring: Scoring, graded: Graded,
         predictions=tuple(answer.prediction for answer in answers),
         errors=tuple(answer.error or None for answer in answers),
         example_tokens=tuple(answer.spend.tokens for answer in answers),
+        example_dollars=tuple(one.spend.dollars for one in answers) * all(one.spend.is_priced for one in answers),
         confidences=tuple(answer.vote.get("confidence") for answer in answers),
     )
 

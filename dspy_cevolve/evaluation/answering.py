@@ -41,9 +41,9 @@ def answer_row(
     rule = scorer.rule.trusting(calibration.trust)
     tally = Tally(rule, inputs, len(group), False, 1, calibration, serving.stop_at, classified)
     while batch := tally.next_members():
-        tally.add(votes[batch])
-    spend = sum((rollout.bill.own for rollout in rollouts[: len(tally.votes)]), Spend())
-    if all(answer is None for answer in tally.answers):
+        tally.add([votes[member] for member in batch])
+    spend = sum((rollouts[member].bill.own for member in tally.asked), Spend())
+    if tally.asked and all(answer is None for answer in tally.answers):
         return Answered(None, 0.0, None, spend)
     if rule.counts_answers or (rule.can_stop(tally.answers) and not rule.custom):
         result = tally.decide()

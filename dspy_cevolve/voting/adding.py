@@ -38,6 +38,7 @@ def with_rows(calibration: Calibration, new: AnswerTable, seen: Collection[str],
     def fitted(*, with_reviewed: bool) -> Calibration:
         table = joined(kept, new, with_reviewed=with_reviewed)
         table.classifier = table.classifier if classifier else None
+        table.label_is_all = calibration.fewest_asked == 0
         fit = Fit(table, Objective(calibration.objective))
         used = classifier if fit.aids.classifier else None
         return replace(fit.confirmed(), classifier=used, known_text=calibration.known_text)

@@ -80,6 +80,7 @@ class Calibrated:
         sample: bool = False,
         score_range: tuple[float, float] = (0, 1),
         num_threads: int | None = None,
+        prices: Mapping[str, tuple[float, float]] | None = None,
     ) -> Self:
         """Run each member once on each example, and learn whom to trust and how sure a vote is. Returns the ensemble.
 
@@ -87,6 +88,8 @@ class Calibrated:
 
         With `add`, the earlier examples are kept, and one that is given again takes its new label. The added ones
         teach the vote, but count towards scores, confidence and thresholds only if they are a random `sample`.
+
+        Members on different models are then asked cheapest first. `prices` are as for `Budget`.
         """
         examples = list(examples)
         if not examples:
@@ -95,7 +98,7 @@ class Calibrated:
         earlier = self._require_calibration("add=True") if add else None
         if earlier:
             check_can_add(earlier)
-        table = run_members(self.members, rule, examples, metric, score_range, num_threads, earlier)
+        table = run_members(self.members, rule, examples, metric, score_range, num_threads, prices or {}, earlier)
         if earlier:
             calibration = with_rows(earlier, table, self.seen, sample=sample)
         else:
@@ -111,7 +114,10 @@ class Calibrated:
 
     @property
     def stop_at(self) -> float | None:
-        """If set, members are asked one at a time, until the confidence reaches it or the result is settled."""
+        """If set, members are asked one at a time, until the confidence reaches it or the result is settled.
+
+        On different models, a higher value sends more inputs on to the dearer ones. Take one from `tradeoffs()`.
+        """
         return self._stop_at if self.calibration else None
 
     @stop_at.setter
@@ -141,7 +147,7 @@ class Calibrated:
         return calibration and Drift(calibration, rule, self._stopping, self.min_votes)
 
     def tradeoffs(self) -> Tradeoffs:
-        """The expected score, calls and tokens of the best member, of some values of `stop_at` and of the full vote."""
+        """The expected score and cost of the best member, of some values of `stop_at` and of the full vote."""
         return self._require_calibration("tradeoffs").tradeoffs(self._stop_at, self.min_votes)
 
     def _check_calibration(self) -> None:

@@ -1,8 +1,9 @@
 """What labelled examples show about an ensemble: its serving plan, and how each way to serve it did on them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..aggregators.trust import Trust
 from ..comparison.objective import Graded, Objective
 from ..errors import ConfigError
 from ..spend import Spend
+from .cascade import Gain
 from .classifier import InputClassifier
 from .confidence import ConfidenceModel
 from .labels import Labels
@@ -22,7 +24,7 @@ from .plan import UNTIL_SETTLED, Results, VoteModel, decide, features_of, may_st
 from .pool import Pool
 from .table import Answers
 from .threshold import find_threshold, recall_threshold
-from .tradeoffs import Tradeoff, Tradeoffs
+from .tradeoffs import Tradeoff, Tradeoffs, unbeaten
 
 NO_STOP = -1.0  # in place of a confidence, where the vote cannot end
 EARLY_STOPS_SHOWN = 5
@@ -36,6 +38,11 @@ class PartialVote:
     confidences: list[float]  # or NO_STOP
     rights: list[float]  # what the confidences are about
     answers: list[int]  # only where they are classes
+    firmness: list[float] = field(default_factory=list)  # only in a cascade
+
+    @property
+    def stop_values(self) -> list[float]:
+        return self.firmness or self.confidences
 
 
 @dataclass(frozen=True)
@@ -58,7 +65,7 @@ class Calibration:
     labels: Labels | None
     vote_models: list[VoteModel]
     # The evidence: the examples that played no part in choosing the members.
-    stages: list[PartialVote]  # after one member, two members, and so on
+    stages: list[PartialVote]  # after one member, two members, and so on; first after none, if that may be
     settled_after: list[int]  # for each example, the members that it takes to fix the result
     member_scores: list[float]
     calls: list[float]  # of each member's answer, and last of the rule's own requests where it makes any
@@ -69,6 +76,13 @@ class Calibration:
     weights: list[float] = field(default_factory=list)  # where rare classes have more examples than their shares
     known_text: KnownText | None = None
     kept: dict[str, str] | None = field(default=None, repr=False)  # the answer table; see `kept.py`
+    dollars: list[float] = field(default_factory=list)  # as `calls`, if the prices are known
+    # Only in a cascade, which is the plan for members on different models.
+    order: list[int] = field(default_factory=list)  # of asking
+    gains: list[Gain] = field(default_factory=list)  # of going on from each stage but the last
+    label_only: list[int] = field(default_factory=list)  # the members that give no probabilities, where others do
+    example_dollars: list[list[float]] = field(default_factory=list)  # by example and member
+    prices: dict[str, list[float]] = field(default_factory=dict)  # by model, for the rows that are added later
     # What it was made for. Whoever stores a calibration sets these.
     rule: dict[str, Any] = field(default_factory=dict)
     prompts: list[str] = field(default_factory=list)  # a digest for each member
@@ -96,6 +110,7 @@ class Calibration:
                     for one in state["vote_models"]
                 ],
                 "stages": [PartialVote(**stage) for stage in state["stages"]],
+                "gains": [Gain(**gain) for gain in state.get("gains", ())],
             }
         )
         calibration._try_out()
@@ -110,12 +125,25 @@ class Calibration:
     def _try_out(self) -> None:
         """A damaged file fails here, and not while serving."""
         self.tradeoffs()
-        size = len(self.stages)
-        said = Answers(Rule(), [{}], [[("",)] * size], classifier=self.classifier and self.classifier.logprobs([{}]))
+        classified = self.classifier.logprobs([{}]) if self.classifier else None
+        said = Answers(Rule(), [{}], [[("",)] * self.size], classifier=classified)
         for model in self.vote_models:
             self._assess(model, said)
-        for asked in range(1, size + 1):
-            model_for(self.vote_models, said, 0, asked)
+        if self.order and sorted(self.order) != list(range(self.size)):
+            raise ValueError("the order of asking does not name each member once")
+        for asked in range(self.fewest_asked, self.size + 1):
+            results, confidence = self.assess(said, (self.order or range(self.size))[:asked])
+            if asked < self.size:
+                self.firmness(asked, results, confidence)
+
+    @property
+    def size(self) -> int:
+        return len(self.member_scores)
+
+    @property
+    def fewest_asked(self) -> int:
+        """0 if the classifier may answer alone, and otherwise 1."""
+        return self.size + 1 - len(self.stages)
 
     @property
     def examples(self) -> int:
@@ -129,43 +157,62 @@ class Calibration:
     def reads_probabilities(self) -> bool:
         return any(model.reads_probabilities for model in self.vote_models)
 
-    def assess(self, said: Answers) -> tuple[Results, float]:
-        """The result of one input's answers so far, and the confidence in it."""
-        return self._assess(self.vote_models[model_for(self.vote_models, said, 0, len(said.answers[0]))], said)
+    def assess(self, said: Answers, asked: Sequence[int]) -> tuple[Results, float]:
+        """The result of these members' answers to one input, and the confidence in it."""
+        if self.label_only and self.labels and self.reads_probabilities:
+            said.stand_in_for(self.label_only, self.labels)
+        return self._assess(self.vote_models[model_for(self.vote_models, said, 0, asked)], said)
+
+    def firmness(self, asked: int, results: Results, confidence: float) -> float:
+        """What `stop_at` is compared with, after that many members."""
+        if not self.order:
+            return confidence
+        return float(self.gains[asked - self.fewest_asked].firmness(np.array([confidence]), results.answers)[0])
 
     def _assess(self, model: VoteModel, said: Answers) -> tuple[Results, float]:
         results = decide(said, model.voters, self.trust, self.labels, model.pool)
         return results, float(model.confidence.predict(features_of(said, model.voters, self.trust, results))[0])
 
     def served(self, stop_at: float | None = None, min_votes: int = 1) -> Served:
-        confidences = np.array([stage.confidences for stage in self.stages])
-        examples, size = np.arange(self.examples), len(self.stages)
+        examples, size, first = np.arange(self.examples), self.size, self.fewest_asked
         asked = deciding = np.full(self.examples, size)
         if stop_at is not None:
-            counts = np.arange(1, size + 1)[:, None]
+            counts, firmness = np.arange(first, size + 1)[:, None], [stage.stop_values for stage in self.stages]
             settled = counts >= self.settled_after
-            asked = 1 + may_stop(counts, settled, confidences, stop_at, min(min_votes, size)).argmax(axis=0)
-            deciding = np.where(settled[asked - 1, examples], size, asked)
-        scores = np.array([stage.scores for stage in self.stages])[deciding - 1, examples]
-        rights = np.array([stage.rights for stage in self.stages])[deciding - 1, examples]
-        answers = np.array([stage.answers for stage in self.stages])
-        answers = answers[deciding - 1, examples] if self.expected else np.zeros(0)
-        return Served(asked, deciding, scores, np.maximum(confidences[asked - 1, examples], 0), rights, answers)
+            stops = may_stop(counts, settled, np.array(firmness), stop_at, self._least(min_votes))
+            asked = first + stops.argmax(axis=0)
+            deciding = np.where(settled[asked - first, examples], size, asked)
+        scores, rights = self._after("scores", deciding), self._after("rights", deciding)
+        answers = self._after("answers", deciding) if self.expected else np.zeros(0)
+        return Served(asked, deciding, scores, np.maximum(self._after("confidences", asked), 0), rights, answers)
+
+    def _after(self, name: str, asked: np.ndarray) -> np.ndarray:
+        """Each example's value from the stage at which that many members have been asked."""
+        values = np.array([getattr(stage, name) for stage in self.stages])
+        return values[asked - self.fewest_asked, np.arange(self.examples)]
+
+    def _least(self, min_votes: int) -> int:
+        """The classifier's answer counts as one vote."""
+        return min(min_votes, self.size) if min_votes > 1 else self.fewest_asked
 
     def score(self, stop_at: float | None = None, min_votes: int = 1) -> float:
         served = self.served(stop_at, min_votes)
         return Objective(self.objective)(Graded(served.scores, served.answers, np.array(self.expected)), self._weights)
 
     def cost(self, stop_at: float | None = None, min_votes: int = 1) -> Spend:
-        """The mean calls and tokens of an answer."""
-        asked, size = self.served(stop_at, min_votes).asked, len(self.stages)
-        reached = [*(asked > member for member in range(size)), np.minimum(asked, self.settled_after) == size]
+        """The mean calls, tokens and dollars of an answer."""
+        asked, size = self.served(stop_at, min_votes).asked, self.size
+        places = np.argsort(self.order) if self.order else range(size)
+        reached = np.array([*(asked > place for place in places), np.minimum(asked, self.settled_after) == size])
         shares = np.average(reached, axis=1, weights=self._weights)
-        return Spend(calls=float(np.dot(shares, self.calls)), tokens=float(np.dot(shares, self.tokens)))
+        dollars = shares * (self.dollars or 0.0)
+        if self.example_dollars:  # the inputs that go on are often the longer ones
+            dollars[:size] = np.average(reached[:size].T * self.example_dollars, axis=0, weights=self._weights)
+        return Spend(calls=float(shares @ self.calls), tokens=float(shares @ self.tokens), dollars=float(dollars.sum()))
 
     def threshold(
         self,
-        precision: float | None,
+        precision: float | None = None,
         stop_at: float | None = None,
         min_votes: int = 1,
         recall: Mapping[Any, float] | None = None,
@@ -197,27 +244,52 @@ class Calibration:
         precisions = (percent / 100 for percent in range(99, -1, -1))
         return next(one for one in precisions if self.threshold(one, stop_at, min_votes) is not None)
 
+    def stop_values(self, min_votes: int = 1) -> list[float]:
+        """Sorted, all that `stop_at` is compared with on the examples."""
+        stages = self.stages[self._least(min_votes) - self.fewest_asked : -1]
+        return sorted({value for stage in stages for value in stage.stop_values} - {NO_STOP})
+
     def early_stops(self, min_votes: int = 1) -> list[float]:
-        """Cheapest first, the values of `stop_at` that differ in cost and lie between one member and all."""
-        confidences = {confidence for stage in self.stages[min_votes - 1 : -1] for confidence in stage.confidences}
-        values = sorted({*confidences, UNTIL_SETTLED} - {NO_STOP})
+        """Cheapest first, the values of `stop_at` that differ in cost and lie between the fewest members and all."""
+        values = [*self.stop_values(min_votes), UNTIL_SETTLED]
         by_asked = {int(self.served(value, min_votes).asked.sum()): value for value in values}
-        one, everyone = self.examples, self.examples * len(self.stages)
-        return [value for asked, value in by_asked.items() if one < asked < everyone]
+        fewest, everyone = self.examples * self.fewest_asked, self.examples * self.size
+        return [value for asked, value in by_asked.items() if fewest < asked < everyone]
 
     def tradeoffs(self, in_use: float | None = None, min_votes: int = 1) -> Tradeoffs:
-        """Among the early stops that are listed is the one `in_use`."""
-        best = int(np.argmax(self.member_scores))
-        rows = [Tradeoff(f"members[{best}] alone", self.member_scores[best], self.calls[best], self.tokens[best])]
-        stops = self.early_stops(min_votes)
-        if len(stops) > EARLY_STOPS_SHOWN:
-            asked = np.array([self.served(value, min_votes).asked.mean() for value in stops])
-            evenly = np.linspace(min_votes, asked[-1], EARLY_STOPS_SHOWN + 1)[1:]
-            stops = [stops[np.abs(asked - target).argmin()] for target in evenly]
-        for value in [*sorted({*stops, *given([in_use])}), None]:
-            name, cost = "full vote" if value is None else f"stop_at={value:g}", self.cost(value, min_votes)
-            rows.append(Tradeoff(name, self.score(value, min_votes), cost.calls, cost.tokens, value))
-        return Tradeoffs(tuple(rows), self.examples)
+        """On one model, the best member, the full vote and the stop `in_use` are listed even if they are beaten."""
+        stops = sorted({*self._spread(self.early_stops(min_votes), min_votes), *given([in_use])})
+        votes = [self._vote_row(value, min_votes) for value in [*stops, None]]
+        if self.order:
+            rows = [self._vote_row(0.0, min_votes), *votes, *map(self._member_row, range(self.size))]
+            return Tradeoffs(tuple(sorted(unbeaten(rows, "dollars"), key=lambda row: row.dollars or 0)), self.examples)
+        rows = [self._member_row(int(np.argmax(self.member_scores))), *votes]
+        kept = unbeaten(rows, "tokens") if any(self.tokens) else rows
+        return Tradeoffs(tuple(row for row in rows if row in kept or row.stop_at in (None, in_use)), self.examples)
+
+    def _spread(self, stops: list[float], min_votes: int) -> list[float]:
+        """A few of them, evenly apart in cost."""
+        if len(stops) <= EARLY_STOPS_SHOWN:
+            return stops
+        if self.order:
+            least, *costs = (self.cost(value, min_votes).dollars for value in [0.0, *stops])
+        else:
+            least, costs = min_votes, [self.served(value, min_votes).asked.mean() for value in stops]
+        evenly = np.linspace(least, costs[-1], EARLY_STOPS_SHOWN + 1)[1:]
+        return [stops[np.abs(np.array(costs) - target).argmin()] for target in evenly]
+
+    def _vote_row(self, stop_at: float | None, min_votes: int) -> Tradeoff:
+        name, cost = "full vote" if stop_at is None else f"stop_at={stop_at:g}", self.cost(stop_at, min_votes)
+        score, dollars = self.score(stop_at, min_votes), cost.dollars if any(self.dollars) else None
+        threshold = partial(self.threshold, stop_at=stop_at, min_votes=min_votes)
+        return Tradeoff(name, score, cost.calls, cost.tokens, stop_at, dollars, threshold)
+
+    def _member_row(self, member: int) -> Tradeoff:
+        dollars = self.dollars[member] if any(self.dollars) else None
+        if self.example_dollars:
+            dollars = float(np.average(np.array(self.example_dollars)[:, member], weights=self._weights))
+        score, calls, tokens = self.member_scores[member], self.calls[member], self.tokens[member]
+        return Tradeoff(f"members[{member}] alone", score, calls, tokens, None, dollars)
 
     @property
     def _weights(self) -> np.ndarray | None:

@@ -57,7 +57,7 @@ class CrossValidation:
         """Fitted to the rows that have a label and what the pool reads."""
         table, size = self._table, len(self._labels.codes)
         places = self._labels.places(table.expected_codes)
-        used = (places < size) & (table.codes_of(voters) != ABSENT).any(axis=1)
+        used = (places < size) & ((table.codes_of(voters) != ABSENT).any(axis=1) | (not voters))
         if aids.probabilities:
             used &= table.has_probabilities(voters)
         if held_out is not None:

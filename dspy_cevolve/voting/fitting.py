@@ -1,8 +1,10 @@
 """Fits a serving plan to the answer table: what the vote reads, whom it trusts, how sure it is and when it stops."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations, zip_longest
 
 import numpy as np
 
@@ -11,10 +13,11 @@ from ..aggregators.trust import MIN_EXAMPLES
 from ..comparison.objective import Graded, Objective
 from ..search.protocols import CALL_PRICE
 from .calibration import NO_STOP, Calibration, PartialVote
+from .cascade import WORTH_ASKING, Gain, fit_gains
 from .confidence import fit_confidence
 from .cross_validation import Aids, CrossValidation, Voters
 from .kept import keep
-from .plan import UNTIL_SETTLED, Results, VoteModel, decide, features_of, model_for
+from .plan import UNTIL_SETTLED, Results, VoteModel, decide, features_of, is_settled, model_for
 from .pool import Worth
 from .table import AnswerTable
 
@@ -39,6 +42,10 @@ class _HeldOut:
         return cls(*(np.array(part)[places, rows] for part in parts))
 
 
+def _firmness(stage: _HeldOut, gain: Gain) -> np.ndarray:
+    return np.where(stage.confidences == NO_STOP, NO_STOP, gain.firmness(stage.confidences, stage.answers))
+
+
 class Fit:
     """One group's plan. Each part is worked out when it is first needed, since a search needs few of them.
 
@@ -57,7 +64,12 @@ class Fit:
     ) -> None:
         self.table, self._objective, self._describe, self._quick = table, objective or Objective(), describe, quick
         self._everyone, self._rows = tuple(range(table.size)), np.arange(len(table.answers))
-        self._validation = CrossValidation(table)
+        self._given, self._is_cascade, self._label_only = table, table.dollars is not None, list[int]()
+        if self._is_cascade and table.labels and table.logprobs is not None:
+            self._label_only = np.flatnonzero(np.isnan(table.logprobs[:, :, 0]).all(axis=0)).tolist()
+            self.table = replace(table)
+            self.table.stand_in_for(self._label_only, table.labels)
+        self._validation = CrossValidation(self.table)
         self._can_pool = bool(table.labels and table.rule.learns and len(self._rows) >= MIN_EXAMPLES and not plain)
 
     @cached_property
@@ -67,10 +79,12 @@ class Fit:
             return Aids()
         with_probabilities = self.table.has_probabilities(self._everyone).sum()
         aids = Aids(bool(with_probabilities >= MIN_EXAMPLES), self.table.classifier is not None)
+        votes = {self._everyone, self._voters(1)} if self._is_cascade else {self._everyone}
+        likelihood = self._validation.log_likelihood
         for name in () if self._quick else ("classifier", "probabilities"):
             if (fewer := replace(aids, **{name: False})) != aids:
-                with_it, without = (self._validation.log_likelihood(self._everyone, one) for one in (aids, fewer))
-                aids = aids if with_it >= without + LEAST_GAIN else fewer
+                helps = any(likelihood(voters, aids) >= likelihood(voters, fewer) + LEAST_GAIN for voters in votes)
+                aids = aids if helps else fewer
         return aids
 
     @property
@@ -95,6 +109,13 @@ class Fit:
 
         return max(within, key=net_score, default=UNTIL_SETTLED), bool(within)
 
+    def stopping_in_dollars(self, limit: float) -> tuple[float, bool]:
+        """For a cascade: the `stop_at` that buys as much as is worth having within the limit, and whether any is."""
+        values = [value for value in self.calibration.stop_values() if 0 < value < WORTH_ASKING]
+        values = [0.0, *values, WORTH_ASKING]
+        within = bisect_right(values, limit, key=lambda value: self.calibration.cost(value).dollars)
+        return values[max(0, within - 1)], within > 0
+
     def asked(self, stop_at: float | None) -> np.ndarray:
         """The members that each row's answer takes."""
         if stop_at is None:
@@ -105,7 +126,7 @@ class Fit:
         """Each row's result under this `stop_at`, and its score."""
         if stop_at in (None, UNTIL_SETTLED) and not (self.aids and not self._quick):  # no confidence is needed
             return self._results(self._everyone, self.aids, self._worth_for(self.aids))
-        served = _HeldOut.picked(self._stages, self.calibration.served(stop_at).deciding - 1)
+        served = _HeldOut.picked(self._stages, self.calibration.served(stop_at).deciding - self._counts[0])
         return Results(served.leaders, served.answers), served.scores
 
     @cached_property
@@ -119,7 +140,7 @@ class Fit:
         rows = np.sort(np.unique(self.table.keys, return_index=True)[1])
         for wanted in (self.table.fair, ~chose):
             rows = rows[wanted[rows]] if wanted[rows].any() else rows
-        return replace(self._calibration_on(rows), kept=keep(self.table))
+        return replace(self._calibration_on(rows), kept=keep(self._given))
 
     def _calibration_on(self, rows: np.ndarray) -> Calibration:
         table, by_class = self.table, self._objective.needs_labels or self.table.labels is not None
@@ -142,8 +163,9 @@ class Fit:
                     confidences=stage.confidences[rows].tolist(),
                     rights=table.rightness(stage.answers, stage.scores)[rows].tolist(),
                     answers=stage.answers[rows].tolist() if by_class else [],
+                    firmness=_firmness(stage, gain)[rows].tolist() if gain else [],
                 )
-                for stage in self._stages
+                for stage, gain in zip_longest(self._stages, self._gains)
             ],
             settled_after=[self._settled_after[row] for row in rows],
             member_scores=[
@@ -152,11 +174,40 @@ class Fit:
             ],
             calls=[float(cost.calls) for cost in costs],
             tokens=[float(cost.tokens) for cost in costs],
+            dollars=[float(cost.dollars) for cost in costs] if all(cost.is_priced for cost in costs) else [],
+            order=table.order if self._is_cascade else [],
+            gains=self._gains,
+            label_only=self._label_only,
+            prices={name: list(rates) for name, rates in table.prices.items()},
+            example_dollars=[] if table.dollars is None else table.dollars[rows].round(10).tolist(),
             objective=objective.name,
             expected=expected.tolist() if by_class else [],
             weights=[] if weights is None else weights.round(5).tolist(),
             rule=table.rule.dump(),
         )
+
+    @cached_property
+    def _counts(self) -> range:
+        """The members that have been asked at each stage. In a cascade, the classifier may answer before any is."""
+        may_ask_none = self._is_cascade and self.table.label_is_all and self.aids.classifier
+        return range(0 if may_ask_none else 1, self.table.size + 1)
+
+    def _voters(self, asked: int) -> Voters:
+        return tuple(sorted(self.table.order[:asked]))
+
+    @cached_property
+    def _gains(self) -> list[Gain]:
+        table, stages = self.table, self._stages
+        if table.dollars is None:
+            return []
+        steps = table.dollars.mean(axis=0)[table.order[self._counts[0] :]] / max(table.dollars.mean(0).sum(), 1e-12)
+        weights = np.ones(len(self._rows)) if table.weights is None else table.weights
+        scores = np.array([stage.scores for stage in stages])
+        if self._objective.needs_labels:  # each class counts alike
+            _, classes, sizes = np.unique(table.expected_codes, return_inverse=True, return_counts=True)
+            weights = len(classes) / len(sizes) / sizes[classes]
+        confidences = np.maximum([stage.confidences for stage in stages], 0)
+        return fit_gains(confidences, np.array([stage.answers for stage in stages]), scores, steps.tolist(), weights * table.fair)
 
     @cached_property
     def _settled_after(self) -> list[int]:
@@ -165,37 +216,40 @@ class Fit:
         if size == 1 or self.pool_decides:
             return [size] * len(self._rows)
         rule = table.rule.trusting(table.trust)
+        rows = [tuple(row[member] for member in table.order) for row in table.answers]
         by_answers = {
-            row: next((asked for asked in range(1, size) if rule.settled(row[:asked], size - asked)), size)
-            for row in set(map(tuple, table.answers))
+            row: next((asked for asked in range(1, size) if is_settled(rule, row[:asked], table.order)), size)
+            for row in set(rows)
         }
-        return [by_answers[tuple(row)] for row in table.answers]
+        return [by_answers[row] for row in rows]
 
     @cached_property
     def _stages(self) -> list[_HeldOut]:
         """After one member, two members and so on, each row by the model that would serve it."""
         table, stages = self.table, []
-        models, held_out = zip(*self._models, strict=True)
-        for asked in range(1, table.size + 1):
-            stage = _HeldOut.picked(held_out, [model_for(models, table, row, asked) for row in self._rows])
-            if asked == table.size and table.vote_scores is not None:
+        models, held_out = [model for model, _ in self._models], [rows for _, rows in self._models]
+        for voters in map(self._voters, self._counts):
+            stage = _HeldOut.picked(held_out, [model_for(models, table, row, voters) for row in self._rows])
+            if voters == self._everyone and table.vote_scores is not None:
                 stage = replace(stage, scores=np.array(table.vote_scores))
-            stages.append(
-                replace(stage, confidences=np.where(self._can_stop(range(asked)), stage.confidences, NO_STOP))
-            )
+            stages.append(replace(stage, confidences=np.where(self._can_stop(voters), stage.confidences, NO_STOP)))
         return stages
 
     @cached_property
     def _models(self) -> list[tuple[VoteModel, _HeldOut]]:
         """One for the first members that are asked, and one for each member that is left alone when others fail.
 
+        In a cascade one provider can be down alone, so there is also one for those that are left when one fails.
         Each is there again without the probabilities, since a provider may stop giving them.
         """
-        groups, kinds = [self._everyone[:asked] for asked in range(1, self.table.size + 1)], [self.aids]
+        groups, kinds = [self._voters(asked) for asked in range(1, self.table.size + 1)], [self.aids]
         if not self._quick:
-            groups += [(member,) for member in self._everyone[1:]]
+            if self._is_cascade:
+                groups += [left for group in groups[2:] for left in combinations(group, len(group) - 1)]
+            groups += [(member,) for member in self._everyone]
             kinds += [replace(self.aids, probabilities=False)] * self.aids.probabilities
-        return [self._model(voters, aids) for aids in kinds for voters in groups]
+        models = [self._model(voters, aids) for aids in kinds for voters in dict.fromkeys(groups)]
+        return models if self._counts[0] else [*models, self._model((), Aids(classifier=True))]
 
     def _model(self, voters: Voters, aids: Aids) -> tuple[VoteModel, _HeldOut]:
         table, worth, pool = self.table, self._worth_for(aids), None
@@ -225,7 +279,7 @@ class Fit:
     def _can_stop(self, voters: Sequence[int]) -> np.ndarray:
         table, is_last = self.table, len(voters) == self.table.size
         rows = ([row[member] for member in voters] for row in table.answers)
-        return np.array([bool(given(row)) and (is_last or table.rule.can_stop(row)) for row in rows])
+        return np.array([not voters or (bool(given(row)) and (is_last or table.rule.can_stop(row))) for row in rows])
 
     def _worth_for(self, aids: Aids) -> Worth | None:
         """A pool decides where it knows more than the answers, or where the likeliest label may not be the best."""

@@ -28,6 +28,8 @@ def joined(kept: Mapping[str, str], new: AnswerTable, *, with_reviewed: bool = T
     for first, second in ((old, added), (added, old)):
         if "logprobs" in first:
             second.setdefault("logprobs", np.full((len(second["keys"]), *first["logprobs"].shape[1:]), np.nan))
+    if "dollars" not in old:  # it was no cascade
+        added.pop("dollars", None)
     places = {key: row for row, key in enumerate(old["keys"].tolist())}
     for row, key in enumerate(added["keys"].tolist()):
         for name in _STAY_WITH_THE_ROW if key in places else ():
@@ -49,6 +51,8 @@ def joined(kept: Mapping[str, str], new: AnswerTable, *, with_reviewed: bool = T
         weights=columns["weights"] if np.ptp(columns["weights"]) else None,
         chose=columns["chose"],
         reviewed=columns["reviewed"],
+        dollars=columns.get("dollars"),
+        prices=new.prices,
     )
     table.keys = keys
     return table
@@ -56,7 +60,7 @@ def joined(kept: Mapping[str, str], new: AnswerTable, *, with_reviewed: bool = T
 
 def _columns(table: AnswerTable) -> Columns:
     none = np.zeros(len(table.answers), dtype=bool)
-    optional = {"logprobs": table.logprobs, "classifier": table.classifier}
+    optional = {"logprobs": table.logprobs, "classifier": table.classifier, "dollars": table.dollars}
     return {
         "keys": np.array(table.keys),
         "answers": table.codes,

@@ -1,6 +1,7 @@
 """Fills an answer table for `calibrate`, by running the members."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,8 +11,12 @@ import numpy as np
 from .._util.dspy_internals import input_keys
 from ..aggregators import Rule, voting_fields
 from ..aggregators.rule import given
+from ..budget import Budget
 from ..comparison.compare import compare
+from ..comparison.result import Row
 from ..errors import ConfigError
+from ..lm.pricing import Pricing
+from ..program.copying import all_predictors
 from ..program.invoke import call_program
 from ..program.metric import Metric
 from ..program.own_prompt import in_own_prompt
@@ -20,7 +25,11 @@ from ..spend import Spend
 from .calibration import Calibration
 from .labels import Labels
 from .plan import decide
+from .prompts import model_names
 from .table import AnswerTable, read_answer, read_label, stack_logprobs
+
+logger = logging.getLogger(__name__)
+Prices = Mapping[str, Any]  # as in `Budget`
 
 
 def run_members(
@@ -30,10 +39,12 @@ def run_members(
     metric: Callable[..., Any],
     score_range: tuple[float, float],
     num_threads: int | None,
+    prices: Prices,
     adding_to: Calibration | None = None,
 ) -> AnswerTable:
     """Run each member once on each example, and score the answers and their votes."""
     examples = _outside_the_prompts(members, examples)
+    is_cascade, prices = _priced(members, {**(adding_to.prices if adding_to else {}), **prices})
     fields = rule.fields or voting_fields(rule.types, examples[0].labels().keys())
     labels = adding_to.labels if adding_to else Labels.find(rule, fields, examples)
     reader = labels.reader(rule) if labels and rule.learns else None
@@ -42,7 +53,7 @@ def run_members(
         return call_program(member, inputs, reader=reader)
 
     programs = {f"member {index}": partial(run, member) for index, member in enumerate(members)}
-    result = compare(programs, examples, metric, num_threads=num_threads, score_range=score_range)
+    result = compare(programs, examples, metric, num_threads=num_threads, score_range=score_range, prices=prices)
     examples = [examples[index] for index in result.indices]
     predictions = list(zip(*(row.predictions for row in result.rows), strict=True))
     fields = tuple(rule.names(next((one for row in predictions for one in given(row)), dspy.Prediction())))
@@ -55,13 +66,36 @@ def run_members(
         answers=[[read_answer(rule, prediction) for prediction in row] for row in predictions],
         scores=np.array([row.scores for row in result.rows]).T,
         expected=[read_label(rule, example, fields) for example in examples],
-        costs=[Spend(calls=row.calls, tokens=row.tokens) for row in result.rows],
+        costs=list(map(_mean_spend, result.rows)),
         labels=labels,
         logprobs=stack_logprobs(logprobs),
     )
+    if is_cascade and all(row.example_dollars for row in result.rows) and any(row.dollars for row in result.rows):
+        table.dollars, table.prices = np.array([row.example_dollars for row in result.rows]).T, prices
     if not rule.counts_answers:
-        _score_votes(table, examples, predictions, Metric(metric, score_range), num_threads)
+        _score_votes(table, examples, predictions, Metric(metric, score_range), num_threads, prices)
     return table
+
+
+def _priced(members: Sequence[dspy.Module], given: Prices) -> tuple[bool, Prices]:
+    """Whether the members are on different models of known prices, and those prices."""
+    if len(set(map(model_names, members))) == 1:
+        return False, given
+    pricing = Pricing({}, Budget(prices=given).prices, forecast=True)
+    lms = [one.lm or dspy.settings.lm for member in members for one in all_predictors(member).values()]
+    found = {lm.model: pricing.price(lm) for lm in lms if isinstance(lm, dspy.BaseLM)}
+    if unpriced := [name for name, price in found.items() if price is None]:
+        advice = f"Give it in dollars per million tokens: calibrate(..., prices={{{unpriced[0]!r}: (input, output)}})."
+        if given:
+            raise ConfigError(f"To ask the cheapest member first, the price of {unpriced[0]} is needed. {advice}")
+        logger.warning("%s has no known price, so members are asked in their own order. %s", unpriced[0], advice)
+        return False, given
+    return True, {name: (1e6 * price.input, 1e6 * price.output) for name, price in found.items() if price}
+
+
+def _mean_spend(row: Row) -> Spend:
+    unpriced = 0 if row.example_dollars else row.calls
+    return Spend(calls=row.calls, tokens=row.tokens, dollars=row.dollars, unpriced_calls=unpriced)
 
 
 def _outside_the_prompts(members: Sequence[dspy.Module], examples: Sequence[dspy.Example]) -> list[dspy.Example]:
@@ -79,6 +113,7 @@ def _score_votes(
     predictions: Sequence[Any],
     metric: Metric,
     threads: int | None,
+    prices: Prices,
 ) -> None:
     """Only the votes that are not settled are run and scored: a settled one has its leader's score."""
 
@@ -93,8 +128,8 @@ def _score_votes(
     disputed = [index for index, row in enumerate(table.answers) if given(row) and not table.rule.can_stop(row)]
     if disputed:
         questions = [dspy.Example(index=index).with_inputs("index") for index in disputed]
-        result = compare({"the vote": vote}, questions, grade, num_threads=threads)
+        result = compare({"the vote": vote}, questions, grade, num_threads=threads, prices=prices)
         row = result.rows[0]
         scores[[disputed[index] for index in result.indices]] = row.scores
-        table.rule_cost = Spend(calls=row.calls, tokens=row.tokens)
+        table.rule_cost = _mean_spend(row)
     table.vote_scores = scores.tolist()

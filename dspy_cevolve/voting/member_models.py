@@ -56,12 +56,15 @@ def restore_models(
     all_alike = _all_equal(saved["members"]) or _all_equal(models)
     held = [one.lm for program in programs for one in all_predictors(program).values()]
     others = [lm for lm in (*held, dspy.settings.lm) if lm is not None]
-    missing = set()
+    missing, configured = set(), saved["configured"]
     for member, member_models in zip(members, saved["members"], strict=True):
         for path, predictor in all_predictors(member).items():
             model = member_models.get(path)
             if model is None:
-                predictor.lm = _find(saved["configured"], lms) or _only(lms, models) or predictor.lm
+                predictor.lm = _find(configured, lms) or _only(lms, models) or predictor.lm
+                if configured and getattr(predictor.lm or dspy.settings.lm, "model", None) != configured["name"]:
+                    predictor.lm = _find(configured, others)
+                    missing.update([] if predictor.lm else [configured["name"]])
             elif all_alike and not lms:
                 if getattr(predictor.lm or dspy.settings.lm, "model", None) != model["name"]:
                     missing.add(model["name"])

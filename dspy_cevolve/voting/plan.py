@@ -3,12 +3,13 @@
 These functions take many rows or one, so the same code scores a plan on the answer table and serves it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ..aggregators import Rule
 from ..aggregators.answers import ABSENT
 from ..aggregators.rule import given
 from ..aggregators.trust import Trust
@@ -55,10 +56,10 @@ class VoteModel:
         return self.pool is not None and self.pool.worth is not None
 
 
-def model_for(models: Sequence[VoteModel], said: Answers, row: int, asked: int) -> int:
+def model_for(models: Sequence[VoteModel], said: Answers, row: int, asked: Sequence[int]) -> int:
     """The place of the model for the members that answered, or else for all that were asked."""
-    answered = [member for member in range(asked) if said.answers[row][member] is not None]
-    voters = answered if any(model.voters == answered for model in models) else list(range(asked))
+    answered = [member for member in sorted(asked) if said.answers[row][member] is not None]
+    voters = answered if answered and any(model.voters == answered for model in models) else sorted(asked)
     places = [place for place, model in enumerate(models) if model.voters == voters]
     has_probabilities = said.logprobs is not None and not np.isnan(said.logprobs[row, answered, 0]).any()
     return max(places, key=lambda place: models[place].reads_probabilities == has_probabilities)
@@ -67,7 +68,7 @@ def model_for(models: Sequence[VoteModel], said: Answers, row: int, asked: int) 
 def decide(
     said: Answers, voters: Sequence[int], trust: Trust | None, labels: Labels | None, pool: Pool | None = None
 ) -> Results:
-    """The vote among these members."""
+    """The vote among these members. Among none, the pool's classifier answers."""
     codes, rows = said.codes_of(voters), np.arange(len(said.answers))
     leaders = trust.winners(codes) if trust else _leaders(said, voters)
     answers = codes[rows, leaders]
@@ -82,7 +83,7 @@ def decide(
     best = pool.best(probabilities)
     # Labels that were only seen in the examples may not be all there are.
     is_new = (labels.places(answers) == len(labels.codes)) & trust.may_win(answers) & (not labels.declared)
-    stands = is_new | (answers == ABSENT)
+    stands = is_new | ((answers == ABSENT) & bool(voters))
     answers = np.where(stands, answers, np.array(labels.codes)[best])
     gave_it = codes == answers[:, None]
     leaders = np.where(gave_it.any(axis=1), gave_it.argmax(axis=1), leaders)
@@ -112,9 +113,17 @@ def features_of(said: Answers, voters: Sequence[int], trust: Trust | None, resul
     return Features.of(said.rule, trust, answers, leaders)
 
 
-def may_stop(voted: Any, settled: Any, confidence: Any, stop_at: float, min_votes: int) -> Any:
-    """Whether a vote ends, with `voted` answers in. It takes numbers or arrays."""
-    return (settled | (confidence >= stop_at)) & (voted >= min_votes)
+def is_settled(rule: Rule, answers: Sequence[Hashable], order: Sequence[int]) -> bool:
+    """Whether the answers of the first members in this order fix the result."""
+    waiting = len(order) - len(answers)
+    if list(order[: len(answers)]) == list(range(len(answers))):
+        return rule.settled(answers, waiting)
+    return not rule.learns and rule.settled(answers, waiting + 1)  # a stronger member waits, and would win a tie
+
+
+def may_stop(voted: Any, settled: Any, firmness: Any, stop_at: float, min_votes: int) -> Any:
+    """Whether a vote ends, with `voted` answers in. `firmness` is the confidence, except in a cascade."""
+    return (settled | (firmness >= stop_at)) & (voted >= min_votes)
 
 
 def _leaders(said: Answers, voters: Sequence[int]) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The answer table: what each member said on each example, and how good that was."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ from .labels import Labels
 
 FOLDS = 5
 FULL_MARKS = 1 - 1e-9
+NOT_GIVEN = -3.0  # the log-probability of the other labels, for a member that gives only its answer
 
 
 @dataclass
@@ -47,7 +48,7 @@ class Answers:
 
     def codes_of(self, voters: Sequence[int]) -> np.ndarray:
         """As if the other members had failed."""
-        codes = np.full((len(self.answers), max(voters) + 1), ABSENT, dtype=np.int64)
+        codes = np.full((len(self.answers), max(voters, default=0) + 1), ABSENT, dtype=np.int64)
         codes[:, list(voters)] = self.codes[:, list(voters)]
         return codes
 
@@ -57,6 +58,15 @@ class Answers:
             return np.zeros(len(self.answers), dtype=bool)
         given, failed = ~np.isnan(self.logprobs[:, list(voters), 0]), self.codes[:, list(voters)] == ABSENT
         return (given | failed).all(axis=1) & given.any(axis=1)
+
+    def stand_in_for(self, members: Sequence[int], labels: Labels) -> None:
+        """Let the answers of members whose model gives no probabilities be pooled with those of the others."""
+        size = len(labels.codes)
+        logprobs = np.full((*self.codes.shape, size), np.nan) if self.logprobs is None else self.logprobs.copy()
+        for member in members:
+            is_given = labels.places(self.codes[:, member])[:, None] == np.arange(size)
+            logprobs[:, member] = np.where(self.codes[:, [member]] == ABSENT, np.nan, NOT_GIVEN * ~is_given)
+        self.logprobs = logprobs
 
 
 @dataclass
@@ -72,6 +82,9 @@ class AnswerTable(Answers):
     weights: np.ndarray | None = None  # where rare classes have more rows than their shares
     chose: np.ndarray | None = None  # the rows on which these members were chosen, and which flatter them
     reviewed: np.ndarray | None = None  # the rows that are no random sample: they teach the vote, and measure nothing
+    dollars: np.ndarray | None = None  # by row and member, where the plan is a cascade over several models
+    label_is_all: bool = False  # the program has no other output, so the classifier can answer for it
+    prices: Mapping[str, Sequence[float]] = field(default_factory=dict)  # behind those dollars, as in `Budget`
 
     @property
     def size(self) -> int:
@@ -85,6 +98,13 @@ class AnswerTable(Answers):
     def fair(self) -> np.ndarray:
         """The rows that are a random sample."""
         return np.ones(len(self.answers), dtype=bool) if self.reviewed is None else ~self.reviewed
+
+    @cached_property
+    def order(self) -> list[int]:
+        """Of asking: in a cascade the cheapest first, and otherwise as they are."""
+        if self.dollars is None:
+            return list(range(self.size))
+        return np.argsort(self.dollars.mean(axis=0).round(12), kind="stable").tolist()
 
     @cached_property
     def expected_codes(self) -> np.ndarray:

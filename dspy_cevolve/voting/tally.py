@@ -2,10 +2,10 @@
 
 import inspect
 import logging
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import dspy
 import numpy as np
@@ -20,15 +20,16 @@ from ..lm.faults import classify
 from ..program.invoke import as_prediction, run_coroutine
 from ..program.probabilities import LabelReader, label_logprobs
 from .calibration import NO_STOP, Calibration
-from .plan import UNTIL_SETTLED, Results, may_stop
+from .plan import UNTIL_SETTLED, Results, is_settled, may_stop
 from .table import Answers, stack_logprobs
 
 logger = logging.getLogger(__name__)
+T = TypeVar("T")
 
 
 @dataclass
 class Tally:
-    """The votes so far of `size` members on one input. They are asked strongest first."""
+    """The votes so far of `size` members on one input. They are asked strongest first, or cheapest first."""
 
     rule: Rule
     inputs: Mapping[str, Any]
@@ -38,7 +39,7 @@ class Tally:
     calibration: Calibration | None
     stop_at: float | None
     classified: np.ndarray | None = None  # by the plan's classifier, unless that was fitted on this input
-    votes: list[Vote] = field(default_factory=list)
+    votes: list[Vote] = field(default_factory=list)  # in the order of asking
     answers: list[Hashable] = field(default_factory=list)  # of the members asked; None for one that failed
     _assessed: dict[int, tuple[Results, float]] = field(default_factory=dict)  # by the number asked
 
@@ -46,26 +47,50 @@ class Tally:
         if self.classified is None and self.calibration and self.calibration.classifier:
             self.classified = self.calibration.classifier.logprobs([self.inputs])
 
-    def next_members(self) -> slice | None:
+    @cached_property
+    def order(self) -> list[int]:
+        return (self.calibration and self.calibration.order) or list(range(self.size))
+
+    @property
+    def asked(self) -> list[int]:
+        return self.order[: len(self.votes)]
+
+    def _by_member(self, values: Sequence[T], missing: T) -> list[T]:
+        """From the order of asking to the members' own. `missing` stands for those that were not asked."""
+        known = dict(zip(self.asked, values, strict=True))
+        return [known.get(member, missing) for member in range(self.size)]
+
+    def next_members(self) -> list[int]:
         """The members to ask now: all, one while stopping early, or if lazy the fewest that could settle the vote."""
         asked, waiting = len(self.votes), self.size - len(self.votes)
         stop_at = UNTIL_SETTLED if self.stop_at is None and self.lazy else self.stop_at
         if not waiting or stop_at is None or self.rule.custom:
             count = waiting
-        elif given(self.answers) and self._may_stop(stop_at, waiting):
+        elif self._classifier_is_enough(stop_at) or (given(self.answers) and self._may_stop(stop_at)):
             count = 0
         else:
             needed = max(1, self.min_votes - len(given(self.answers)))
             count = min(needed, waiting) if stop_at < UNTIL_SETTLED else self._fewest_to_settle(needed, waiting)
-        return slice(asked, asked + count) if count else None
+        return self.order[asked : asked + count]
 
-    def _may_stop(self, stop_at: float, waiting: int) -> bool:
-        settled = not self._pool_decides and self.rule.settled(self.answers, waiting)
+    def _classifier_is_enough(self, stop_at: float) -> bool:
+        if self.votes or self.min_votes > 1 or self.calibration is None or self.calibration.fewest_asked:
+            return False
+        return self._firmness() >= stop_at
+
+    def _firmness(self) -> float:
+        assert self.calibration is not None
+        return self.calibration.firmness(len(self.votes), *self._assess())
+
+    def _may_stop(self, stop_at: float) -> bool:
+        settled = not self._pool_decides and is_settled(self.rule, self.answers, self.order)
         may_be_sure = self.calibration and stop_at < UNTIL_SETTLED and self.rule.can_stop(self.answers)
-        confidence = self._assess()[1] if may_be_sure else NO_STOP
-        return bool(may_stop(len(given(self.answers)), settled, confidence, stop_at, self.min_votes))
+        firmness = self._firmness() if may_be_sure else NO_STOP
+        return bool(may_stop(len(given(self.answers)), settled, firmness, stop_at, self.min_votes))
 
     def _fewest_to_settle(self, needed: int, waiting: int) -> int:
+        if self.order != sorted(self.order):  # a rule foresees only the votes of weaker members
+            return waiting if self.rule.learns else min(needed, waiting)
         counts = () if self._pool_decides else range(needed, waiting)
         return next(
             (count for count in counts if self.rule.could_settle(self.answers, count, waiting - count)), waiting
@@ -95,12 +120,16 @@ class Tally:
         """Of the answers so far."""
         assert self.calibration is not None
         if len(self.answers) not in self._assessed:
-            logprobs = [None if vote.prediction is None else label_logprobs(vote.prediction) for vote in self.votes]
+            logprobs = [None if one is None else label_logprobs(one) for one in self._predictions_by_member()]
             known = stack_logprobs([logprobs]) if self.calibration.reads_probabilities else None
-            said = Answers(self.rule, [self.inputs], [self.answers], logprobs=known, classifier=self.classified)
-            results, confidence = self.calibration.assess(said)
+            answers = self._by_member(self.answers, None)
+            said = Answers(self.rule, [self.inputs], [answers], logprobs=known, classifier=self.classified)
+            results, confidence = self.calibration.assess(said, self.asked)
             self._assessed[len(self.answers)] = results, min(confidence, self._highest_confidence)
         return self._assessed[len(self.answers)]
+
+    def _predictions_by_member(self) -> list[dspy.Prediction | None]:
+        return self._by_member([vote.prediction for vote in self.votes], None)
 
     def add(self, votes: list[Vote]) -> None:
         for vote in votes:
@@ -116,10 +145,12 @@ class Tally:
 
     def predictions(self) -> list[dspy.Prediction]:
         """Those of the members that voted, if they are enough."""
-        predictions = given([vote.prediction for vote in self.votes])
-        if len(predictions) >= self.min_votes:
+        predictions = given(self._predictions_by_member())
+        if len(predictions) >= self.min_votes or not self.votes:
             return predictions
-        errors = {index: vote.error for index, vote in enumerate(self.votes) if vote.error is not None}
+        errors = {
+            index: vote.error for index, vote in zip(self.asked, self.votes, strict=True) if vote.error is not None
+        }
         causes = "".join(f"\n  member {index}: {type(error).__name__}: {error}" for index, error in errors.items())
         message = f"{len(predictions)} of {self.size} members answered, and min_votes is {self.min_votes}.{causes}"
         raise VoteError(message) from next(iter(errors.values()), None)
@@ -130,7 +161,7 @@ class Tally:
             return self._pooled()
         try:
             with dspy.context(send_stream=None):
-                return self.rule.vote(dict(self.inputs), [vote.prediction for vote in self.votes])
+                return self.rule.vote(dict(self.inputs), self._predictions_by_member())
         except dspy.LMError as error:
             fault = classify(error, self.rule.lm or dspy.settings.lm)
             if fault.kind == "fatal" or self.rule.custom:
@@ -145,13 +176,10 @@ class Tally:
         assert self.calibration is not None and self.calibration.labels is not None
         results, labels = self._assess()[0], self.calibration.labels
         leader, answer = results.leaders[0], results.answers[0]
-        prediction = self.votes[leader].prediction
-        assert prediction is not None
-        return (
-            prediction
-            if answer_code(self.answers[leader]) == answer
-            else labels.given_to(prediction, answer, self.rule)
-        )
+        prediction = self._predictions_by_member()[leader]
+        if prediction is not None and answer_code(self._by_member(self.answers, None)[leader]) == answer:
+            return prediction
+        return labels.given_to(dspy.Prediction() if prediction is None else prediction, answer, self.rule)
 
     def _ballot(self, votes: list[Vote], fields: dict[str, float] | None) -> Ballot:
         if self.calibration is None:
@@ -171,7 +199,7 @@ class Tally:
             replace(vote, agrees=vote.prediction is not None and self.rule.backs(vote.prediction, result))
             for vote in self.votes
         ]
-        votes += [Vote("skipped")] * (self.size - len(votes))
+        votes = self._by_member(votes, Vote("skipped"))
         backers = self.rule.field_backers(result, self.predictions())
         fields = {path: count / self.size for path, count in backers.items()}
         if "ballot" not in result:  # a field of that name keeps it

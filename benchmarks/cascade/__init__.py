@@ -1,0 +1,1 @@
+"""A cheap model before a dear one: the score against the cost."""
