@@ -34,6 +34,7 @@ class CEvolve(Teleprompter):
         metric: `(example, prediction)` to a score, or to `dspy.Prediction(score=, feedback=)`. GEPA's metrics work.
         objective: What the search, the vote and the verdict aim at: "mean" (of the metric), "macro_f1",
             "balanced_accuracy", or a function `(examples, predictions)` to a score from 0 to 1.
+        task_lms: The models that members may run on. The seed runs on its own, or the configured one.
         evolver_lm: Writes the children. Default: the configured LM.
         aggregator_lm: For "select" and "summary". Default: the configured LM.
         aggregator: "auto", a rule or its name, such as "weighted" or "fieldwise", or a function.
@@ -51,7 +52,8 @@ class CEvolve(Teleprompter):
         task_description: For the evolver. Default: derived from the signatures.
         protected: Text of the seed's instructions that every child keeps, word for word. Placeholders always are.
         guidance: Passed to the evolver in every request, such as "Write in German."
-        max_answer_cost: The limit on an answer's mean tokens, as a multiple of the seed's. Default: no limit.
+        max_answer_cost: The limit on an answer's mean tokens, as a multiple of the seed's. With several models it
+            compares dollars, and may be below 1. Default: no limit.
         repeat_tools: Whether a program that holds tools may be served by several members, each of which calls them.
         executor: `RayExecutor(...)` to run rollouts on a cluster. Default: threads.
         callbacks: Receivers of progress events.
@@ -63,6 +65,7 @@ class CEvolve(Teleprompter):
         metric: Callable[..., Any],
         *,
         objective: str | Callable[..., Any] = "mean",
+        task_lms: Sequence[dspy.BaseLM] = (),
         evolver_lm: dspy.BaseLM | None = None,
         aggregator_lm: dspy.BaseLM | None = None,
         aggregator: str | Aggregator = "auto",
@@ -90,6 +93,7 @@ class CEvolve(Teleprompter):
         super().__init__()
         self.metric = metric
         self.objective = objective
+        self.task_lms = task_lms
         self.evolver_lm = evolver_lm
         self.aggregator_lm = aggregator_lm
         self.aggregator = aggregator
@@ -171,6 +175,7 @@ class CEvolve(Teleprompter):
             objective=Objective(self.objective),
             strategy=strategy_named(self.strategy),
             budget=Budget() if self.budget is None else self.budget,
+            task_lms=as_tuple(self.task_lms),
             frozen=as_tuple(self.frozen),
             protected=as_tuple(self.protected),
             callbacks=as_tuple(self.callbacks),

@@ -1,7 +1,7 @@
 """The record of a run as users get it, and the ensemble that it describes."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import dspy
@@ -19,6 +19,7 @@ from .store.record import Birth, RunRecord
 from .text.bank import Nearest
 from .voting.calibrated import read_calibration
 from .voting.calibration import Calibration
+from .voting.member_models import check_lms, put_on_models
 from .voting.prompts import Prompt, Prompts
 from .voting.tradeoffs import Tradeoffs
 
@@ -35,10 +36,17 @@ class Run(RunRecord):
         return cls(**vars(with_verdict(record)))
 
     def ensemble(
-        self, program: Any, *, aggregator: Any = None, iteration: int | None = None, evolved: bool = False
+        self,
+        program: Any,
+        *,
+        aggregator: Any = None,
+        lms: Iterable[dspy.BaseLM] = (),
+        iteration: int | None = None,
+        evolved: bool = False,
     ) -> Consensus:
         """What the verdict says to deploy, as copies of `program`. `aggregator` supplies a custom rule again.
 
+        A run on several models needs them as `lms`, which are matched by name.
         With `evolved`, it is the search's best group even if the test examples favour the seed.
         With `iteration`, it is the fittest of each island after that iteration, without calibration.
         """
@@ -54,11 +62,14 @@ class Run(RunRecord):
         plan, bare = self if evolved else self.deployed(), self._without_stored_demos(program)
         if plan.saved and iteration is None:
             earlier = Consensus([program])
-            earlier._restore({**plan.saved, "calibration": plan.calibration})
+            earlier._restore({**plan.saved, "calibration": plan.calibration}, lms=check_lms(lms))
             earlier.run, earlier.seen = self, self.seen
             return earlier
         group = plan.members if iteration is None else self._fittest_after(iteration)
         members = [self._member(bare, births[member]) for member in group]
+        if "task_lms" in self.settings:
+            names = [births[member].model for member in group]
+            put_on_models(members, names, self.settings["task_model"], check_lms(lms))
         ensemble = Consensus(members, aggregator=load_rule(self.aggregator, aggregator))
         if iteration is None:
             serving = self.settings.get("serving", {})  # of the ensemble that the run started from

@@ -91,7 +91,6 @@ def _number(kind: type, least: float, words: str, most: float = sys.float_info.m
 _COUNT = _number(int, 1, "a whole number above 0")
 _AMOUNT = _number(float, 1e-9, "a number above 0")
 _SHARE = _number(float, 0, "a number from 0 to 1", most=1)
-_ONE_UP = _number(float, 1, "a number of 1 or more")
 _ZERO_UP = _number(float, 0, "a number of 0 or more")
 
 
@@ -166,7 +165,12 @@ def _task(parser: Parser) -> None:
         metavar="RULE",
         help="majority, weighted, fieldwise, set, median, medoid, select or summary (default: chosen from the outputs)",
     )
-    add("--max-answer-cost", type=_ONE_UP, metavar="X", help="an answer's mean tokens, as a multiple of the seed's")
+    add(
+        "--max-answer-cost",
+        type=_AMOUNT,
+        metavar="X",
+        help="an answer's mean tokens as a multiple of the seed's; with --also-model its dollars, which may be below 1",
+    )
 
 
 def _model(parser: Parser) -> None:
@@ -177,6 +181,13 @@ def _model(parser: Parser) -> None:
         metavar="NAME",
         help="a DSPy model name such as openai/gpt-4.1-mini; `local` is a small model on this computer"
         f"{'' if saved else ' (default)'}, and local:PATH any GGUF file or Hub id",
+    )
+    add(
+        "--also-model",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="another that members may run on, with the endpoint and settings of --model; may be repeated",
     )
     add("--endpoint", metavar="URL", help="an OpenAI-style server, such as http://localhost:11434/v1 for Ollama")
     add("--api-key-env", metavar="VARIABLE", help="the variable with the key; an --endpoint gets no key without it")

@@ -57,7 +57,10 @@ def _explain(error: BaseException, command: str) -> tuple[str, int]:
         return f"{error.message(options)}\n{_MODEL_OPTIONS}", 3
     if isinstance(error, BudgetError) and (model := error.unpriced_model):
         price = shlex.quote(f"{model}=IN,OUT")
-        return f"--dollars needs the price of {model}, in dollars per million tokens: --price {price}", 2
+        return (
+            f"--dollars and --also-model need the price of {model}, in dollars per million tokens: --price {price}",
+            2,
+        )
     if isinstance(error, CEvolveError):
         return error.message(options), 2
     if isinstance(error, OSError) and error.strerror:

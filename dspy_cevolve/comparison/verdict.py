@@ -15,17 +15,25 @@ _TIE = 1e-9
 Row = Mapping[str, Any]  # of `Comparison.to_dict()`
 
 
-def verdict_of(comparison: Mapping[str, Any], seed: Row, evolved: Row | None, members: int, basis: Basis) -> Verdict:
+def verdict_of(
+    comparison: Mapping[str, Any],
+    seed: Row,
+    evolved: Row | None,
+    members: int,
+    basis: Basis,
+    settings: Mapping[str, Any],
+) -> Verdict:
     """`seed` and `evolved` are rows of the comparison. `evolved` is None if the search's result is the seed."""
     examples, objective = len(seed["scores"]), comparison.get("objective", "mean")
     inputs = comparison.get("different_inputs") or examples
-    verdict = Verdict("seed", basis, examples, inputs, objective, measured(seed))
+    verdict = Verdict("seed", basis, examples, inputs, objective, measured(seed), **_cost_terms(settings))
     if evolved is None:
         return verdict
     ours, theirs = measured(evolved), verdict.seed
     gain = ours.score - theirs.score
-    is_cheaper = (ours.tokens or 0) < (theirs.tokens or 0)
-    wins = basis != "test" or gain > _TIE or (gain > -_TIE and is_cheaper)
+    unit = "dollars" if verdict.several_models else "tokens"
+    is_cheaper = (getattr(ours, unit) or 0) < (getattr(theirs, unit) or 0)
+    wins = basis != "test" or verdict.seed_too_dear or gain > _TIE or (gain > -_TIE and is_cheaper)
     return replace(
         verdict,
         deploy="evolved" if wins else "seed",
@@ -36,18 +44,22 @@ def verdict_of(comparison: Mapping[str, Any], seed: Row, evolved: Row | None, me
     )
 
 
+def _cost_terms(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {"several_models": "task_lms" in settings, "seed_too_dear": (settings.get("max_answer_cost") or 1) < 1}
+
+
 def measured(row: Row) -> Measured:
     score, low, high = (row["score"], *row["interval"]) if "interval" in row else mean_interval(row["scores"])
     return Measured(score, (low, high), *(row.get(name) or None for name in ("calls", "tokens", "dollars")))
 
 
 def is_beaten(option: Measured, others: Iterable[Measured]) -> bool:
-    """Whether another is better in score or in tokens, and no worse in the other."""
-    return any(
-        other.score >= option.score and other.tokens <= option.tokens
-        for other in others
-        if other.tokens and option.tokens and (other.score, other.tokens) != (option.score, option.tokens)
-    )
+    """Whether another is better in score or in cost, and no worse in the other. Dollars count, where all have them."""
+    others = list(others)
+    unit = "dollars" if all(one.dollars for one in (option, *others)) else "tokens"
+    score, cost = option.score, getattr(option, unit)
+    pairs = [(other.score, getattr(other, unit)) for other in others]
+    return any(pair[0] >= score and pair[1] <= cost for pair in pairs if pair[1] and cost and pair != (score, cost))
 
 
 def kept_seed(run: RunRecord) -> bool:
@@ -68,7 +80,9 @@ def with_verdict(run: RunRecord) -> RunRecord:
     if run.holdout is None:
         return replace(run, verdict=_from_validation(run))
     rows = {row["name"]: row for row in run.holdout["rows"]}
-    verdict = verdict_of(run.holdout, rows[SEED], None if kept_seed(run) else rows[VOTE], len(run.members), "test")
+    verdict = verdict_of(
+        run.holdout, rows[SEED], None if kept_seed(run) else rows[VOTE], len(run.members), "test", run.settings
+    )
     if verdict.evolved and verdict.deploy == "seed":
         seeds = tuple(birth.id for birth in run.lineage if not birth.parents)
         run = replace(run, seed_plan={"members": seeds, "member_prompts": (), "calibration": None, "stop_at": None})
@@ -79,9 +93,15 @@ def _from_validation(run: RunRecord) -> Verdict | None:
     scores = run.scores
     if scores is None:
         return None
-    seed = Measured(scores.seed, tokens=scores.seed_tokens or None)
+    seed = Measured(scores.seed, tokens=scores.seed_tokens or None, dollars=scores.seed_dollars)
     verdict = Verdict(
-        "seed", "validation", scores.examples, scores.examples, run.settings.get("objective", "mean"), seed
+        "seed",
+        "validation",
+        scores.examples,
+        scores.examples,
+        run.settings.get("objective", "mean"),
+        seed,
+        **_cost_terms(run.settings),
     )
     if kept_seed(run):
         return verdict
@@ -89,7 +109,7 @@ def _from_validation(run: RunRecord) -> Verdict | None:
     return replace(
         verdict,
         deploy="evolved",
-        evolved=Measured(scores.vote, tokens=scores.vote_tokens or None),
+        evolved=Measured(scores.vote, tokens=scores.vote_tokens or None, dollars=scores.vote_dollars),
         members=len(scores.members),
         new_prompts=not _has_seeds_prompts(run),
         gain=scores.vote - scores.seed,

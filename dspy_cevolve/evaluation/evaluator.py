@@ -45,7 +45,7 @@ class ProgramEvaluator:
         training: Training,
     ) -> None:
         self.seed, self.classes = task.template.seed, classes
-        self.initial_group = initial_group
+        self.initial_group, self.models = initial_group, tuple(task.template.lms)
         self.estimator = ServingEstimator(task, rollout_scores, group_scorer, aims)
         self.feedback_size, self.metric_size = len(task.examples["feedback"]), self.estimator.validation_rows
         self.spare_size, self.max_answer_cost = aims.spare, aims.max_answer_cost
@@ -77,7 +77,7 @@ class ProgramEvaluator:
             vote_scores = (await self.vote(group, "metric", examples, exact=exact)).tolist()
         else:
             await self._roll(group, "metric", examples)
-        return self.estimator.plan_score(group, examples, vote_scores)
+        return self.estimator.plan_score(group, examples, vote_scores, exact=exact)
 
     async def serve(self, group: Group, serving: Serving, rows: Sequence[Row]) -> list[Answered]:
         """The answers that the ensemble gives on these rows. Every member is run, so that they can calibrate it too."""
@@ -135,7 +135,8 @@ class ProgramEvaluator:
         return self.plan.remaining_rollouts()
 
     def rollout_cost(self, answer_cost: float) -> float:
-        return self.plan.rollout_cost(answer_cost * self.rollout_scores.mean_spend(self.seed).tokens)
+        spend = self.rollout_scores.mean_spend(self.seed) * answer_cost
+        return self.plan.rollout_cost(spend.tokens, spend.dollars if self.models else None)
 
     def edit_cost(self) -> float:
         return self.plan.cost("edit") if self.plan.fits("edit") else math.inf

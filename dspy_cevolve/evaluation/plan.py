@@ -106,15 +106,16 @@ class Plan:
                 )
         return round(max(costs), 6)
 
-    def rollout_cost(self, tokens: float) -> float:
-        """What a rollout of that many tokens takes from `remaining_rollouts`, which counts average ones."""
+    def rollout_cost(self, tokens: float, dollars: float | None = None) -> float:
+        """What a rollout of that size takes from `remaining_rollouts`, which counts average ones."""
         rollout, remaining = self.kinds["rollout"], self._untimed_rollouts()
         growth = tokens / rollout.each("tokens") if rollout.each("tokens") else 1.0
         costs = [1.0]
         for cap in ("tokens", "dollars"):
             if cap in self.caps and (each := rollout.each(cap)) and 0 < remaining < math.inf:
                 left = max(self._planned(cap) - self._committed(cap), each)
-                costs.append(growth * each * remaining / left)
+                amount = dollars if cap == "dollars" and dollars is not None else growth * each
+                costs.append(amount * remaining / left)
         return round(max(costs), 6)
 
     def fraction(self, seconds: float) -> float:

@@ -15,13 +15,14 @@ from ..aggregators.answers import answer_code
 from ..errors import CEvolveError, MetricError, ProgramError
 from ..search.individual import Individual
 from ..search.protocols import Split
-from ..spend import Spend
+from ..spend import NOTHING, Spend
 from ..voting.table import read_answer
 from .dispatch import Dispatcher, Pending
 from .plan import Plan
 from .worker import Rollout, RolloutContext, RolloutJob
 
 CHARS_PER_TOKEN = 4
+INPUT_SHARE = 0.9  # of the tokens, for a guess at the dollars of a model that has not been run
 HOPELESS = 30  # rollouts in a row from the start, all of them errors
 
 
@@ -74,21 +75,43 @@ class RolloutScores:
     def mean_spend(self, individual: Individual) -> Spend:
         """Of its rollouts on the validation split, without the metric's requests."""
         spends = self._spend.get((individual, "metric"), {}).values()
-        count = max(1, len(spends))
-        return Spend(
-            calls=sum(spend.calls for spend in spends) / count, tokens=sum(spend.tokens for spend in spends) / count
-        )
+        names = ("calls", "tokens", "dollars", "unpriced_calls")
+        return Spend(**{name: sum(getattr(one, name) for one in spends) / max(1, len(spends)) for name in names})
+
+    def dollars(self, individual: Individual, rows: Sequence[tuple[Split, int]]) -> list[float]:
+        """Of its answer on each row, and the mean where it has not been run."""
+        mean = self.mean_spend(individual)
+        return [self._spend.get((individual, split), {}).get(example, mean).dollars for split, example in rows]
 
     def answer_cost(self, individual: Individual) -> float:
-        """Its tokens as a multiple of the seed's, on the examples that both have run on, since inputs vary in size."""
+        """Its tokens as a multiple of the seed's, or on several models its dollars."""
+        template = self._task.template
+        seeds = self.mean_spend(template.seed) if template.lms else NOTHING
+        if not seeds.dollars:
+            return self.token_ratio(individual)
+        if (measured := self._ratio(individual, "dollars")) is not None:
+            return measured
+        tokens, lm = seeds.tokens * self.token_ratio(individual), template.lms.get(individual.model)
+        if not individual.model or lm is None:
+            return tokens / seeds.tokens
+        return self._task.pricing.cost(lm, INPUT_SHARE * tokens, (1 - INPUT_SHARE) * tokens).dollars / seeds.dollars
+
+    def token_ratio(self, individual: Individual) -> float:
+        seed, measured = self._task.template.seed, self._ratio(individual, "tokens")
+        if measured is not None:
+            return measured
+        return 1 + (individual.length - seed.length) / CHARS_PER_TOKEN / max(1, self.mean_spend(seed).tokens)
+
+    def _ratio(self, individual: Individual, unit: str) -> float | None:
+        """To the seed's, on the examples that both have run on, since inputs vary in size."""
         seed = self._task.template.seed
         splits: tuple[Split, ...] = ("metric", "feedback")
         for split in splits:
             ours, seeds = self._spend.get((individual, split), {}), self._spend.get((seed, split), {})
             shared = ours.keys() & seeds.keys()
-            if seed_tokens := sum(seeds[example].tokens for example in shared):
-                return sum(ours[example].tokens for example in shared) / seed_tokens
-        return 1 + (individual.length - seed.length) / CHARS_PER_TOKEN / max(1, self.mean_spend(seed).tokens)
+            if seeds_total := sum(getattr(seeds[example], unit) for example in shared):
+                return sum(getattr(ours[example], unit) for example in shared) / seeds_total
+        return None
 
     def request(self, individual: Individual | None, split: Split, examples: Sequence[int]) -> list[RolloutJob]:
         """Start what is missing, and return the jobs to `collect`."""

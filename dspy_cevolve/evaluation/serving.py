@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 
 import dspy
@@ -38,10 +38,12 @@ class Aims:
     """What a run's plans are to achieve."""
 
     objective: Objective
-    max_answer_cost: float = math.inf  # as a multiple of the seed's tokens
+    max_answer_cost: float = math.inf  # as a multiple of the seed's tokens, or on several models of its dollars
     stops_early: bool = True  # also where no limit demands it
     classes: Sequence[str] = ()  # of the validation rows, if rare ones come early and must be weighted back
     classifier: bool = False  # whether one may join the vote
+    outputs: Sequence[str] = ()  # of the program
+    prices: Mapping[str, Sequence[float]] = field(default_factory=dict)  # of the models, if there are several
     spare: int = 0  # of the "metric" rows, those at the end that only confirm
     seen_before: Collection[str] = ()  # the copy keys of the inputs that an earlier search saw
     reviewed: Collection[str] = ()  # those of the rows that are no random sample
@@ -80,13 +82,21 @@ class ServingEstimator:
         """Those that a search may use."""
         return len(self._classifier.held_out if self._classifier else self._task.examples["metric"]) - self.aims.spare
 
-    def plan_score(self, group: Group, examples: Sequence[int], vote_scores: Sequence[float] | None) -> PlanScore:
-        """`vote_scores` are those of the full vote, for a rule whose result need not be a member's."""
+    def plan_score(
+        self, group: Group, examples: Sequence[int], vote_scores: Sequence[float] | None, *, exact: bool = False
+    ) -> PlanScore:
+        """`vote_scores` are those of the full vote, for a rule whose result need not be a member's.
+
+        Unless `exact`, a member alone is asked on every row, so that its score is its own.
+        """
         rows = rows_of("metric", examples)
         fit = self._fit(group, rows, self._table(group, rows, vote_scores), quick=True)
-        stop_at, fits = self._stopping(group, fit)
+        fit.table.label_is_all &= exact or len(group) > 1
+        stop_at, fits = self._stopping(group, rows, fit)
         results, scores = fit.served(stop_at)
-        return PlanScore(fit.score(results, scores), scores, float(fit.asked(stop_at).mean()), fits, bool(fit.aids))
+        calls = float(fit.asked(stop_at).mean())
+        cost = fit.dollars(stop_at) / (self._seed_dollars(rows) or 1.0) if self._task.template.lms else None
+        return PlanScore(fit.score(results, scores), scores, calls, fits, bool(fit.aids), cost)
 
     def own_score(self, member: Individual, rows: Sequence[Row]) -> float:
         """The objective on the member's own answers."""
@@ -122,15 +132,17 @@ class ServingEstimator:
         fit = self._fit(group, rows, table, plain=plain)
         classifier = self._classifier.served if self._classifier and fit.aids.classifier else None
         calibration = replace(fit.confirmed(), classifier=classifier, known_text=self._known_text)
-        return Serving(fit, calibration, *self._stopping(group, fit))
+        return Serving(fit, calibration, *self._stopping(group, rows, fit))
 
     @cached_property
     def _known_text(self) -> KnownText | None:
         examples = [*self._task.examples["feedback"], *self._task.examples["metric"]]
         return KnownText.fit([dict(one.inputs().items()) for one in examples]) if self.aims.keeps_text else None
 
-    def _stopping(self, group: Group, fit: Fit) -> tuple[float | None, bool]:
+    def _stopping(self, group: Group, rows: Sequence[Row], fit: Fit) -> tuple[float | None, bool]:
         """The plan's `stop_at`, and whether it keeps to the limit on an answer's cost."""
+        if self._task.template.lms:
+            return fit.stopping_in_dollars((self.aims.max_answer_cost + 1e-9) * (self._seed_dollars(rows) or 1.0))
         limit = (self.aims.max_answer_cost + 1e-9) * self._seed_tokens()
         in_full = sum(cost.tokens for cost in fit.table.costs) + fit.table.rule_cost.tokens * (len(group) > 1)
         if len(group) == 1:
@@ -164,7 +176,7 @@ class ServingEstimator:
         return predictions
 
     def _table(self, group: Group, rows: Sequence[Row], vote_scores: Sequence[float] | None) -> AnswerTable:
-        entries = self._rollout_scores.entries
+        entries, dollars = self._rollout_scores.entries, self._rollout_scores.dollars
         return AnswerTable(
             rule=self._rule,
             inputs=[self._group_scorer.inputs_of(*row) for row in rows],
@@ -178,6 +190,9 @@ class ServingEstimator:
             logprobs=self._logprobs(group, rows),
             classifier=self.classified(rows),
             weights=self._weights(rows) if self._class_sizes else None,
+            dollars=np.array([dollars(member, rows) for member in group]).T if self._task.template.lms else None,
+            prices=self.aims.prices,
+            label_is_all=self.labels is not None and list(self.aims.outputs) == [self.labels.field],
         )
 
     def _logprobs(self, group: Group, rows: Sequence[Row]) -> np.ndarray | None:
@@ -222,8 +237,12 @@ class ServingEstimator:
         return read_answer(self._rule, self._prediction(member, row))
 
     def _cost(self, member: Individual) -> Spend:
-        tokens = self._rollout_scores.answer_cost(member) * self._seed_tokens()
-        return Spend(calls=self._rollout_scores.mean_spend(member).calls, tokens=tokens)
+        tokens = self._rollout_scores.token_ratio(member) * self._seed_tokens()
+        return replace(self._rollout_scores.mean_spend(member), tokens=tokens)
+
+    def _seed_dollars(self, rows: Sequence[Row]) -> float:
+        dollars = self._rollout_scores.dollars(self._task.template.seed, rows)
+        return float(np.average(dollars, weights=self._weights(rows) if self._class_sizes else None))
 
     def _seed_tokens(self) -> float:
         return max(1.0, self._rollout_scores.mean_spend(self._task.template.seed).tokens)

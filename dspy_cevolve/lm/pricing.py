@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -54,6 +54,10 @@ class Pricing:
         if lm.model not in self._prices:
             self._prices[lm.model] = self._look_up(lm)
         return self._prices[lm.model]
+
+    def per_million(self, lms: Iterable[dspy.BaseLM]) -> dict[str, tuple[float, float]]:
+        """The prices that are known, in the form of `Budget.prices`."""
+        return {lm.model: (1e6 * price.input, 1e6 * price.output) for lm in lms if (price := self.price(lm))}
 
     def cost(self, lm: dspy.BaseLM, inputs: float, outputs: float, reported: float | None = None) -> Spend:
         """One call. `reported` is DSPy's own figure, which knows of cached input."""

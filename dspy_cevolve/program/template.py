@@ -10,7 +10,7 @@ import dspy
 from .._util.digest import digest
 from .._util.values import Unencodable, decode, encode
 from ..errors import ConfigError
-from ..search.individual import Group, Individual, Retrieved
+from ..search.individual import SEEDS_MODEL, Group, Individual, Retrieved
 from ..text.bank import Nearest
 from .copying import copy_program
 from .describe import field_description, type_name
@@ -46,6 +46,7 @@ class ProgramTemplate:
         parts = self._split_instructions(self.program)
         self.seed = Individual(tuple(text for text, _ in parts), nearest=self.retrieved_by(self.program))
         self.initial_group: Group = (self.seed,)
+        self.lms: Mapping[str, dspy.BaseLM] = {}  # by `Individual.model`, where members may run on several
         self._protocols = tuple(protocol for _, protocol in parts)
 
     def starting_from(self, group: Group) -> "ProgramTemplate":
@@ -96,7 +97,10 @@ class ProgramTemplate:
 
     def build(self, individual: Individual) -> dspy.Module:
         instructions, demos = self.instructions(individual), self.demos(individual)
-        return with_prompts(self.program, instructions, demos, self.nearest(individual))
+        member = with_prompts(self.program, instructions, demos, self.nearest(individual))
+        if individual.model != SEEDS_MODEL:
+            member.set_lm(self.lms[individual.model])
+        return member
 
     def demo_step(self, name: str, values: Mapping[str, Any]) -> str | None:
         """One predictor's part of a demo, as JSON, if it can be one."""

@@ -42,31 +42,34 @@ def stops(run: RunRecord, verdict: Verdict) -> list[Option]:
     calibration = calibration_of(run)
     if calibration is None or verdict.deploy == "seed" or group_size(run) < 2:
         return []
+    in_use = "full vote" if run.stop_at is None else f"stop_at={run.stop_at:g}"
     rows = [
-        Option(row.name, "vote" * (row.stop_at == run.stop_at), Measured(row.score, calls=row.calls, tokens=row.tokens))
-        for row in calibration.tradeoffs(run.stop_at).rows[1:]
+        Option(row.name, "vote" * (row.name == in_use), Measured(row.score, None, row.calls, row.tokens, row.dollars))
+        for row in calibration.tradeoffs(run.stop_at).rows[0 if calibration.order else 1 :]
     ]
     others = [verdict.seed, *(row.measured for row in rows)]
     return [row for row in rows if row.role or not is_beaten(row.measured, others)]
 
 
 def plot_costs(run: RunRecord, evidence: Sequence[Evidence]) -> "Figure":
-    """Score against tokens. The tokens of every option in `evidence` are known."""
+    """Score against tokens, or on several models dollars. The tokens of every option in `evidence` are known."""
     figure, (axes,) = canvas(3.4)
-    keys = []
+    keys, in_dollars = [], "task_lms" in run.settings
     for sample in evidence:
         rows, colour = options(run, sample), VOTE if sample.held_out else MEMBER
-        tokens, scores = [row.measured.tokens for row in rows], [row.measured.score for row in rows]
-        axes.plot(tokens, scores, color=colour, marker="o", linestyle="none" if sample.held_out else ":")
+        costs = [1000 * (row.measured.dollars or 0) if in_dollars else row.measured.tokens for row in rows]
+        scores = [row.measured.score for row in rows]
+        axes.plot(costs, scores, color=colour, marker="o", linestyle="none" if sample.held_out else ":")
         keys.append(key(sample.label, colour, "o"))
-        for row, point in zip(rows, zip(tokens, scores, strict=True), strict=True):
+        for row, point in zip(rows, zip(costs, scores, strict=True), strict=True):
             if row.measured.interval:
                 axes.vlines(point[0], *row.measured.interval, color=colour, linewidth=1)
             if sample is evidence[0]:
                 axes.annotate(row.name, point, (6, -11), textcoords="offset points", fontsize=9, color=INK)
-    axes.set(xlabel="Tokens per answer", ylabel="Score", xlim=(0, 1.15 * axes.get_xlim()[1]))
+    label = "Dollars per 1,000 answers" if in_dollars else "Tokens per answer"
+    axes.set(xlabel=label, ylabel="Score", xlim=(0, 1.15 * axes.get_xlim()[1]))
     axes.margins(y=0.12)
-    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.xaxis.set_major_formatter("{x:g}" if in_dollars else "{x:,.0f}")
     score_axis(axes)
     legend(figure, keys)
     return figure

@@ -1,7 +1,7 @@
 """The scores and costs of the seed, the best member and the vote, on held-out and on validation examples."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from ..comparison.verdict import kept_seed, measured, verdict_of, with_verdict
@@ -53,7 +53,9 @@ def verdict_for(run: RunRecord, holdout: Any) -> Verdict | None:
         return with_verdict(run).verdict
     data = _held_out(holdout, alone=group_size(run) < 2).data
     roles = data["roles"]
-    return verdict_of(data, roles["seed"], None if kept_seed(run) else roles["vote"], group_size(run), "test")
+    return verdict_of(
+        data, roles["seed"], None if kept_seed(run) else roles["vote"], group_size(run), "test", run.settings
+    )
 
 
 def calibration_of(run: RunRecord) -> "Calibration | None":
@@ -94,6 +96,13 @@ def _validation(run: RunRecord) -> list[Evidence]:
         vote=priced(scores.vote, vote_calls, scores.vote_tokens),
         best_seat=seat,
     )
+    if calibration and calibration.order:  # tokens have no one price
+        evidence = replace(
+            evidence,
+            seed=replace(evidence.seed, dollars=scores.seed_dollars),
+            best_member=replace(evidence.best_member, dollars=calibration.dollars[seat]),
+            vote=replace(evidence.vote, dollars=scores.vote_dollars),
+        )
     return [evidence]
 
 

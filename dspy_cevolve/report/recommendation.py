@@ -56,9 +56,9 @@ def _seed_unchanged(run: RunRecord, verdict: Verdict) -> Recommendation:
 
 def _default_load_code(run: RunRecord) -> str:
     return (
-        "from dspy_cevolve import Consensus\n\n"
+        "import dspy\n" * ("task_lms" in run.settings) + "from dspy_cevolve import Consensus\n\n"
         'ensemble.save("ensemble.json")  # once, after compile\n'
-        f'ensemble = Consensus.from_file("ensemble.json", program{aggregator_argument(run)})'
+        f'ensemble = Consensus.from_file("ensemble.json", program{aggregator_argument(run)}{lms_argument(run)})'
     )
 
 
@@ -67,6 +67,12 @@ def aggregator_argument(run: RunRecord) -> str:
     from ..aggregators.registry import needs_code  # it imports DSPy
 
     return ", aggregator=your_aggregator" if run.aggregator and needs_code(run.aggregator) else ""
+
+
+def lms_argument(run: RunRecord) -> str:
+    """What the loading code must add for a run on several models."""
+    names = run.settings.get("task_lms")
+    return f", lms=[{', '.join(f'dspy.LM({name!r})' for name in names)}]" if names else ""
 
 
 def _gain(verdict: Verdict) -> Card:
@@ -102,6 +108,8 @@ def _answer_cost(verdict: Verdict) -> Card:
     if not amounts:
         return Card("answer-cost", "Cost per answer", "Not recorded", "A held-out check with compare measures it.")
     details = []
+    if verdict.several_models and seed.dollars:
+        return Card("answer-cost", "Cost per 1,000 answers", per_thousand(measured.dollars or 0), verdict.cost_text())
     if verdict.deploy == "evolved" and seed.tokens and measured.tokens:
         details.append(f"That is {measured.tokens / seed.tokens:.1f} times the seed's {whole(seed.tokens)} tokens.")
     if measured.dollars:

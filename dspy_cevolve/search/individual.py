@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from ..text.bank import Nearest
 
 NO_EXAMPLE = -1  # a demo that came with an ensemble was made from no example of this run
+SEEDS_MODEL = ""
 Retrieved = tuple[tuple[str, "Nearest"], ...]  # a predictor's name, and the demos that it finds for each input
 
 
@@ -23,16 +24,17 @@ class Demo:
 
 @dataclass(frozen=True)
 class Individual:
-    """An instruction for each editable predictor, and the demos that the search added."""
+    """An instruction for each editable predictor, the demos that the search added, and the model."""
 
     instructions: tuple[str, ...]
     demos: tuple[Demo, ...] = ()
     nearest: Retrieved = ()
+    model: str = SEEDS_MODEL  # or the name of another
 
     @cached_property
     def id(self) -> str:
         retrieved = [(name, nearest.dump()) for name, nearest in self.nearest]
-        return digest(self.instructions, [demo.steps for demo in self.demos], *retrieved)[:12]
+        return digest(self.instructions, [demo.steps for demo in self.demos], *retrieved, *filter(None, [self.model]))[:12]
 
     @cached_property
     def length(self) -> int:

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
 import numpy as np
@@ -15,6 +15,7 @@ Split = Literal["feedback", "metric", "test"]
 # The evolver is slower than a rollout. Its reply is read only after this much other work, so that no slot waits for it.
 EVOLVER_LAG = 80
 CALL_PRICE = 0.01  # what each further run of the program for an answer must add to the score
+COST_PRICE = 0.002  # on several models: what each multiple of the seed's dollars must add
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class PlanScore:
     calls: float  # the mean runs of the program for an answer, stopping early where that loses nothing
     fits: bool  # within `max_answer_cost`
     pooled: bool = False  # whether the labels' probabilities or a classifier decide
+    cost: float | None = None  # on several models, an answer's dollars as a multiple of the seed's
 
 
 class Evaluator(Protocol):
@@ -80,6 +82,7 @@ class Evaluator(Protocol):
     metric_size: int
     spare_size: int  # "metric" examples from `metric_size` on: training rows that no child sees, for confirming only
     max_answer_cost: float  # the limit on an answer's mean tokens, as a multiple of the seed's; may be infinite
+    models: Sequence[str]  # that members may run on, if any is not the seed's. Costs are then in dollars, not tokens.
     classes: Sequence[str]  # each training example's class; all "" where the task has none
 
     async def run(self, individual: Individual, split: Split, examples: Sequence[int]) -> np.ndarray:
@@ -156,9 +159,15 @@ class Search(Protocol):
     def forecast(self) -> Forecast: ...
 
 
-def founders(evaluator: Evaluator) -> Group:
-    """The individuals that have no parent, the seed first."""
+def given(evaluator: Evaluator) -> Group:
+    """The seed, and the other members of the ensemble that the search starts from."""
     return tuple(dict.fromkeys([evaluator.seed, *evaluator.initial_group]))
+
+
+def founders(evaluator: Evaluator) -> Group:
+    """The individuals that have no parent, the seed first. Its prompt is also tried on each other model."""
+    elsewhere = [replace(evaluator.seed, model=model) for model in evaluator.models]
+    return tuple(dict.fromkeys([*given(evaluator), *elsewhere]))
 
 
 def seeded_rng(seed: int, *purpose: object) -> random.Random:

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from .individual import Group, Individual
-from .protocols import CALL_PRICE, Evaluator, PlanScore
+from .models import promising_cascades
+from .protocols import CALL_PRICE, COST_PRICE, Evaluator, PlanScore
 from .scheduler import gather
 
 EPSILON = 1e-9
@@ -24,8 +25,9 @@ def is_perfect(score: float) -> bool:
 
 
 def worth(plan: PlanScore) -> float:
-    """Its score less the price of its calls."""
-    return round(plan.score - CALL_PRICE * (plan.calls - 1), 9) if plan.fits else -math.inf
+    """Its score less the price of its calls, or of its dollars."""
+    price = CALL_PRICE * (plan.calls - 1) if plan.cost is None else COST_PRICE * plan.cost
+    return round(plan.score - price, 9) if plan.fits else -math.inf
 
 
 async def score_each(evaluator: Evaluator, individuals: Sequence[Individual], rows: Sequence[int]) -> Table:
@@ -54,6 +56,11 @@ async def fittest_group(
     """It is smaller if none of that size fits the cost limit. Where votes are paid for, they may take `allowance`."""
     if cost := len(rows) * evaluator.vote_cost(exact=False):
         tries = max(1, int(min(tries, allowance / cost)))
+    if evaluator.models:
+        guesses = dict(itertools.islice(promising_cascades(evaluator, table, size).items(), tries))
+        plans = await gather(evaluator.plan_score(group, rows, exact=len(group) == 1) for group in guesses)
+        best = int(np.round([worth(plan) for plan in plans] + OWN_WEIGHT * np.array([*guesses.values()]), 9).argmax())
+        return list(guesses)[best], plans[best]
     for members in range(min(size, len(table)), 1, -1):
         groups = promising_groups(table, members, tries)
         plans = await gather(evaluator.plan_score(group, rows) for group in groups)

@@ -39,7 +39,7 @@ def carry_over(database: Database, setup: Setup) -> CarriedOver:
             examples += 1
         searched = replace(run.spend - run.test_spend, seconds=0)  # the tests and the clock are counted elsewhere
         spent = searched * (1 - examples * len(scored) / max(1, searched.rollouts))
-        stored = [[one.instructions, [demo.steps for demo in one.demos]] for one in members]
+        stored = [[one.instructions, [demo.steps for demo in one.demos], one.model] for one in members]
         carried = {"members": stored, "examples": examples, "spent": spent.row()}
         with database.transaction():
             database.archive_search()
@@ -50,8 +50,8 @@ def carry_over(database: Database, setup: Setup) -> CarriedOver:
     if carried is None:
         return CarriedOver()
     group = tuple(
-        Individual(tuple(instructions), tuple(Demo(NO_EXAMPLE, tuple(map(tuple, steps))) for steps in demos))
-        for instructions, demos in carried["members"]
+        Individual(tuple(instructions), tuple(Demo(NO_EXAMPLE, tuple(map(tuple, steps))) for steps in demos), *model)
+        for instructions, demos, *model in carried["members"]
     )
     return CarriedOver(group, carried["examples"], Spend(*carried["spent"]))
 
@@ -59,4 +59,5 @@ def carry_over(database: Database, setup: Setup) -> CarriedOver:
 def _individual(template: ProgramTemplate, birth: Birth) -> Individual:
     instructions = template.instructions_of(with_prompts(template.program, birth.instructions, {}, {}))
     steps = [[(name, json.dumps(demo, ensure_ascii=False)) for demo in demos] for name, demos in birth.demos.items()]
-    return Individual(instructions, tuple(Demo(NO_EXAMPLE, tuple(filter(None, row))) for row in zip_longest(*steps)))
+    demos = tuple(Demo(NO_EXAMPLE, tuple(filter(None, row))) for row in zip_longest(*steps))
+    return Individual(instructions, demos, birth.model)

@@ -157,7 +157,7 @@ class Session:
             recorder.notes.append("Failed attempts took part of the budget, so the plan was cut.")
         if not recorder.choice.examples:
             return self._record(runtime, reason)
-        judge = Judge(setup, runtime, evaluator, recorder.choice)
+        judge = Judge(setup, runtime, evaluator, recorder.choice, self._settings)
         judge.test()
         return self._record(runtime, reason, judge=judge)
 
@@ -223,7 +223,7 @@ class Session:
             ensemble = copy.deepcopy(setup.deployed)
             ensemble.run, ensemble.seen = run, run.seen
         else:
-            ensemble = run.ensemble(copy_program(setup.program), aggregator=rule)
+            ensemble = run.ensemble(copy_program(setup.program), aggregator=rule, lms=setup.template.lms.values())
         set_compiled(ensemble, True)
         return ensemble
 
@@ -266,5 +266,7 @@ def _settings(setup: Setup) -> dict[str, Any]:
         "score_range": [options.metric.worst, options.metric.best],
         "task_description": setup.description,
         "predictors": field_names(setup.template.program),
+        **({"task_lms": [lm.model for lm in setup.template.lms.values()]} if setup.template.lms else {}),
+        "max_answer_cost": options.max_answer_cost,
         **({"serving": serving} if serving else {}),
     }

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 from ..errors import BudgetError
 from ..evaluation.evaluator import ProgramEvaluator
@@ -84,6 +85,12 @@ def _forecast(
 ) -> Estimate:
     kinds = evaluator.plan.kinds
     kinds["rollout"].grow(TOKEN_GROWTH)
+    if evaluator.models:  # the seed's prompt is scored on each, and the children cost less than that on average
+        mix = fmean(evaluator.answer_cost(replace(evaluator.seed, model=model)) for model in evaluator.models)
+        rollout = kinds["rollout"]
+        rollout.total, rollout.recent = (
+            replace(one, dollars=mix * one.dollars) for one in (rollout.total, rollout.recent)
+        )
     caps = search_caps(setup, evaluator)
     if seconds := caps.pop("seconds", None):
         caps["rollouts"] = min(caps.get("rollouts", math.inf), seconds / max(each, 1e-4))

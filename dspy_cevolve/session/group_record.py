@@ -61,6 +61,9 @@ def describe_group(
         seed_tokens=evaluator.rollout_scores.mean_spend(evaluator.seed).tokens,
         vote_tokens=fit.calibration.cost(stop_at).tokens,
     )
+    if evaluator.models:
+        seed_dollars = evaluator.rollout_scores.mean_spend(evaluator.seed).dollars
+        scores = replace(scores, seed_dollars=seed_dollars, vote_dollars=fit.dollars(stop_at))
     calibration = made_for(serving.calibration, members)
     return {**fields, "cases": tuple(cases), "scores": scores, "calibration": calibration.dump(), "stop_at": stop_at}
 
@@ -116,7 +119,7 @@ def notes_on_group(run: RunRecord, evaluator: ProgramEvaluator) -> list[str]:
     elif len(run.members) == 1:
         limited = " within the limit on an answer's cost" if np.isfinite(evaluator.max_answer_cost) else ""
         notes.append(f"No vote was better than the best member{limited}, so the ensemble holds that member alone.")
-    elif scores.vote <= scores.best_member + 1e-9:
+    elif scores.vote <= scores.best_member + 1e-9 and not evaluator.models:
         notes.append(
             f"The vote is no better than its best member, number {int(np.argmax(scores.members)) + 1} of "
             f"{len(run.members)}, which alone needs fewer calls."
@@ -126,7 +129,9 @@ def notes_on_group(run: RunRecord, evaluator: ProgramEvaluator) -> list[str]:
         notes.append(f"Demos are retrieved for each input, so the ensemble holds {len(held):,} of your rows as text.")
     if calibration:
         notes += _notes_on_aids(calibration, run, evaluator)
-    if run.stop_at is not None and run.stop_at < UNTIL_SETTLED:
+    if calibration and calibration.order:
+        notes += _notes_on_cascade(calibration, run, evaluator)
+    elif run.stop_at is not None and run.stop_at < UNTIL_SETTLED:
         notes.append(f"To save calls, the ensemble stops asking members at a confidence of {run.stop_at:g}.")
     if regressed := [row for row in run.by_class() if row.regressed]:
         regressed.sort(key=lambda row: (row.vote - row.seed) * row.examples)
@@ -137,6 +142,17 @@ def notes_on_group(run: RunRecord, evaluator: ProgramEvaluator) -> list[str]:
         if len(regressed) > CLASSES_NAMED:
             named.append(f"and {len(regressed) - CLASSES_NAMED} more")
         notes.append(f"The result is worse than the seed on some classes: {'; '.join(named)}.")
+    return notes
+
+
+def _notes_on_cascade(calibration: Calibration, run: RunRecord, evaluator: ProgramEvaluator) -> list[str]:
+    asked, scores = calibration.served(run.stop_at).asked, run.scores
+    shares = [f"{calibration.models[one]} {(asked > place).mean():.0%}" for place, one in enumerate(calibration.order)]
+    notes = [f"The members in the order of asking, with the share of inputs that reach each: {', '.join(shares)}."]
+    if scores and scores.seed_dollars and scores.vote_dollars and run.stop_at in (0, None):
+        share = scores.vote_dollars / scores.seed_dollars
+        if share > 1.01 * evaluator.max_answer_cost:
+            notes.append(f"No plan keeps to max_answer_cost. This is the cheapest, at {share:.2g} of the seed's cost.")
     return notes
 
 

@@ -27,6 +27,7 @@ class Options:
 
     metric: Metric
     objective: Objective
+    task_lms: tuple[dspy.BaseLM, ...]
     evolver_lm: Any
     aggregator_lm: Any
     aggregator: Any
@@ -53,15 +54,18 @@ class Options:
     def __post_init__(self) -> None:
         for name in ("evolver_lm", "aggregator_lm"):
             self._expect(name, dspy.BaseLM | None, 'a dspy.LM, such as dspy.LM("openai/gpt-4.1-mini")')
+        if not all(isinstance(lm, dspy.BaseLM) for lm in self.task_lms):
+            raise ConfigError("task_lms must be a list of dspy.LM objects, such as [dspy.LM('openai/gpt-4.1-mini')].")
+        if len({lm.model for lm in self.task_lms}) < len(self.task_lms):
+            raise ConfigError(
+                "task_lms names a model twice. A saved ensemble knows its models by name, so give each once."
+            )
         if self.aggregator != "auto":
             resolve_rule(self.aggregator)
         if self.max_answer_cost is not None:
             check_number("max_answer_cost", self.max_answer_cost, 0)
-            if self.max_answer_cost < 1:
-                raise ConfigError(
-                    f"max_answer_cost={self.max_answer_cost:g} cannot be promised: it is a multiple of the seed's "
-                    "tokens, and the seed is the result if nothing beats it. Use 1 or more."
-                )
+            if not self.max_answer_cost:
+                raise ConfigError("max_answer_cost must be above 0. For no limit, leave it out.")
         self._expect("strategy", Paper | Racing, '"racing", "paper", Racing(...) or Paper(...)')
         check_choice("auto", self.auto, ("light", "medium", "heavy", None))
         self._expect("budget", Budget, "a Budget, such as Budget(calls=5000)")

@@ -23,6 +23,7 @@ from ..store.budgets import TEST_SHARE
 from .data import Data, prepare, shared_inputs
 from .evolver_setup import describe_task, evolver_limits, protected_text
 from .options import Options
+from .task_models import check_prices, member_lms
 from .warm_start import (
     as_deployed,
     brought_up_to_date,
@@ -102,6 +103,7 @@ def preflight(
     deployed = as_deployed(program, options)
     program = brought_up_to_date(program, data, options, outputs_from)
     template = ProgramTemplate(members_of(program)[0], options.frozen, shared_inputs([*data.feedback, *data.metric]))
+    template.lms = member_lms(options, members_of(program))
     ensemble = program if isinstance(program, Consensus) else None
     if ensemble is not None:
         check_cost_limit(options, ensemble)
@@ -126,7 +128,8 @@ def preflight(
     if tools:
         warnings.append(_tool_warning(tools, acts_once))
     evolver_lm = options.evolver_lm or default
-    pricing = Pricing(caps, options.budget.prices)
+    pricing = Pricing(caps, options.budget.prices, forecast=bool(template.lms))
+    check_prices(options, template, list(task_lms.values()), pricing)
     is_task_model = options.evolver_lm is None or any(evolver_lm is lm for lm in task_lms.values())
     setup = Setup(
         options=options,
@@ -226,6 +229,7 @@ def _check_budget(setup: Setup) -> None:
     users = [
         (one.lm or dspy.settings.lm, one.config) for program in programs for one in all_predictors(program).values()
     ]
+    users += [(lm, one.config) for lm in setup.template.lms.values() for one in setup.template.predictors.values()]
     users.append((setup.evolver_lm, {"max_tokens": setup.evolver_limits.reply_tokens}))
     if setup.options.aggregator != "auto" and getattr(resolve_rule(setup.options.aggregator), "uses_model", False):
         users.append((setup.aggregator_lm, {}))

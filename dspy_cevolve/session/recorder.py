@@ -163,7 +163,7 @@ class Recorder:
     def _add_birth(self, individual: Individual, birth: Birth) -> Birth:
         template = self._task.template
         birth = replace(birth, instructions=template.instructions(individual), demos=template.demos(individual))
-        nearest = template.nearest(individual)
+        birth, nearest = replace(birth, model=individual.model), template.nearest(individual)
         for bank in (one.bank for one in nearest.values() if one.bank.id not in self._banks):
             self._banks[bank.id] = bank.dump()
             if self._database.durable:

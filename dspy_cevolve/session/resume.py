@@ -79,7 +79,7 @@ def _difference(name: str, stored: Any, given: Any) -> str:
 def _identity(setup: Setup) -> dict[str, Any]:
     options, predictors = setup.options, all_predictors(setup.template.program)
     adapter = dspy.settings.adapter or dspy.XMLAdapter()
-    teacher = all_predictors(setup.teacher) if setup.teacher else {}
+    teacher, lms = all_predictors(setup.teacher) if setup.teacher else {}, setup.template.lms.values()
     return {
         "training data": _examples(setup.data.feedback),
         "validation data": _examples(setup.data.metric),
@@ -88,6 +88,8 @@ def _identity(setup: Setup) -> dict[str, Any]:
         "demos": digest([[fingerprint(demo) for demo in one.demos] for one in predictors.values()]),
         "task model": {name: lm.model for name, lm in setup.task_lms.items()},
         "task model options": digest([_predictor_options(one) for one in predictors.values()]),
+        "task_lms": [lm.model for lm in lms] or None,
+        "task_lms options": [_options(lm.kwargs) for lm in lms] or None,
         "evolver model": setup.evolver_lm.model,
         "evolver model options": _options(setup.evolver_lm.kwargs),
         "aggregator model": setup.aggregator_lm.model,

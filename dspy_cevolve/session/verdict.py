@@ -54,7 +54,10 @@ class Entrant:
 class Judge:
     """Compares the search's choice with the program that was given."""
 
-    def __init__(self, setup: Setup, runtime: Runtime, evaluator: ProgramEvaluator, choice: Choice) -> None:
+    def __init__(
+        self, setup: Setup, runtime: Runtime, evaluator: ProgramEvaluator, choice: Choice, settings: dict[str, Any]
+    ) -> None:
+        self._settings = settings  # of the run
         self._setup, self._runtime, self._evaluator, self._choice = setup, runtime, evaluator, choice
         self._serving = cache(self._fit)
         start, result = self._start(), Entrant(choice.group)
@@ -213,7 +216,10 @@ class Judge:
         comparison = comparison_of(answers, scoring, indices).to_dict()
         seed, *_, vote = comparison["rows"]
         earlier, group = self._earlier if basis == "test" else None, self._choice.group
-        verdict = verdict_of(comparison, seed, None if self._kept_seed and not earlier else vote, len(group), basis)
+        evolved = None if self._kept_seed and not earlier else vote
+        # An ensemble that the run started from is the seed only if it keeps to the limit.
+        settings = self._settings if self._entrants[SEED].plain else {**self._settings, "max_answer_cost": None}
+        verdict = verdict_of(comparison, seed, evolved, len(group), basis, settings)
         if earlier:
             members = list(map(self._setup.template.build, group))
             verdict = earlier.judged(verdict, self._serving(self._entrants[VOTE]), members)

@@ -14,11 +14,12 @@ from ..errors import ConfigError
 from ..program.copying import all_predictors, copy_program
 from ..program.nearest import nearest_of
 from ..program.template import ProgramTemplate, describe_signature
-from ..search.individual import NO_EXAMPLE, Demo, Group, Individual
+from ..search.individual import NO_EXAMPLE, SEEDS_MODEL, Demo, Group, Individual
 from ..voting.prompts import model_names
 from .corrections import output_changes, revised
 from .data import Data, fingerprint
 from .options import Options
+from .task_models import single_lm
 
 
 def members_of(student: dspy.Module) -> list[dspy.Module]:
@@ -82,7 +83,12 @@ def _individual(template: ProgramTemplate, member: dspy.Module, number: int) -> 
             "add its predictor to frozen."
         ) from error
     demos = [Demo(NO_EXAMPLE, tuple(filter(None, row))) for row in zip_longest(*steps)]
-    return Individual(template.instructions_of(member), tuple(demos), template.retrieved_by(member))
+    return Individual(template.instructions_of(member), tuple(demos), template.retrieved_by(member), _model_of(template, member))
+
+
+def _model_of(template: ProgramTemplate, member: dspy.Module) -> str:
+    name = getattr(single_lm(member), "model", SEEDS_MODEL)
+    return name if name in template.lms else SEEDS_MODEL
 
 
 def _demo_text(demo: Any) -> str:
@@ -101,7 +107,7 @@ def _difference(template: ProgramTemplate, member: dspy.Module) -> str:
         other = theirs[name]
         if describe_signature(one.signature) != describe_signature(other.signature):
             return f"the fields of {name}"
-        if _model(one) != _model(other):
+        if one.config != other.config if _model_of(template, member) else _model(one) != _model(other):
             return f"the model of {name}, or its settings"
         if id(one) not in editable and _prompt(one) != _prompt(other):
             return f"the prompt of {name}, which is frozen"

@@ -125,7 +125,7 @@ def build_evaluator(
         evolver,
         setup.data.classes,
         start,
-        _aims(setup),
+        _aims(setup, rollouts),
         setup.data.training,
     )
     drive(evaluator.run(evaluator.seed, "metric", range(len(rollouts))))
@@ -140,8 +140,10 @@ def build_evaluator(
     return evaluator, notes
 
 
-def _aims(setup: Setup) -> Aims:
+def _aims(setup: Setup, rollouts: Sequence[Rollout]) -> Aims:
     options, data = setup.options, setup.data
+    samples = [rollout.prediction for rollout in rollouts if rollout.prediction is not None]
+    lms = [*setup.task_lms.values(), *setup.template.lms.values()]
     return Aims(
         objective=options.objective,
         max_answer_cost=options.max_answer_cost or math.inf,
@@ -150,6 +152,8 @@ def _aims(setup: Setup) -> Aims:
         classifier=bool(getattr(options.strategy, "classifier", False) and getattr(options.strategy, "max_demos", 0)),
         keeps_text=getattr(options.strategy, "max_demos", None) != 0,
         reviewed=data.reviewed,
+        outputs=sorted({name for sample in samples for name in sample.keys()}),  # noqa: SIM118
+        prices=setup.pricing.per_million(lms) if setup.template.lms else {},
         spare=data.spare,
         seen_before=seen_by(setup.ensemble or setup.program),
     )

@@ -24,6 +24,8 @@ class Scores:
     examples: int
     seed_tokens: float | None = None  # per answer; None in a run that did not record them
     vote_tokens: float | None = None
+    seed_dollars: float | None = None  # only in a run on several models
+    vote_dollars: float | None = None
 
     @property
     def best_member(self) -> float:
@@ -53,6 +55,7 @@ class Birth:
     estimate: float | None = None  # of its score, by `Racing`, when it was kept or dropped
     reason: str = ""  # why it was not kept
     nearest: dict[str, dict[str, Any]] = field(default_factory=dict)  # retrieved demos: "count", "rows" and "bank"
+    model: str = ""  # where it is not the seed's
 
 
 def describe_nearest(nearest: dict[str, Any] | None) -> str:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ..spend import money
+
 Interval = tuple[float, float]  # 95%
 Basis = Literal["test", "fresh", "validation"]
 
@@ -47,6 +49,8 @@ class Verdict:
     # Classes that it lacks and no test example has: how many of their validation examples are found, and of how many.
     new_classes: dict[str, list[int]] = field(default_factory=dict)
     changes: tuple[str, ...] = ()  # lines that say how its prompts became the evolved ones
+    several_models: bool = False  # so that dollars are compared, not tokens
+    seed_too_dear: bool = False  # for the limit on an answer's cost, so that it cannot be deployed
 
     @classmethod
     def load(cls, data: dict[str, Any]) -> "Verdict":
@@ -82,6 +86,8 @@ class Verdict:
             return "the update"
         if not self.new_prompts:
             return "the seed with its fitted rule"
+        if self.several_models and self.members == 1:
+            return "the best prompt and model"
         return f"the vote of {self.members} members" if self.members > 1 else "the evolved prompt"
 
     @property
@@ -90,6 +96,9 @@ class Verdict:
             return f"Keep {self.seed_name}"
         if self.optimistic:
             return f"Test {self.evolved_name} on held-out examples, then deploy it if the gain holds"
+        if self.seed_too_dear and not self.proven:
+            is_worse = self.gain_interval is not None and self.gain_interval[1] < 0
+            return f"Deploy {self.evolved_name} to keep to the cost limit" + ", but it scores below the seed" * is_worse
         if self.proven:
             return f"Deploy {self.evolved_name}"
         if any(found for found, _ in self.new_classes.values()):
@@ -121,6 +130,10 @@ class Verdict:
 
     def cost_text(self) -> str:
         cost, seed = self.deployed, self.seed
+        if self.several_models and seed.dollars:
+            text = f"1,000 answers cost {money(1000 * (cost.dollars or 0))}"
+            share = f", {(cost.dollars or 0) / seed.dollars:.2f} times {self.seed_name}'s {money(1000 * seed.dollars)}"
+            return f"{text}{share * (self.deploy == 'evolved')}."
         if not cost.tokens:
             return ""
         text = f"An answer takes {cost.tokens:,.0f} tokens"
@@ -128,7 +141,7 @@ class Verdict:
             text += f" in {round(cost.calls, 1):g} call{'s' * (round(cost.calls, 1) != 1)}"
         if self.deploy == "evolved" and seed.tokens:
             text += f", {cost.tokens / seed.tokens:.1f} times {self.seed_name}'s {seed.tokens:,.0f}"
-        return f"{text}."
+        return f"{text}." + (f" 1,000 answers cost {money(1000 * cost.dollars)}." if cost.dollars else "")
 
     def cautions(self) -> list[str]:
         """What the score alone would hide."""

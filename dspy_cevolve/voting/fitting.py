@@ -109,12 +109,20 @@ class Fit:
 
         return max(within, key=net_score, default=UNTIL_SETTLED), bool(within)
 
-    def stopping_in_dollars(self, limit: float) -> tuple[float, bool]:
+    def stopping_in_dollars(self, limit: float) -> tuple[float | None, bool]:
         """For a cascade: the `stop_at` that buys as much as is worth having within the limit, and whether any is."""
+        if len(self._counts) == 1:
+            return None, self.dollars(None) <= limit
         values = [value for value in self.calibration.stop_values() if 0 < value < WORTH_ASKING]
         values = [0.0, *values, WORTH_ASKING]
-        within = bisect_right(values, limit, key=lambda value: self.calibration.cost(value).dollars)
+        within = bisect_right(values, limit, key=self.dollars)
         return values[max(0, within - 1)], within > 0
+
+    def dollars(self, stop_at: float | None) -> float:
+        """Of an answer of a cascade, on average."""
+        if self.table.dollars is not None and len(self._counts) == 1:
+            return float(np.average(self.table.dollars[:, 0], weights=self.table.weights))
+        return self.calibration.cost(stop_at).dollars
 
     def asked(self, stop_at: float | None) -> np.ndarray:
         """The members that each row's answer takes."""
@@ -207,7 +215,9 @@ class Fit:
             _, classes, sizes = np.unique(table.expected_codes, return_inverse=True, return_counts=True)
             weights = len(classes) / len(sizes) / sizes[classes]
         confidences = np.maximum([stage.confidences for stage in stages], 0)
-        return fit_gains(confidences, np.array([stage.answers for stage in stages]), scores, steps.tolist(), weights * table.fair)
+        return fit_gains(
+            confidences, np.array([stage.answers for stage in stages]), scores, steps.tolist(), weights * table.fair
+        )
 
     @cached_property
     def _settled_after(self) -> list[int]:

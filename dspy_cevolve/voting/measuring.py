@@ -83,14 +83,15 @@ def _priced(members: Sequence[dspy.Module], given: Prices) -> tuple[bool, Prices
         return False, given
     pricing = Pricing({}, Budget(prices=given).prices, forecast=True)
     lms = [one.lm or dspy.settings.lm for member in members for one in all_predictors(member).values()]
-    found = {lm.model: pricing.price(lm) for lm in lms if isinstance(lm, dspy.BaseLM)}
-    if unpriced := [name for name, price in found.items() if price is None]:
+    lms = [lm for lm in lms if isinstance(lm, dspy.BaseLM)]
+    found = pricing.per_million(lms)
+    if unpriced := [lm.model for lm in lms if lm.model not in found]:
         advice = f"Give it in dollars per million tokens: calibrate(..., prices={{{unpriced[0]!r}: (input, output)}})."
         if given:
             raise ConfigError(f"To ask the cheapest member first, the price of {unpriced[0]} is needed. {advice}")
         logger.warning("%s has no known price, so members are asked in their own order. %s", unpriced[0], advice)
         return False, given
-    return True, {name: (1e6 * price.input, 1e6 * price.output) for name, price in found.items() if price}
+    return True, found
 
 
 def _mean_spend(row: Row) -> Spend:

@@ -89,6 +89,27 @@ def restore_models(
         )
 
 
+def put_on_models(members: Sequence[dspy.Module], names: Sequence[str], seeds: str, lms: Sequence[dspy.BaseLM]) -> None:
+    """For the members of a run. One without a name is on the seed's models, which `seeds` lists."""
+    for member, name in zip(members, names, strict=True):
+        wanted = [name] if name else seeds.split(", ")
+        for predictor in member.predictors():
+            own = [predictor.lm or dspy.settings.lm]
+            known = [*lms, *own, dspy.settings.lm] if name else [*own, *lms]
+            predictor.lm = next((lm for lm in known if getattr(lm, "model", None) in wanted), None)
+            if predictor.lm is None:
+                raise StoreError(
+                    f"A member runs on {' and '.join(wanted)}, and there is no LM of that name. "
+                    "Pass one for each model: run.ensemble(program, lms=[...])."
+                )
+
+
+def saved_names(saved: Mapping[str, Any]) -> list[str]:
+    """Of the models that a file names for its members."""
+    models = [saved["configured"], *(model for member in saved["members"] for model in member.values())]
+    return sorted({model["name"] for model in models if model})
+
+
 def _only(lms: Sequence[dspy.BaseLM], models: Sequence[Model | None]) -> Any:
     """The LM for an ensemble whose file names none."""
     return lms[0] if len(lms) == 1 and not any(models) else None

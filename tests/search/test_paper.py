@@ -89,7 +89,7 @@ class TableEvaluator:
     def __init__(self, rows):
         self.rows = {Individual((name,)): np.array(row, dtype=float) for name, row in rows.items()}
         self.seed, *self.children = self.rows
-        self.initial_group, self.max_answer_cost = (self.seed,), 1
+        self.initial_group, self.max_answer_cost, self.models = (self.seed,), 1, ()
         self.requests, self.steps = [], []
 
     async def run(self, individual, split, examples):

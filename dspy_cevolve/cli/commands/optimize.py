@@ -63,7 +63,7 @@ class _Files:
         search, setup = ensemble.run, self._setup
         paths = {}
         if search.seed_plan or self._evolved.path.exists():  # one from a smaller budget would be out of date
-            evolved = search.ensemble(_searched(setup), evolved=True)
+            evolved = search.ensemble(_searched(setup), lms=setup.options.get("task_lms", ()), evolved=True)
             paths["evolved"] = self._evolved.write(partial(save_ensemble, evolved, setup.config))
         paths["ensemble"] = self._served.write(partial(save_ensemble, ensemble, _served_config(setup, search)))
         self._save_rows()

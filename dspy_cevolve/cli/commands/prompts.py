@@ -10,6 +10,8 @@ from ...consensus import Consensus
 from ...errors import ConfigError
 from ...store.folder import FILE_NAME, read_folder
 from ...store.record import describe_nearest
+from ...voting import serialization
+from ...voting.member_models import saved_names
 from ...voting.prompts import Prompt, Prompts
 from ..console import Console, Result
 from ..task.predict_config import ensemble_path, read_config, saved_task
@@ -25,8 +27,10 @@ def run(args: Namespace, console: Console) -> Result:
         prompts = _of_run(folder)
     else:
         program, fields = saved_task(path, read_config(path), args)
+        with serialization.loading(path):  # no model is called, so its name is enough
+            lms = list(map(dspy.BaseLM, saved_names(serialization.upgrade(serialization.read(path))["models"])))
         with dspy.context(adapter=config.model.make_adapter() if config else None):
-            prompts = Consensus.from_file(path, program or signature_program(fields)).prompts()
+            prompts = Consensus.from_file(path, program or signature_program(fields), lms=lms).prompts()
     return Result([str(prompts)], {"prompts": [asdict(prompt) for prompt in prompts]})
 
 

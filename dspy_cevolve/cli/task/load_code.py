@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ...report.recommendation import aggregator_argument
+from ...report.recommendation import aggregator_argument, lms_argument
 from ...run import Run
 from ..data.fields import Fields
 from .models import Model
@@ -15,10 +15,12 @@ _ADAPTERS = {"plain": "PlainAdapter", "xml": "dspy.XMLAdapter", "chat": "dspy.Ch
 def load_code(folder: Path, run: Run, config: PredictConfig | None) -> str:
     """Leaves the ensemble in `ensemble`. A folder that `compile` wrote has no `config`, and no ensemble file."""
     if config is None:
-        arguments = f"program{aggregator_argument(run)}"
-        return f"from dspy_cevolve import load_run\n\nensemble = load_run({str(folder)!r}).ensemble({arguments})"
+        arguments = f"program{aggregator_argument(run)}{lms_argument(run)}"
+        imports = "import dspy\n" * ("task_lms" in run.settings) + "from dspy_cevolve import load_run"
+        return f"{imports}\n\nensemble = load_run({str(folder)!r}).ensemble({arguments})"
     model = config.model
-    local_names = ["LocalLM"] if model.is_local else []
+    local_names = ["LocalLM"] if any(one.is_local for one in (model, *model.others())) else []
+    lms = f", lms=[{', '.join(_lm_code(one, None) for one in model.others())}]" if model.also else ""
     if model.adapter_name == "plain":
         local_names.append("PlainAdapter")
     lines = ["import os"] if model.without_tokens().lacks_path else []
@@ -29,7 +31,7 @@ def load_code(folder: Path, run: Run, config: PredictConfig | None) -> str:
         "",
         f"dspy.configure(lm={_lm_code(model, config.route)}, adapter={_ADAPTERS[model.adapter_name]}())",
         _program_code(config.fields, config.program),
-        f"ensemble = Consensus.from_file({str(folder / ENSEMBLE_FILE)!r}, program{aggregator_argument(run)})",
+        f"ensemble = Consensus.from_file({str(folder / ENSEMBLE_FILE)!r}, program{aggregator_argument(run)}{lms})",
     ]
     return "\n".join(lines)
 

@@ -30,6 +30,7 @@ class Model:
     temperature: float | None = None
     context: int | None = None  # this and `thinking` are for local models
     thinking: bool | None = None
+    also: tuple[str, ...] = ()  # the names of the other models that members may run on
 
     def __post_init__(self) -> None:
         if self.endpoint:
@@ -37,7 +38,24 @@ class Model:
             object.__setattr__(self, "endpoint", full_address(self.name, self.endpoint))
 
     def __str__(self) -> str:
-        return f"{self.name} at {without_tokens(self.endpoint)}" if self.endpoint else self.name
+        names = " and ".join((self.name, *self.also))
+        return f"{names} at {without_tokens(self.endpoint)}" if self.endpoint else names
+
+    def others(self) -> list["Model"]:
+        """They have this one's endpoint and settings, as far as those apply to them."""
+        models = []
+        for name in self.also:
+            if Model(name).is_local:
+                models.append(replace(self, name=name, endpoint=None, also=()))
+            else:
+                limit = self.reply_tokens and _reply_limit(name, self.reply_tokens)
+                models.append(Model(name, self.endpoint, self.adapter, limit, self.temperature))
+        return models
+
+    def lms(self, key_variable: str | None = None) -> list[dspy.LM]:
+        """This one and the others, or none if it is alone. Its key goes only where it goes for this one."""
+        models = [self, *self.others()] if self.also else []
+        return [one.lm(key_variable if _same_place(one, self) else None) for one in models]
 
     def without_tokens(self) -> "Model":
         """Without the parts of the endpoint's path that may be a key."""
@@ -65,6 +83,7 @@ class Model:
         if args.model:  # a model that the user names is never looked for at an endpoint that only a file names
             model = replace(self, endpoint=None) if args.model == self.name else Model(args.model)
         given = {name: getattr(args, name) for name in ("endpoint", "adapter", "reply_tokens", "temperature")}
+        given["also"] = tuple(dict.fromkeys(name for name in args.also_model if name != model.name)) or None
         if model.is_local:
             given.update(_local_options(args))
         elif _local_options(args) and not Model(getattr(args, "evolver", None) or model.name).is_local:
@@ -126,8 +145,11 @@ def evolver_lm(task: Model, args: Namespace) -> dspy.LM:
     else:
         model = replace(model, **(_local_options(task) | _local_options(args)))
     # The task model's key goes only where it goes for the task model.
-    same_place = model.endpoint == task.endpoint and (model.endpoint or _provider(model) == _provider(task))
-    return model.lm(args.evolver_api_key_env or (args.api_key_env if same_place else None))
+    return model.lm(args.evolver_api_key_env or (args.api_key_env if _same_place(model, task) else None))
+
+
+def _same_place(model: Model, other: Model) -> bool:
+    return model.endpoint == other.endpoint and bool(model.endpoint or _provider(model) == _provider(other))
 
 
 def check_saved_endpoint(model: Model, args: Namespace) -> None:
@@ -137,7 +159,8 @@ def check_saved_endpoint(model: Model, args: Namespace) -> None:
             f"The path of the endpoint {model.endpoint} was not saved, since it may hold a key. Give the whole URL "
             "with --endpoint."
         )
-    if model.endpoint and not args.endpoint and (args.api_key_env or model.name.startswith(KEYED_PROTOCOLS)):
+    is_keyed = any(name.startswith(KEYED_PROTOCOLS) for name in (model.name, *model.also))
+    if model.endpoint and not args.endpoint and (args.api_key_env or is_keyed):
         raise ConfigError(
             f"A key is never sent to an endpoint that only a file names. If you trust it, add "
             f"--endpoint {shlex.quote(model.endpoint)}"

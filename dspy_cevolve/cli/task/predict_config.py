@@ -86,7 +86,8 @@ def load_served(args: Namespace) -> tuple[Consensus, PredictConfig]:
     config = read_config(path)
     model = saved_model(path, config, args)
     program, fields = saved_task(path, config, args)
-    ensemble = Consensus.from_file(path, program or signature_program(fields), lazy=args.lazy or None)
+    lms = model.lms(args.api_key_env)
+    ensemble = Consensus.from_file(path, program or signature_program(fields), lms=lms, lazy=args.lazy or None)
     needs_confidence = args.stop_at is not None or args.review_below is not None
     if args.members and args.members < len(ensemble.members):
         if needs_confidence:

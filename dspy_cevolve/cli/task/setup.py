@@ -109,8 +109,9 @@ def set_up(
     folder = Path(args.run_dir or f"{source.stem}-run")
     metric, score_range = metric_for(args, data, [*rows.sample, *rows.reviewed])
     program, outputs_from, earlier = own_program or signature_program(data.fields, data.instructions), None, None
+    lms = model.lms(args.api_key_env)
     if start:
-        program, outputs_from, earlier = _starting_point(start, own_program, data.fields)
+        program, outputs_from, earlier = _starting_point(start, own_program, data.fields, lms)
 
     def examples(values: list[Values]) -> list[dspy.Example]:
         return [dspy.Example(row).with_inputs(*(field.name for field in data.fields.inputs)) for row in values]
@@ -123,7 +124,7 @@ def set_up(
     else:
         corrections = []
         trainset, held_out = hold_out(examples(rows.sample), data.fields, program, args.holdout, args.seed, folder)
-    lm = model.lm(args.api_key_env)
+    lm = lms[0] if lms else model.lm(args.api_key_env)
     setup = CommandSetup(
         program=program,
         metric=metric,
@@ -138,7 +139,7 @@ def set_up(
         score_range=score_range,
         islands=args.islands,
         threads=args.threads or THREADS,
-        options=_search_options(args, model, data.fields),
+        options={**_search_options(args, model, data.fields), "task_lms": lms},
         rows=rows,
         corrections=corrections,
         outputs_from=outputs_from,
@@ -170,15 +171,15 @@ def metric_for(args: Namespace, data: Labelled, rows: Sequence[Values]) -> tuple
 
 
 def _starting_point(
-    path: Path, own_program: dspy.Module | None, fields: Fields
+    path: Path, own_program: dspy.Module | None, fields: Fields, lms: list[dspy.LM]
 ) -> tuple[Consensus, dspy.Module | None, Fields]:
     """The ensemble as it is deployed, the program that has its outputs as they are to be, and its own fields."""
     config = read_config(path)
     old = {field.name: field for field in config.fields.outputs} if config else {}
     earlier = replace(fields, outputs=tuple(old.get(field.name, field) for field in fields.outputs))
     if own_program:
-        return Consensus.from_file(path, own_program), None, earlier
-    ensemble = Consensus.from_file(path, signature_program(earlier))
+        return Consensus.from_file(path, own_program, lms=lms), None, earlier
+    ensemble = Consensus.from_file(path, signature_program(earlier), lms=lms)
     told = ensemble.members[0].signature.output_fields
     outputs = [
         replace(one, description=_both(field_description(told[one.name]), one.description)) for one in fields.outputs

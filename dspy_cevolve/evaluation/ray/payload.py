@@ -5,7 +5,7 @@ import logging
 import os
 import pickle
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import starmap
 from typing import Any
@@ -52,6 +52,7 @@ class ProgramSource:
     factory: Callable[[], dspy.Module]
     states: dict[str, dict[str, Any]]
     frozen: list[str]
+    lms: Mapping[str, dspy.BaseLM]
 
     def build(self) -> ProgramTemplate:
         program = self.factory()
@@ -65,7 +66,9 @@ class ProgramSource:
             )
         for name, state in self.states.items():
             vars(predictors[name]).update(state)
-        return ProgramTemplate(program, self.frozen)
+        template = ProgramTemplate(program, self.frozen)
+        template.lms = self.lms
+        return template
 
 
 def pack(task: RolloutContext, factory: Callable[[], dspy.Module] | None) -> WorkerPayload:
@@ -117,7 +120,9 @@ def _recipe(template: ProgramTemplate, factory: Callable[[], dspy.Module]) -> Pr
         state = {key: getattr(predictor, key) for key in ("signature", "demos", "config", "lm")}
         state |= {ATTRIBUTE: nearest} if (nearest := nearest_of(predictor)) else {}
         states[name] = {key: value for key, value in state.items() if not obstacle(key, value)}
-    return ProgramSource(factory, states, [name for name in template.predictors if name not in template.names])
+    return ProgramSource(
+        factory, states, [name for name in template.predictors if name not in template.names], template.lms
+    )
 
 
 def _settings(*, lenient: bool) -> dict[str, Any]:
@@ -161,6 +166,7 @@ def _refusal(task: RolloutContext, factory: Any, settings: dict[str, Any], error
         **{f"dspy.settings.{name}": settings.get(name) for name in _ESSENTIAL},
         "metric": task.metric.metric,
         "teacher": task.teacher,
+        "task_lms": list(task.template.lms.values()),
     }
     found = next(filter(None, starmap(obstacle, suspects.items())), f"the factory or the examples ({error})")
     return ConfigError(

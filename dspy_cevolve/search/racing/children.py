@@ -103,10 +103,10 @@ class Breeder:
                 waiting.remove(picks[-1])
             if self._affords(len(picks)):
                 demos += filter(None, await gather(self._evaluator.demo(parent, example) for example in picks))
-        while demos and not self._fits(Individual(parent.instructions, tuple(demos))):
+        while demos and not self._fits(replace(parent, demos=tuple(demos))):
             demos.pop()
         self._rng.shuffle(demos)
-        return Draft(Individual(parent.instructions, tuple(demos)) if demos else None)
+        return Draft(replace(parent, demos=tuple(demos)) if demos else None)
 
     def _with_nearest(self, parent: Individual) -> Individual | None:
         """With demos that are retrieved for each input. A parent has one such child, before any with fixed demos."""
@@ -159,4 +159,6 @@ class Breeder:
         return rollouts <= self._allowance().spendable()
 
     def _fits(self, individual: Individual) -> bool:
-        return self._evaluator.answer_cost(individual) <= self._evaluator.max_answer_cost
+        """On several models a dear member may fit by being asked seldom, which only its plan can tell."""
+        evaluator = self._evaluator
+        return bool(evaluator.models) or evaluator.answer_cost(individual) <= evaluator.max_answer_cost

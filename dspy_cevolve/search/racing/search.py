@@ -9,8 +9,9 @@ import numpy as np
 
 from ..._util.checks import check_choice, check_count
 from ..individual import Group, Individual
-from ..protocols import Evaluator, Forecast, Origin, Search, SearchObserver, StopReason, founders, seeded_rng
-from ..result import choose_result, fittest_group, is_perfect, promising_groups, score_each
+from ..models import islands_for, promising_cascades
+from ..protocols import Evaluator, Forecast, Origin, Search, SearchObserver, StopReason, given, seeded_rng
+from ..result import choose_result, fittest_group, is_perfect, promising_groups, score_each, worth
 from ..scheduler import gather
 from .budget import Allowance
 from .children import BATCH, Breeder
@@ -60,6 +61,7 @@ class RacingSearch:
         self.rng = seeded_rng(seed, "rows")
         self.result = evaluator.initial_group
         self.rows = range(0)  # those that choose the result
+        self.spent = [0.0] * num_islands  # on each island's children, in answers of the seed
         self.iteration = 0
         self.allowance: Allowance
 
@@ -76,6 +78,8 @@ class RacingSearch:
             return "budget"  # raised by too little to confirm another result
         self.allowance, self.rows, stalled = allowance, allowance.rows, False
         await score_each(evaluator, allowance.starts, self.rows)
+        if evaluator.models and not self.iteration:
+            await self._choose_models()
         if not self.iteration:  # from the start, a stopped run keeps what it was given
             await evaluator.plan_score(self.result, self.rows)
             self.observer.on_best_group(self.result, self.rows)
@@ -87,7 +91,7 @@ class RacingSearch:
             await self._fill_table(0.7)
             await self._fill_table(1, parts=(1,))
         table = await score_each(evaluator, self.population.scored(self.rows), self.rows)
-        await gather(evaluator.run(one, "metric", allowance.fresh) for one in founders(evaluator))
+        await gather(evaluator.run(one, "metric", allowance.fresh) for one in given(evaluator))
         self.result = await choose_result(
             evaluator, table, self.result, self.size, self.rows, allowance.fresh, allowance.spendable()
         )
@@ -97,10 +101,20 @@ class RacingSearch:
             return "perfect"
         return "stalled" if stalled else "finished" if self.breeder.attempts else "budget"
 
+    async def _choose_models(self) -> None:
+        """The best plan of the first prompts is the result so far, and gives each island its model."""
+        evaluator, rows = self.evaluator, self.rows
+        table = await score_each(evaluator, self.allowance.starts, rows)
+        group, plan = await fittest_group(evaluator, table, self.size, rows, self.allowance.spendable() / 9)
+        if len(self.result) == 1 or worth(plan) > worth(await evaluator.plan_score(self.result, rows)):
+            self.result = group
+        cheapest_first = sorted(self.result, key=evaluator.answer_cost)
+        self.population.parents = [cheapest_first[island % len(self.result)] for island in range(self.size)]
+
     async def _more_fresh_rows(self) -> range:
         """What is left runs the result on up to three times as many rows, since they set its confidence."""
         evaluator, fresh = self.evaluator, self.allowance.fresh
-        everyone = list(dict.fromkeys([*founders(evaluator), *self.result]))
+        everyone = list(dict.fromkeys([*given(evaluator), *self.result]))
         each = sum(evaluator.rollout_cost(evaluator.answer_cost(one)) for one in everyone) + evaluator.vote_cost()
         more = int(min(max(0.0, evaluator.remaining_rollouts()) / each, 2 * len(fresh)))
         fresh = range(fresh.start, min(fresh.stop + more, evaluator.metric_size + evaluator.spare_size))
@@ -112,14 +126,16 @@ class RacingSearch:
         """Children live by their own score. Returns whether they stopped winning before the budget ran out."""
         population, allowance, idle, is_first = self.population, self.allowance, 0, True
         while idle < PATIENCE and (children := await self._breed("warmup", ())) is not None:
-            order, step = self._shuffled(allowance.pool), max(allowance.step, 8 * is_first)
-            entrants = list(dict.fromkeys([*children, *population.parents])) if children else []
-            survivors = await self._halve(entrants, order, (step, 2 * step, 4 * step), self._by_own_score, fewest=2)
+            order, step, survivors = self._shuffled(allowance.pool), max(allowance.step, 8 * is_first), []
+            for model in dict.fromkeys(one.model for one in children):  # a prompt evolves for its own model
+                entrants = [one for one in dict.fromkeys([*children, *population.parents]) if one.model == model]
+                survivors += await self._halve(entrants, order, (step, 2 * step, 4 * step), self._by_own_score, 2)
             winners = self._end_round(children, survivors)
             idle = 0 if survivors and survivors[0] in winners else idle + (1 if children else 5)
-            for island in range(self.size if survivors else 0):  # at first each breeds on from its own best
-                own = [one for one in survivors if one in children and population.children[one].origin.island == island]
-                population.settle(island, own[0] if own and is_first else survivors[0], self.iteration)
+            for island, parent in enumerate(population.parents):  # at first each breeds on from its own best
+                peers = [one for one in survivors if one.model == parent.model] or [parent]
+                own = [one for one in peers if one in children and population.children[one].origin.island == island]
+                population.settle(island, own[0] if own and is_first else peers[0], self.iteration)
             if is_first:
                 allowance.saved, is_first = self._saved_for_voting(), False
             fittest = [(one, population.estimate(one)) for one in population.parents]
@@ -145,7 +161,7 @@ class RacingSearch:
         count = len(self.allowance.affordable(entrants, rows, share * self.allowance.spendable()))
         count = min(max(count, self.size + 1 - len(scored)), 3 * self.size)
         entrants = entrants[: parts[0] * count]
-        if entrants and not any(is_perfect(population.scores(one)[rows].min()) for one in scored):
+        if entrants and not any(is_perfect(population.scores(one)[rows].min()) for one in filter(self._fits, scored)):
             unpaid = np.isnan([population.scores(one) for one in entrants]).sum(axis=0)
             order = sorted(self._shuffled(rows), key=unpaid.__getitem__)
             steps = tuple(max(1, len(rows) // part) for part in parts)
@@ -177,7 +193,7 @@ class RacingSearch:
                 population.settle(island, waiting.pop(0) if waiting else group[0], self.iteration)
         self.observer.on_iteration("voting", self.iteration, [(one, plan.score) for one in population.parents])
         self._offer(group[0])
-        return group, round(max(plan.score, table[group[0]].score), 9)
+        return group, round(max(plan.score, table[group[0]].score * self._fits(group[0])), 9)
 
     async def _breed(self, stage: str, group: Group) -> list[Individual] | None:
         """A round's new children, all written at once. None if the budget cannot judge a round."""
@@ -193,8 +209,7 @@ class RacingSearch:
             return None
         self.iteration += 1
         known, origins = len(population.children), []
-        for number, kind in enumerate(kinds):
-            island = number % self.size
+        for island, kind in zip(islands_for(evaluator, population.parents, len(kinds), self.spent), kinds, strict=True):
             origins.append(Origin((population.parents[island],), island, stage, self.iteration, kind))
         for child in await gather(self.breeder.breed(origin, group) for origin in origins):
             if child and child.individual not in allowance.starts:
@@ -224,7 +239,12 @@ class RacingSearch:
         """By the best group that each can form with the others, and with any individual that is scored in full."""
         everyone = list(dict.fromkeys([*entrants, *self.population.scored(self.rows)]))
         table = await score_each(self.evaluator, everyone, rows)
-        members = [one for group in promising_groups(table, self.size, 100) for one in group]
+        if self.evaluator.models:
+            guesses = promising_cascades(self.evaluator, table, self.size)
+            groups = sorted(guesses, key=lambda group: -guesses[group])
+        else:
+            groups = promising_groups(table, self.size, 100)
+        members = [one for group in groups for one in group]
         return [one for one in dict.fromkeys([*members, *table]) if one in entrants]
 
     def _shuffled(self, rows: range) -> list[int]:
@@ -241,12 +261,20 @@ class RacingSearch:
         """Runs it on more rows for as long as it makes no mistake."""
         allowance = self.allowance
         for rows in (range(0), self.rows, allowance.pool):
-            if not allowance.affordable([individual], rows, allowance.spendable() + allowance.saved):
+            if not (
+                self._fits(individual)
+                and allowance.affordable([individual], rows, allowance.spendable() + allowance.saved)
+            ):
                 return False
             await self.evaluator.run(individual, "metric", rows)
             if not is_perfect(np.nanmin(self.population.scores(individual))):
                 return False
         return True
+
+    def _fits(self, individual: Individual) -> bool:
+        """Whether it could be the result by itself. On one model, no other is bred."""
+        evaluator = self.evaluator
+        return not evaluator.models or evaluator.answer_cost(individual) <= evaluator.max_answer_cost
 
     def _offer(self, leader: Individual) -> None:
         """For a run that is stopped before it has a result: the leader, if it beats the seed so far."""
