@@ -15,6 +15,7 @@ import numpy as np
 from dspy_cevolve.aggregators import resolve_rule
 from dspy_cevolve.spend import Spend
 from dspy_cevolve.voting.calibration import Calibration, PartialVote
+from dspy_cevolve.voting.cascade import ticket
 from dspy_cevolve.voting.labels import Labels
 from dspy_cevolve.voting.plan import decide, features_of, is_settled, model_for
 from dspy_cevolve.voting.table import AnswerTable
@@ -66,7 +67,7 @@ class Recording:
             logprobs = self.logprobs[cells][:, :, [self.labels.index(value) for value in labels.values]]
         return AnswerTable(
             rule=self.rule,
-            inputs=[{"row": int(row)} for row in rows],
+            inputs=[{"question": str(row)} for row in rows],
             answers=[[self._forms[self.answers[row][member]] for member in members] for row in rows],
             scores=self.rights[cells].astype(float),
             expected=[self._forms[self.golds[row]] for row in rows],
@@ -138,6 +139,7 @@ def replayed(plan: Calibration, table: AnswerTable) -> Calibration:
     """The same plan with these rows as its evidence, so that `served` and `cost` tell how it does on them."""
     assert table.dollars is not None
     rows, stages = range(len(table.answers)), []
+    tickets = np.array(list(map(ticket, table.inputs)))
     if not plan.reads_probabilities:
         table = replace(table, logprobs=None)
     for asked in range(1, plan.size + 1):
@@ -150,7 +152,7 @@ def replayed(plan: Calibration, table: AnswerTable) -> Calibration:
             answers[used] = results.answers[used]
             right = results.answers == table.expected_codes
             scores[used] = (right if table.labels else table.scores_of(results.leaders, results.answers))[used]
-        firmness = plan.gains[asked - 1].firmness(confidences, answers) if asked < plan.size else confidences
+        firmness = plan.gains[asked - 1].firmness(confidences, answers, tickets) if asked < plan.size else confidences
         has_answer = [any(row[member] is not None for member in plan.order[:asked]) for row in table.answers]
         firmness = np.where(has_answer, firmness, -1.0)
         stages.append(PartialVote(scores.tolist(), confidences.tolist(), scores.tolist(), [], firmness.tolist()))

@@ -27,11 +27,16 @@ class Outcomes:
         self._recording, self._costs = recording, list[float]()
         self._values: dict[str, list[np.ndarray]] = defaultdict(list)
 
-    def add(self, rows: np.ndarray, scores: np.ndarray, dollars: float, cheap: int = 0, dear: int = -1) -> None:
-        """`cheap` is the member that sends inputs on at random to the `dear` one, for the same money."""
+    def add(self, rows: np.ndarray, scores: np.ndarray, dollars: float, own: np.ndarray | None = None) -> None:
+        """For the same money, the best of the members that it pays for sends inputs on at random to the last one.
+
+        `own` has the members' scores for that, if they are not those of their plain answers.
+        """
         rights, prices = self._recording.rights[rows].astype(float), self._recording.dollars[rows].mean(axis=0)
-        share = np.clip((dollars - prices[cheap]) / prices[dear], 0, 1)
-        at_random = (1 - share) * rights[:, cheap] + share * rights[:, dear]
+        own, dear = rights if own is None else own, -1
+        shares = np.clip((dollars - prices[:dear]) / prices[dear], 0, 1)
+        mixes = (1 - shares) * own[:, :dear] + shares * own[:, [dear]]
+        at_random = mixes[:, np.where(prices[:dear] <= dollars + 1e-12, mixes.mean(axis=0), -prices[:dear]).argmax()]
         best = self._recording.rights.mean(axis=0).argmax()
         self._costs.append(dollars / prices[dear])
         differences = {"score": 0, "over_dear": rights[:, dear], "over_random": at_random, "over_best": rights[:, best]}
@@ -62,12 +67,18 @@ def curve(recording: Recording, limits: Sequence[float], size: int, seeds: Seque
         known, new = split(recording, seed, size)
         fit = Fit(recording.table(known, members))
         held_out = replayed(fit.calibration, recording.table(new, members, fit.table.labels))
-        cheap = int(recording.rights[known, :-1].mean(axis=0).argmax())
+        own = np.column_stack([_fitted_alone(recording, member, known, new) for member in members])
         for limit, outcome in outcomes.items():
             stop_at, _ = fit.stopping_in_dollars(limit * recording.dollars[known, -1].mean())
-            outcome.add(new, held_out.served(stop_at).scores, held_out.cost(stop_at).dollars, cheap)
+            outcome.add(new, held_out.served(stop_at).scores, held_out.cost(stop_at).dollars, own)
     limited = {f"{limit:g}": outcome.summary() for limit, outcome in outcomes.items()}
     return {"rows": [size, len(recording.golds) - size], "alone": alone(recording), "limits": limited}
+
+
+def _fitted_alone(recording: Recording, member: int, known: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """Its scores as an ensemble of one. Reading a small model by its probabilities gains much, with no second model."""
+    fit = Fit(recording.table(known, [member]))
+    return replayed(fit.calibration, recording.table(new, [member], fit.table.labels)).served().scores
 
 
 def alone(recording: Recording) -> dict[str, list[float]]:
@@ -141,7 +152,7 @@ def compiled(data: Path, names: Sequence[str], limit: float | None, seeds: Seque
         scores = held_out.served(ensemble.stop_at).scores
         served = [ensemble(question=str(row)).answer == rows[row]["gold"] for row in new[:CHECKED]]
         assert served == scores[:CHECKED].tolist(), "the replay differs from the ensemble"
-        outcome.add(new, scores, held_out.cost(ensemble.stop_at).dollars, names.index("gpt-4o-mini"))
+        outcome.add(new, scores, held_out.cost(ensemble.stop_at).dollars)
         chosen.append([names[members[member]] for member in plan.order])
     return {"limit": limit, "alone": alone(recording), **outcome.summary(), "members": chosen}
 

@@ -15,7 +15,7 @@ from ..aggregators.trust import Trust
 from ..comparison.objective import Graded, Objective
 from ..errors import ConfigError
 from ..spend import Spend
-from .cascade import Gain
+from .cascade import Gain, ticket
 from .classifier import InputClassifier
 from .confidence import ConfidenceModel
 from .labels import Labels
@@ -134,7 +134,7 @@ class Calibration:
         for asked in range(self.fewest_asked, self.size + 1):
             results, confidence = self.assess(said, (self.order or range(self.size))[:asked])
             if asked < self.size:
-                self.firmness(asked, results, confidence)
+                self.firmness({}, asked, results, confidence)
 
     @property
     def size(self) -> int:
@@ -163,11 +163,12 @@ class Calibration:
             said.stand_in_for(self.label_only, self.labels)
         return self._assess(self.vote_models[model_for(self.vote_models, said, 0, asked)], said)
 
-    def firmness(self, asked: int, results: Results, confidence: float) -> float:
+    def firmness(self, inputs: Mapping[str, Any], asked: int, results: Results, confidence: float) -> float:
         """What `stop_at` is compared with, after that many members."""
         if not self.order:
             return confidence
-        return float(self.gains[asked - self.fewest_asked].firmness(np.array([confidence]), results.answers)[0])
+        gain = self.gains[asked - self.fewest_asked]
+        return float(gain.firmness(np.array([confidence]), results.answers, np.array([ticket(inputs)]))[0])
 
     def _assess(self, model: VoteModel, said: Answers) -> tuple[Results, float]:
         results = decide(said, model.voters, self.trust, self.labels, model.pool)

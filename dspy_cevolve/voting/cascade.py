@@ -4,16 +4,19 @@ A stage's gain is the part of its doubt that the later members remove. That part
 depend on the confidence and on the answer. So a doubtful answer stays where a dearer model does no better.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from ..aggregators.answers import lots
 from ..aggregators.trust import index_among
 from .confidence import CLASS_EVIDENCE, CLASS_EXAMPLES, DECIMALS, MAX_CLASSES
 
 # In imaginary doubtful examples, how hard each coefficient is pulled towards 0.
 _SHARE_PULL, _CONFIDENCE_PULL, _CLASS_PULLS = 1.0, 10.0, (300.0, 3.0)
+TICKETS = 100
 LEAST_COST = 0.001  # of a step, as a share of what all members cost, since a model may be free
 WORTH_ASKING = 0.99  # as `stop_at`: go on for a gain of one point or more, at the price of the full vote
 
@@ -29,10 +32,24 @@ class Gain:
     def expected(self, confidences: np.ndarray, answers: np.ndarray) -> np.ndarray:
         return (1 - confidences) * (_columns(confidences, answers, self.classes) @ self.coefficients)
 
-    def firmness(self, confidences: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        """What `stop_at` is compared with. It falls from 1 as the gain for the money grows."""
+    def firmness(self, confidences: np.ndarray, answers: np.ndarray, tickets: np.ndarray) -> np.ndarray:
+        """What `stop_at` is compared with. It falls from 1 as the gain for the money grows.
+
+        Without probabilities it has few values. Each input's ticket breaks the ties, so that any limit can be used up.
+        """
         rate = np.maximum(self.expected(confidences, answers), 0) / self.cost
-        return np.minimum((1 / (1 + rate)).round(DECIMALS), 1 - 10**-DECIMALS)
+        steps = np.minimum((10**DECIMALS / (1 + rate)).round(), 10**DECIMALS - 1)
+        return (steps * TICKETS + tickets) / (10**DECIMALS * TICKETS)
+
+
+def ticket(inputs: Mapping[str, Any]) -> int:
+    """The same for this input in any process."""
+    return int.from_bytes(lots(0, inputs)("ticket"), "big") % TICKETS
+
+
+def dealt_tickets(count: int) -> np.ndarray:
+    """For examples, which stand for new inputs. They are spread evenly."""
+    return np.random.RandomState(2).permutation(count) * TICKETS // count  # this generator's numbers never change
 
 
 def fit_gains(

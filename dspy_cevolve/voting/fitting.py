@@ -13,7 +13,7 @@ from ..aggregators.trust import MIN_EXAMPLES
 from ..comparison.objective import Graded, Objective
 from ..search.protocols import CALL_PRICE
 from .calibration import NO_STOP, Calibration, PartialVote
-from .cascade import WORTH_ASKING, Gain, fit_gains
+from .cascade import WORTH_ASKING, Gain, dealt_tickets, fit_gains
 from .confidence import fit_confidence
 from .cross_validation import Aids, CrossValidation, Voters
 from .kept import keep
@@ -43,7 +43,8 @@ class _HeldOut:
 
 
 def _firmness(stage: _HeldOut, gain: Gain) -> np.ndarray:
-    return np.where(stage.confidences == NO_STOP, NO_STOP, gain.firmness(stage.confidences, stage.answers))
+    firmness = gain.firmness(stage.confidences, stage.answers, dealt_tickets(len(stage.answers)))
+    return np.where(stage.confidences == NO_STOP, NO_STOP, firmness)
 
 
 class Fit:

@@ -80,7 +80,7 @@ class Tally:
 
     def _firmness(self) -> float:
         assert self.calibration is not None
-        return self.calibration.firmness(len(self.votes), *self._assess())
+        return self.calibration.firmness(self.inputs, len(self.votes), *self._assess())
 
     def _may_stop(self, stop_at: float) -> bool:
         settled = not self._pool_decides and is_settled(self.rule, self.answers, self.order)

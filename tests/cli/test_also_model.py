@@ -33,12 +33,15 @@ def optimize(cevolve, server, tmp_path):
     return lambda *options: cevolve("optimize", "tickets.csv", *shop.SIGNATURE, *models, *options)
 
 
-def test_two_models_are_searched_saved_shown_and_served(cevolve, optimize, server, tmp_path):
-    done = optimize("--max-answer-cost", 0.8, "--calls", 260, "--holdout", 10, *PRICES)
+def test_two_models_are_searched_saved_shown_and_served(cevolve, optimize, server, tmp_path, monkeypatch):
+    monkeypatch.setenv("SHOP_KEY", "sk-shop-secret")
+    done = optimize("--max-answer-cost", 0.8, "--calls", 260, "--holdout", 10, "--api-key-env", "SHOP_KEY", *PRICES)
     assert done.code == 0, done.err
+    saved = Path("tickets-run/ensemble.json").read_text()
+    assert "openai/mini" in saved and "openai/large" in saved and "sk-shop-secret" not in saved
     assert re.search(r"1,000 answers cost \$[\d.]+, 0\.[0-7]\d times the seed's", done.out)
     report = Path("tickets-run/report.html").read_text()
-    assert "Cost per 1,000 answers" in report and "lms=[dspy.LM(" in report
+    assert "Cost per 1,000 answers" in report and "lms=[dspy.LM(" in re.sub("<[^>]*>", "", report)
     assert cevolve("prompts", "tickets-run").code == 0
     assert "per 1,000" in cevolve("threshold", "tickets-run", "--precision", 0.5).out
 

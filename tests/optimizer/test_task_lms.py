@@ -22,7 +22,7 @@ def compiled(lms, student=None, *, text="Question {n}", calls=900, prices=PRICES
 
 
 def pair():
-    return [model("mini", cheap), model("large", dear, api_key="sk-secret-key")]
+    return [model("mini", cheap), model("large", dear)]
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +61,6 @@ def test_the_verdict_is_in_dollars_and_never_falls_back_on_a_seed_that_costs_too
 def test_the_saved_file_and_the_run_give_each_member_its_model_or_name_the_missing_one(half, tmp_path):
     ensemble, lms, folder, _ = half
     ensemble.save(path := tmp_path / "saved.json")
-    assert "sk-secret" not in path.read_text()
     names = [member.lm.model for member in ensemble.members]
     for load in (
         lambda lms: Consensus.from_file(path, program(), lms=lms),
