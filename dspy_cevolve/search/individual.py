@@ -34,7 +34,9 @@ class Individual:
     @cached_property
     def id(self) -> str:
         retrieved = [(name, nearest.dump()) for name, nearest in self.nearest]
-        return digest(self.instructions, [demo.steps for demo in self.demos], *retrieved, *filter(None, [self.model]))[:12]
+        return digest(self.instructions, [demo.steps for demo in self.demos], *retrieved, *filter(None, [self.model]))[
+            :12
+        ]
 
     @cached_property
     def length(self) -> int:

@@ -50,7 +50,11 @@ def carry_over(database: Database, setup: Setup) -> CarriedOver:
     if carried is None:
         return CarriedOver()
     group = tuple(
-        Individual(tuple(instructions), tuple(Demo(NO_EXAMPLE, tuple(map(tuple, steps))) for steps in demos), *model)
+        Individual(
+            tuple(instructions),
+            tuple(Demo(NO_EXAMPLE, tuple(map(tuple, steps))) for steps in demos),
+            model="".join(model),
+        )
         for instructions, demos, *model in carried["members"]
     )
     return CarriedOver(group, carried["examples"], Spend(*carried["spent"]))
@@ -60,4 +64,4 @@ def _individual(template: ProgramTemplate, birth: Birth) -> Individual:
     instructions = template.instructions_of(with_prompts(template.program, birth.instructions, {}, {}))
     steps = [[(name, json.dumps(demo, ensure_ascii=False)) for demo in demos] for name, demos in birth.demos.items()]
     demos = tuple(Demo(NO_EXAMPLE, tuple(filter(None, row))) for row in zip_longest(*steps))
-    return Individual(instructions, demos, birth.model)
+    return Individual(instructions, demos, model=birth.model)

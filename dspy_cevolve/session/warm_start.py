@@ -83,7 +83,9 @@ def _individual(template: ProgramTemplate, member: dspy.Module, number: int) -> 
             "add its predictor to frozen."
         ) from error
     demos = [Demo(NO_EXAMPLE, tuple(filter(None, row))) for row in zip_longest(*steps)]
-    return Individual(template.instructions_of(member), tuple(demos), template.retrieved_by(member), _model_of(template, member))
+    return Individual(
+        template.instructions_of(member), tuple(demos), template.retrieved_by(member), _model_of(template, member)
+    )
 
 
 def _model_of(template: ProgramTemplate, member: dspy.Module) -> str:
