@@ -100,6 +100,8 @@ def _gain(verdict: Verdict) -> Card:
 
 def _answer_cost(verdict: Verdict) -> Card:
     measured, seed = verdict.deployed, verdict.seed
+    if verdict.several_models and seed.dollars:
+        return Card("answer-cost", "Cost per 1,000 answers", per_thousand(measured.dollars or 0), verdict.cost_text())
     amounts = []
     if measured.tokens:
         amounts.append(f"{whole(measured.tokens)} tokens")
@@ -108,8 +110,6 @@ def _answer_cost(verdict: Verdict) -> Card:
     if not amounts:
         return Card("answer-cost", "Cost per answer", "Not recorded", "A held-out check with compare measures it.")
     details = []
-    if verdict.several_models and seed.dollars:
-        return Card("answer-cost", "Cost per 1,000 answers", per_thousand(measured.dollars or 0), verdict.cost_text())
     if verdict.deploy == "evolved" and seed.tokens and measured.tokens:
         details.append(f"That is {measured.tokens / seed.tokens:.1f} times the seed's {whole(seed.tokens)} tokens.")
     if measured.dollars:

@@ -14,7 +14,8 @@ from ..aggregators.answers import lots
 from ..aggregators.trust import index_among
 from .confidence import CLASS_EVIDENCE, CLASS_EXAMPLES, DECIMALS, MAX_CLASSES
 
-# In imaginary doubtful examples, how hard each coefficient is pulled towards 0.
+_USUAL_SHARE = 0.4  # of the doubt that going on removes. So an unsure answer goes on, even if no example was wrong.
+# In imaginary doubtful examples, how hard the share is pulled towards that, and the other coefficients towards 0.
 _SHARE_PULL, _CONFIDENCE_PULL, _CLASS_PULLS = 1.0, 10.0, (300.0, 3.0)
 TICKETS = 100
 LEAST_COST = 0.001  # of a step, as a share of what all members cost, since a model may be free
@@ -88,13 +89,15 @@ def _fit_gain(
     commonest = np.argsort(-counts, kind="stable")[:MAX_CLASSES]
     classes = sorted(codes[commonest[counts[commonest] >= CLASS_EXAMPLES]].tolist())
     columns, doubts = _columns(confidences, answers, classes), weights * (1 - confidences)
-    noise = max(weights @ gained**2 / doubts.sum(), 1e-9)
+    noise = weights @ gained**2 / doubts.sum()
+    totals = columns.T @ (weights * gained)
+    totals[0] += _SHARE_PULL * _USUAL_SHARE * min(1.0, noise or 1.0)  # less where an error costs a part of the score
     solutions, evidence = [], []
     for place, class_pull in enumerate(_CLASS_PULLS):
         pulls = np.array([_SHARE_PULL, _CONFIDENCE_PULL, *[class_pull] * len(classes)])
         curvature = (columns.T * doubts) @ columns + np.diag(pulls)
-        solutions.append(np.linalg.solve(curvature, columns.T @ (weights * gained)))
-        explained = solutions[-1] @ curvature @ solutions[-1] / noise
+        solutions.append(np.linalg.solve(curvature, totals))
+        explained = solutions[-1] @ curvature @ solutions[-1] / max(noise, 1e-9)
         evidence.append(
             (explained + np.log(pulls).sum() - np.linalg.slogdet(curvature)[1]) / 2 - CLASS_EVIDENCE * place
         )

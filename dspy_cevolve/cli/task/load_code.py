@@ -23,13 +23,14 @@ def load_code(folder: Path, run: Run, config: PredictConfig | None) -> str:
     lms = f", lms=[{', '.join(_lm_code(one, None) for one in model.others())}]" if model.also else ""
     if model.adapter_name == "plain":
         local_names.append("PlainAdapter")
+    route = None if model.also else config.route  # the file knows several models by their names
     lines = ["import os"] if model.without_tokens().lacks_path else []
     lines += ["import dspy", "from dspy_cevolve import Consensus"]
     if local_names:
         lines.append(f"from dspy_cevolve.local import {', '.join(local_names)}")
     lines += [
         "",
-        f"dspy.configure(lm={_lm_code(model, config.route)}, adapter={_ADAPTERS[model.adapter_name]}())",
+        f"dspy.configure(lm={_lm_code(model, route)}, adapter={_ADAPTERS[model.adapter_name]}())",
         _program_code(config.fields, config.program),
         f"ensemble = Consensus.from_file({str(folder / ENSEMBLE_FILE)!r}, program{aggregator_argument(run)}{lms})",
     ]
