@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.server import Server, messages_of, text_of
+from benchmarks.server import Server, messages_of
 from dspy_cevolve.cli.main import main
 from tests.support import desk
 
@@ -18,8 +18,8 @@ OPTIONS = ("--signature", "text -> label", "--objective", "macro-f1", "--islands
 
 
 def reply(body):
-    *context, (_, question) = messages_of(body)
-    return desk.reply(context[0][1], [text_of(body) if "<instruction predictor=" in text_of(body) else question])
+    messages = [text for _, text in messages_of(body)]
+    return desk.reply(messages[0], messages)
 
 
 def write(path, rows):
@@ -213,9 +213,9 @@ def test_an_update_says_what_it_needs(set_up):
 
 
 def test_if_the_earlier_ensemble_is_better_it_is_served_as_it_was(run):
-    wrong = [{"text": one.text, "label": "account"} for one in desk.examples(1000, 150, ("invoice",))]
-    write("fixes.csv", [*wrong, {"text": "About my wallet: case 1", "label": "crypto"}])
-    done = run("update", "run", "fixes.csv", "--calls", 400)
+    write("fixes.csv", desk.examples(1000, 1, desk.NEW))
+    command = ("update", "run", "fixes.csv", "--aggregator", "majority", "--calls", 300)  # which reads no classifier
+    done = run(*command)
     assert "Keep the earlier ensemble." in done.out
     old, new, found = (
         json.loads(Path(name).read_text())
@@ -223,8 +223,8 @@ def test_if_the_earlier_ensemble_is_better_it_is_served_as_it_was(run):
     )
     assert {**new, "seen": "", "command": ""} == {**old, "seen": "", "command": ""}
     assert new["command"]["signature"] == old["command"]["signature"] and "crypto" in found["command"]["signature"]
-    assert found["calibration"] and len(kept("fixes-run")["reviewed"]) == 151
-    assert "Keep the earlier ensemble." in run("update", "run", "fixes.csv", "--calls", 400).out
+    assert found["calibration"] and len(kept("fixes-run")["reviewed"]) == 1
+    assert "Keep the earlier ensemble." in run(*command).out
 
 
 def test_start_from_tells_the_model_the_keys_that_only_new_rows_have(cevolve, without_report):
@@ -242,3 +242,28 @@ def test_start_from_tells_the_model_the_keys_that_only_new_rows_have(cevolve, wi
             assert cevolve("optimize", f"{name}.csv", *options, "--holdout", 0, *more).code == 0
         system = messages_of(server.log[0])[0][1]
     assert "size" in system and "colour" in system
+
+
+OWN_CODE = """
+import dspy
+
+program = dspy.Predict(dspy.Signature("text -> label", "Choose from billing, shipping, account and crypto."))
+
+def metric(example, prediction):
+    return example.label == prediction.label
+"""
+
+
+def test_a_program_and_a_metric_of_the_users_own_go_through_the_loop(cevolve, server, without_report, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("own_desk.py").write_text(OWN_CODE)
+    own = ("--program", "own_desk:program", "--metric", "own_desk:metric")
+    write("tickets.csv", desk.examples(0, 90))
+    write("fixes.csv", desk.examples(1000, 15, desk.NEW))
+    write("sample.csv", desk.examples(2000, 24, ALL))
+    model = ("--signature", "text -> label: str", "--model", "task", "--endpoint", server.url, "--islands", 1)
+    assert cevolve("optimize", "tickets.csv", *own, *model, "--calls", 120).code == 0
+    verdict = cevolve("update", "tickets-run", "fixes.csv", *own, "--calls", 130, "--json").json["verdict"]
+    assert (verdict["deploy"], verdict["is_update"]) == ("evolved", True)
+    scored = cevolve("evaluate", "fixes-run", "sample.csv", *own, "--json").json
+    assert {one["label"]: one["recall"]["rows"] for one in scored["classes"]} == dict.fromkeys(desk.TOPICS.values(), 6)

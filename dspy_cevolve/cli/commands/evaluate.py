@@ -3,7 +3,7 @@
 import itertools
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +22,14 @@ from ...program.metric import Metric
 from ...rollouts.batch import Answer, BatchRunner
 from ...session.data import calibrated_on, fingerprint, keys_in_prompt, rows_of, seen_by
 from ...session.split import fair_order
+from ...voting.labels import Labels
 from ..console import Console, Result
+from ..data.fields import Field, label_type
 from ..data.labelled import Labelled, read_labelled
 from ..data.read import Source
 from ..data.reviewed import has_model_answers
 from ..data.table import listing
+from ..data.values import label_key
 from ..running.evaluation import Answered, Part, Share, as_lines, as_page, class_table
 from ..running.progress import answering, code_version, output_file, reply_scope
 from ..task.kept import KeptRows, open_to_new_labels
@@ -168,7 +171,9 @@ def _findings(
     parts: list[Part] = [f"Score on {len(scored):,} rows, by {name}: {Share(score, (low, high), len(scored))}."]
     if failed := sum(bool(answer.error) for answer in answers):
         parts.append(f"{failed:,} of them raised an error, and scored 0.")
-    if classes := [one for field in data.fields.outputs for one in answered.classes(field)]:
+    labels = ensemble.calibration.labels if ensemble.calibration else None
+    outputs = [_with_classes(field, labels, examples) for field in data.fields.outputs]
+    if classes := [one for field in outputs for one in answered.classes(field)]:
         parts.append(class_table(classes))
     found = {
         "rows": len(scored),
@@ -181,8 +186,7 @@ def _findings(
     }
     if review is None:
         return [*parts, "The ensemble's calibration promises nothing for a review threshold."], found
-    labels = ensemble.calibration and ensemble.calibration.labels
-    field = next((one for one in data.fields.outputs if labels and one.name == labels.field), None)
+    field = next((one for one in outputs if labels and one.name == labels.field), None)
     fresh = ~np.isin(answered.keys, list(calibrated_on(ensemble)))
     promises = answered.promises(review.threshold, review.precision, review.recall, field, fresh)
     reviewed = float((answered.confidences < review.threshold).mean())
@@ -194,6 +198,14 @@ def _findings(
         parts.append(f"The threshold was set on {(~fresh).sum():,} of the rows, so those cannot test its promise.")
     found["review"] = {"threshold": review.threshold, "reviewed": reviewed, "promises": list(map(asdict, promises))}
     return parts, found
+
+
+def _with_classes(field: Field, labels: Labels | None, examples: Sequence[dspy.Example]) -> Field:
+    """An output that is declared as text or a number has classes too, if the calibration found some."""
+    if labels is None or labels.field != field.name or labels.declared:
+        return field
+    values = [*labels.values, *(example[field.name] for example in examples)]
+    return replace(field, annotation=label_type(list({label_key(one): one for one in reversed(values)}.values())))
 
 
 def _mistakes(scored: Sequence[tuple[dspy.Example, Answer]], numbers: dict[int, int], data: Labelled) -> list[Part]:

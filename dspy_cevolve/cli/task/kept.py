@@ -53,9 +53,10 @@ class KeptOptions:
                 "The search had its evolver at another server. If you trust it, add "
                 f"--evolver-endpoint {shlex.quote(str(self.evolver_endpoint))}"
             )
-        replaced = {"evolver_endpoint": searches and args.evolver, "miss_cost": args.metric}
-        for name, value in vars(self).items():
-            if getattr(args, name, value) is None and not replaced.get(name):
+        kept = replace(self, miss_cost=()) if args.metric else self
+        kept = replace(kept, evolver_endpoint=None) if searches and args.evolver else kept
+        for name, value in vars(kept).items():
+            if getattr(args, name, value) is None:
                 setattr(args, name, value)
 
 
