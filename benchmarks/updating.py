@@ -38,7 +38,7 @@ KINDS = ("labels", "confidence", "inputs")
 class WithoutNewDemos(Racing):
     """The classifier may vote, but no child gets demos."""
 
-    def start(self, *arguments: Any) -> Any:  # type: ignore[override]
+    def start(self, *arguments: Any) -> Any:
         return Racing.start(replace(self, max_demos=0), *arguments)
 
 

@@ -144,7 +144,7 @@ class Calibrated:
 
     def _drift(self) -> Drift | None:
         rule, calibration = as_rule(self._aggregator, output_types(self.members[0])), self.calibration
-        return calibration and Drift(calibration, rule, self._stopping, self.min_votes)
+        return Drift(calibration, rule, self._stopping, self.min_votes) if calibration else None
 
     def tradeoffs(self) -> Tradeoffs:
         """The expected score and cost of the best member, of some values of `stop_at` and of the full vote."""

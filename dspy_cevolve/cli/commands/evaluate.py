@@ -123,10 +123,11 @@ def _review(ensemble: Consensus, args: Namespace) -> _Review | None:
         precision = next((share for share, threshold in needed if threshold is not None and threshold <= limit), None)
         if precision is None:
             return None
-    threshold = ensemble.threshold(precision, recall=recall)
-    if threshold is None and args.review_below is None:
+    threshold = ensemble.threshold(precision, recall=recall)  # it refuses a class that is unknown
+    threshold = threshold if args.review_below is None else args.review_below
+    if threshold is None:
         raise ConfigError("The calibration has no threshold for that promise. Give the one in use with --review-below.")
-    return _Review(threshold if args.review_below is None else args.review_below, precision, recall)
+    return _Review(threshold, precision, recall)
 
 
 @dataclass(frozen=True)
@@ -166,7 +167,7 @@ def _findings(
     """For people, and for `--json`."""
     examples, answers = [example for example, _ in scored], [answer for _, answer in scored]
     scoring, answered = scoring_of(objective, {"": ensemble}, examples, {"": answers}), Answered(examples, answers)
-    score, low, high = scoring.interval(scoring.graded(answered.scores, [one.prediction for one in answers]))
+    score, low, high = scoring.interval(scoring.graded(answered.scores.tolist(), [one.prediction for one in answers]))
     name = objective.name if not objective.is_mean else getattr(metric, "__name__", str(metric))
     parts: list[Part] = [f"Score on {len(scored):,} rows, by {name}: {Share(score, (low, high), len(scored))}."]
     if failed := sum(bool(answer.error) for answer in answers):
