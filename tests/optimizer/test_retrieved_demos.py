@@ -198,6 +198,12 @@ def test_it_needs_a_hundred_rows_and_leave_to_use_demos(count, max_demos):
     assert not result.run.banks and not any(birth.nearest for birth in result.run.lineage)
 
 
+def test_fixed_demos_replace_retrieved_ones(ensemble):
+    result = compiled(rows(60, 2000, kinds=60), ensemble, calls=200)
+    children = [birth for birth in result.run.lineage if birth.operator == "examples"]
+    assert children and not any(birth.nearest for birth in children)
+
+
 def test_a_large_set_is_sampled_with_its_rare_answers_and_without_the_valset(monkeypatch):
     monkeypatch.setattr(banks, "MOST_BYTES", 30_000)
     rare = dspy.Example(text="odd case 1", label="team99").with_inputs("text")

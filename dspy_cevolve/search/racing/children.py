@@ -103,10 +103,10 @@ class Breeder:
                 waiting.remove(picks[-1])
             if self._affords(len(picks)):
                 demos += filter(None, await gather(self._evaluator.demo(parent, example) for example in picks))
-        while demos and not self._fits(replace(parent, demos=tuple(demos))):
+        while demos and not self._fits(replace(parent, demos=tuple(demos), nearest=())):
             demos.pop()
         self._rng.shuffle(demos)
-        return Draft(replace(parent, demos=tuple(demos)) if demos else None)
+        return Draft(replace(parent, demos=tuple(demos), nearest=()) if demos else None)
 
     def _with_nearest(self, parent: Individual) -> Individual | None:
         """With demos that are retrieved for each input. A parent has one such child, before any with fixed demos."""
