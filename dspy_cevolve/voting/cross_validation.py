@@ -7,7 +7,7 @@ import numpy as np
 from ..aggregators.answers import ABSENT
 from .labels import Labels
 from .plan import Results, decide, sources
-from .pool import Pool, Worth, fit_pool
+from .pool import CASCADE_FLOOR, FLOOR, Pool, Worth, fit_pool
 from .table import AnswerTable
 
 CLASSIFIER_WEIGHT = 0.7  # before the examples are seen; the members together have 1
@@ -30,7 +30,7 @@ class CrossValidation:
     """Fits trust and pools fold by fold, each once."""
 
     def __init__(self, table: AnswerTable) -> None:
-        self._table = table
+        self._table, self._floor = table, FLOOR if table.dollars is None else CASCADE_FLOOR
         self._sources: dict[tuple[Voters, Aids], np.ndarray] = {}
         self._fold_pools: dict[tuple[Voters, Aids], list[Pool]] = {}
 
@@ -68,7 +68,9 @@ class CrossValidation:
         if table.weights is not None:  # the rows were not drawn in the classes' shares
             shares = (np.bincount(places[used], minlength=size) + 0.5).tolist()
         pool = fit_pool(self._sources_of(voters, aids)[used], places[used], weights, shares)
-        return replace(pool, reads_probabilities=aids.probabilities, reads_classifier=aids.classifier)
+        return replace(
+            pool, reads_probabilities=aids.probabilities, reads_classifier=aids.classifier, floor=self._floor
+        )
 
     @property
     def _labels(self) -> Labels:
@@ -88,5 +90,7 @@ class CrossValidation:
             for rows, trust in table.folds:
                 assert trust is not None
                 evidence[rows] = trust.evidence(codes[rows], self._labels.codes)
-            self._sources[voters, aids] = sources(table, voters, evidence, aids.probabilities, aids.classifier)
+            self._sources[voters, aids] = sources(
+                table, voters, evidence, aids.probabilities, aids.classifier, self._floor
+            )
         return self._sources[voters, aids]

@@ -74,9 +74,8 @@ def decide(
     answers = codes[rows, leaders]
     if pool is None or trust is None or labels is None:
         return Results(leaders, answers)
-    stacked = sources(
-        said, voters, trust.evidence(codes, labels.codes), pool.reads_probabilities, pool.reads_classifier
-    )
+    evidence = trust.evidence(codes, labels.codes)
+    stacked = sources(said, voters, evidence, pool.reads_probabilities, pool.reads_classifier, pool.floor)
     probabilities = pool.probabilities(stacked, labels.shares)
     if pool.worth is None:
         return Results(leaders, answers, probabilities)
@@ -91,13 +90,13 @@ def decide(
 
 
 def sources(
-    said: Answers, voters: Sequence[int], evidence: np.ndarray, probabilities: bool, classifier: bool
+    said: Answers, voters: Sequence[int], evidence: np.ndarray, probabilities: bool, classifier: bool, floor: float
 ) -> np.ndarray:
     """What a pool reads, by row, source and label. `evidence` is that of the members' answers."""
     parts = [evidence]
     if probabilities:
         logprobs = np.full((*said.codes.shape, evidence.shape[1]), np.nan) if said.logprobs is None else said.logprobs
-        parts += [np.maximum(logprobs[:, member], FLOOR) for member in voters]
+        parts += [np.maximum(logprobs[:, member], floor) for member in voters]
     if classifier:
         assert said.classifier is not None
         parts.append(np.maximum(said.classifier, FLOOR))

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 FLOOR = -12.0  # of a log-probability
+CASCADE_FLOOR = -22.0  # hosted models are so sure of most answers that only such values tell which to send on
 WEIGHT_VARIANCE, BIAS_VARIANCE = 0.5, 0.3
 
 # What each answer is worth if it is right, or else for each expected label what each answer is worth.
@@ -27,6 +28,7 @@ class Pool:
     reads_probabilities: bool = False
     reads_classifier: bool = False
     worth: Worth | None = None  # None: the pool only gives the probabilities, and the rule decides
+    floor: float = FLOOR  # of the members' log-probabilities
 
     def probabilities(self, sources: np.ndarray, shares: Sequence[float]) -> np.ndarray:
         """`sources` is by row, source and label, with NaN for a member that failed."""
