@@ -96,6 +96,13 @@ def test_a_doubtful_answer_stays_where_the_dear_model_is_no_better():
     assert max(ballot.confidence for ballot in ballots if ballot.votes[0].prediction.answer == "red") < 0.8
 
 
+def test_a_second_cheap_member_that_adds_nothing_does_not_hide_the_dear_one():
+    same = [on(model(name, lambda number, rng: cheap(number, type(rng)(number)))) for name in ("mini", "small")]
+    ensemble = calibrated(on(model("large", dear)), *same, examples=KNOWN[:80])
+    ensemble.stop_at = 0.9
+    assert serve(ensemble, NEW[:40])[0] > 0.92
+
+
 def test_the_probabilities_of_one_model_are_used_where_the_other_gives_none():
     ensemble = calibrated(on(model("mini", cheap)), on(model("large", dear, probabilities=False)))
     within(ensemble, 0.5)

@@ -22,7 +22,9 @@ AFTER = """
 from fastapi.testclient import TestClient
 client, found = TestClient(app), {}
 for cutoff in (0.0, None):
-    found[str(cutoff)] = [client.post("/triage", json={"text": "Ticket 7"}).json(), answer("Ticket 7").label]
+    found[str(cutoff)] = client.post("/triage", json={"text": "Ticket 7"}).json()
+found["models"] = [member.lm.model for member in cascade.members]
+found["pair"] = [vote.status for vote in pair(text="Ticket 7").ballot.votes]
 found["down"] = client.post("/triage", json={"text": "Unanswerable"}).status_code
 dspy.configure(lm=None)
 found["mlflow"] = mlflow.pyfunc.load_model(logged.model_uri).predict({"text": "Ticket 7"})
@@ -34,7 +36,7 @@ def chat(body):
     messages = [text for _, text in messages_of(body)]
     if "Unanswerable" in messages[-1]:
         raise ValueError("refused")
-    return "<label>stronger</label>" if body["model"] == "gpt-4.1" else reply(messages[0], messages)
+    return reply(messages[0], messages)
 
 
 def test_the_recipes_predict_with_a_confidence(tmp_path):
@@ -47,9 +49,9 @@ def test_the_recipes_predict_with_a_confidence(tmp_path):
         done = subprocess.run(command, cwd=tmp_path, env={**os.environ, **settings}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout.splitlines()[-1])
-    (sure, own), (doubted, escalated) = found["0.0"], found["None"]
+    sure, doubted = found["0.0"], found["None"]
     assert (sure["review"], doubted["review"], found["down"]) == (False, True, 503)
-    assert (own, escalated) == (sure["label"], "stronger")
+    assert "openai/gpt-4.1-mini" in found["models"] and found["pair"] == ["voted", "skipped"]
     assert found["mlflow"] == {"label": sure["label"], "confidence": sure["confidence"]}
     assert 0 < sure["confidence"] <= 1
     assert not [path for path in tmp_path.rglob("*.pkl") if b"loopback-key" in path.read_bytes()]

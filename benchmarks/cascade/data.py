@@ -62,7 +62,7 @@ class Recording:
     def table(self, rows: np.ndarray, members: Sequence[int], labels: Labels | None = None) -> AnswerTable:
         if self.labels and labels is None:
             labels = Labels.find(self.rule, ["answer"], [dspy.Example(answer=self.golds[row]) for row in rows])
-        cells, logprobs = np.ix_(rows, members), None
+        cells, logprobs = np.ix_(rows, np.array(members)), None
         if labels and self.logprobs is not None:
             logprobs = self.logprobs[cells][:, :, [self.labels.index(value) for value in labels.values]]
         return AnswerTable(
@@ -138,6 +138,7 @@ def live(path: Path) -> Recording:
 def replayed(plan: Calibration, table: AnswerTable) -> Calibration:
     """The same plan with these rows as its evidence, so that `served` and `cost` tell how it does on them."""
     assert table.dollars is not None
+    dollars = table.dollars.tolist()
     rows, stages = range(len(table.answers)), []
     tickets = np.array(list(map(ticket, table.inputs)))
     if not plan.reads_probabilities:
@@ -160,5 +161,4 @@ def replayed(plan: Calibration, table: AnswerTable) -> Calibration:
     counts = () if plan.pool_decides else range(1, plan.size)
     in_order = ([row[member] for member in plan.order] for row in table.answers)
     settled = [next((n for n in counts if is_settled(rule, row[:n], plan.order)), plan.size) for row in in_order]
-    dollars = table.dollars.tolist()
     return replace(plan, stages=stages, settled_after=settled, example_dollars=dollars, expected=[], weights=[])

@@ -82,7 +82,7 @@ class Evaluator(Protocol):
     metric_size: int
     spare_size: int  # "metric" examples from `metric_size` on: training rows that no child sees, for confirming only
     max_answer_cost: float  # the limit on an answer's mean tokens, as a multiple of the seed's; may be infinite
-    models: Sequence[str]  # that members may run on, if any is not the seed's. Costs are then in dollars, not tokens.
+    models: tuple[str, ...]  # that members may run on, if any is not the seed's. Costs are then in dollars, not tokens.
     classes: Sequence[str]  # each training example's class; all "" where the task has none
 
     async def run(self, individual: Individual, split: Split, examples: Sequence[int]) -> np.ndarray:

@@ -24,21 +24,25 @@ WORTH_ASKING = 0.99  # as `stop_at`: go on for a gain of one point or more, at t
 
 @dataclass(frozen=True)
 class Gain:
-    """What going on from one stage adds to the score, and what it costs as a share of the full vote."""
+    """What going on from one stage adds to the score: by asking all the others, or the next one and then seeing."""
 
-    coefficients: list[float]
+    coefficients: list[list[float]]  # for each of those ways
+    costs: list[float]  # of each, as a share of the full vote's
     classes: list[int]  # the answers that have an effect of their own, sorted
-    cost: float
 
-    def expected(self, confidences: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        return (1 - confidences) * (_columns(confidences, answers, self.classes) @ self.coefficients)
+    def best(self, confidences: np.ndarray, answers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, the gain and the cost of the way that gives the most for the money."""
+        shares = _columns(confidences, answers, self.classes) @ np.transpose(self.coefficients)
+        ways = (shares / self.costs).round(9).argmax(axis=1)
+        return (1 - confidences) * shares[np.arange(len(ways)), ways], np.array(self.costs)[ways]
 
     def firmness(self, confidences: np.ndarray, answers: np.ndarray, tickets: np.ndarray) -> np.ndarray:
         """What `stop_at` is compared with. It falls from 1 as the gain for the money grows.
 
         Without probabilities it has few values. Each input's ticket breaks the ties, so that any limit can be used up.
         """
-        rate = np.maximum(self.expected(confidences, answers), 0) / self.cost
+        gains, costs = self.best(confidences, answers)
+        rate = np.maximum(gains, 0) / costs
         steps = np.minimum((10**DECIMALS / (1 + rate)).round(), 10**DECIMALS - 1)
         return (steps * TICKETS + tickets) / (10**DECIMALS * TICKETS)
 
@@ -62,46 +66,42 @@ def fit_gains(
     """
     gains: list[Gain] = []
     for stage in reversed(range(len(costs))):
-        gained, cost = scores[stage + 1] - scores[stage], max(costs[stage], LEAST_COST)
+        ways = [(scores[-1] - scores[stage], max(sum(costs[stage:]), LEAST_COST))]
         if gains:
-            further = gains[0].expected(confidences[stage + 1], answers[stage + 1])
-            gained, cost = _best_use(gained, cost, further, gains[0].cost, weights / weights.sum())
-        gains.insert(0, _fit_gain(confidences[stage], answers[stage], gained, cost, weights))
+            step = scores[stage + 1] - scores[stage], max(costs[stage], LEAST_COST)
+            ways.append(_best_use(*step, *gains[0].best(confidences[stage + 1], answers[stage + 1]), weights))
+        codes, counts = np.unique(answers[stage], return_counts=True)
+        commonest = np.argsort(-counts, kind="stable")[:MAX_CLASSES]
+        classes = sorted(codes[commonest[counts[commonest] >= CLASS_EXAMPLES]].tolist())
+        columns = _columns(confidences[stage], answers[stage], classes)
+        coefficients = [_regress(columns, 1 - confidences[stage], gained, weights) for gained, _ in ways]
+        gains.insert(0, Gain(coefficients, [round(cost, 6) for _, cost in ways], classes))
     return gains
 
 
 def _best_use(
-    gained: np.ndarray, cost: float, further: np.ndarray, further_cost: float, shares: np.ndarray
+    gained: np.ndarray, cost: float, further: np.ndarray, further_costs: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """A step's gain on each row and its mean cost, if the rows go further that give the most for the money."""
-    order = np.argsort(-further.round(9), kind="stable")
+    order, shares = np.argsort(-(further / further_costs).round(9), kind="stable"), weights / weights.sum()
     totals = shares @ gained + np.cumsum([0, *(shares * further)[order]])
-    costs = cost + further_cost * np.cumsum([0, *shares[order]])
+    costs = cost + np.cumsum([0, *(shares * further_costs)[order]])
     count = int((totals / costs).round(9).argmax())
     return gained + further * np.isin(np.arange(len(order)), order[:count]), float(costs[count])
 
 
-def _fit_gain(
-    confidences: np.ndarray, answers: np.ndarray, gained: np.ndarray, cost: float, weights: np.ndarray
-) -> Gain:
+def _regress(columns: np.ndarray, doubts: np.ndarray, gained: np.ndarray, weights: np.ndarray) -> list[float]:
     """Ridge regression, in which a row's noise grows with its doubt. Classes count only if the evidence asks for it."""
-    codes, counts = np.unique(answers, return_counts=True)
-    commonest = np.argsort(-counts, kind="stable")[:MAX_CLASSES]
-    classes = sorted(codes[commonest[counts[commonest] >= CLASS_EXAMPLES]].tolist())
-    columns, doubts = _columns(confidences, answers, classes), weights * (1 - confidences)
-    noise = weights @ gained**2 / doubts.sum()
-    totals = columns.T @ (weights * gained)
+    noise, totals = weights @ gained**2 / (weights @ doubts), columns.T @ (weights * gained)
     totals[0] += _SHARE_PULL * _USUAL_SHARE * min(1.0, noise or 1.0)  # less where an error costs a part of the score
     solutions, evidence = [], []
-    for place, class_pull in enumerate(_CLASS_PULLS):
-        pulls = np.array([_SHARE_PULL, _CONFIDENCE_PULL, *[class_pull] * len(classes)])
-        curvature = (columns.T * doubts) @ columns + np.diag(pulls)
+    for class_pull in _CLASS_PULLS:
+        pulls = np.array([_SHARE_PULL, _CONFIDENCE_PULL, *[class_pull] * (columns.shape[1] - 2)])
+        curvature = (columns.T * weights * doubts) @ columns + np.diag(pulls)
         solutions.append(np.linalg.solve(curvature, totals))
-        explained = solutions[-1] @ curvature @ solutions[-1] / max(noise, 1e-9)
-        evidence.append(
-            (explained + np.log(pulls).sum() - np.linalg.slogdet(curvature)[1]) / 2 - CLASS_EVIDENCE * place
-        )
-    return Gain(solutions[int(np.round(evidence, 9).argmax())].round(6).tolist(), classes, round(cost, 6))
+        explained = solutions[-1] @ totals / max(noise, 1e-9)
+        evidence.append((explained + np.log(pulls).sum() - np.linalg.slogdet(curvature)[1]) / 2)
+    return solutions[int(round(evidence[1] - evidence[0], 9) > CLASS_EVIDENCE)].round(6).tolist()
 
 
 def _columns(confidences: np.ndarray, answers: np.ndarray, classes: Sequence[int]) -> np.ndarray:

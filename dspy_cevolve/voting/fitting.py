@@ -240,7 +240,7 @@ class Fit:
         table, stages = self.table, []
         models, held_out = [model for model, _ in self._models], [rows for _, rows in self._models]
         for voters in map(self._voters, self._counts):
-            stage = _HeldOut.picked(held_out, [model_for(models, table, row, voters) for row in self._rows])
+            stage = _HeldOut.picked(held_out, [model_for(models, table, row, voters) for row in self._rows.tolist()])
             if voters == self._everyone and table.vote_scores is not None:
                 stage = replace(stage, scores=np.array(table.vote_scores))
             stages.append(replace(stage, confidences=np.where(self._can_stop(voters), stage.confidences, NO_STOP)))

@@ -1,17 +1,23 @@
 """`compile` with members on a cheap and a dear model."""
 
+from dataclasses import replace
+
 import dspy
 import pytest
 
 from dspy_cevolve import Budget, BudgetError, CEvolve, ConfigError, Consensus, Racing, StoreError, load_run
+from dspy_cevolve.evaluation.ray.payload import _recipe
+from dspy_cevolve.program.template import ProgramTemplate
 from dspy_cevolve.search.individual import Individual
 from tests.support.two_models import PRICES, TRUTHS, cheap, dear, is_right, model, on, program, questions, serve
 
 
-def compiled(lms, student=None, *, text="Question {n}", calls=900, prices=PRICES, test=0, **options):
+def compiled(lms, student=None, *, text="Question {n}", calls=900, dollars=None, prices=PRICES, test=0, **options):
     """The last of the models is the configured one."""
     options = {"task_lms": lms, "strategy": Racing(max_demos=0), "evolver_lm": model("evolver", None), **options}
-    optimizer = CEvolve(is_right, budget=Budget(calls=calls, prices=prices), num_threads=1, progress=False, **options)
+    optimizer = CEvolve(
+        is_right, budget=Budget(calls=calls, dollars=dollars, prices=prices), num_threads=1, progress=False, **options
+    )
     sets = {
         "trainset": questions(0, 40, text),
         "valset": questions(40, 100, text),
@@ -131,6 +137,33 @@ def test_what_cannot_work_is_refused_before_any_call(options, error, message):
     with pytest.raises(error, match=message):
         compiled(lms, **options)
     assert not any(lm.engine.requests for lm in lms)
+
+
+def test_workers_that_build_the_program_from_a_factory_get_the_models():
+    template = ProgramTemplate(program())
+    template.lms = {"openai/mini": dspy.LM("openai/mini")}
+    built = _recipe(template, program).build()
+    assert built.build(replace(built.seed, model="openai/mini")).lm.model == "openai/mini"
+
+
+def test_an_estimate_counts_a_model_that_is_dearer_than_the_seeds():
+    mini, large = pair()
+    with dspy.context(lm=mini):
+        alone, both = (
+            CEvolve(is_right, task_lms=lms, budget=Budget(calls=400, prices=PRICES)).estimate(
+                program(), trainset=questions(0, 90)
+            )
+            for lms in ([], [mini, large])
+        )
+    assert both.dollars > 5 * alone.dollars
+
+
+def test_under_a_dollar_cap_the_search_finishes_within_it():
+    lms = [model("mini", cheap, max_tokens=50), model("large", dear, max_tokens=50)]
+    options = {"evolver_lm": model("small", None, max_tokens=500), "max_answer_cost": 0.5}
+    run = compiled(lms, calls=None, dollars=0.4, **options).run
+    assert run.stop_reason != "budget" and run.spend.dollars <= 0.4 and len(run.lineage) > 2
+    assert run.scores.vote_dollars <= 0.55 * run.scores.seed_dollars
 
 
 def test_a_model_gives_an_individual_another_id_and_the_seeds_model_keeps_the_stored_one():
