@@ -4,7 +4,12 @@ from collections.abc import Mapping
 from string import Template
 from typing import Any
 
-_PYTHON_NAMES = {"call": "call", "log_dir": "log_dir", "score_range": "score_range=(worst, best)"}
+_PYTHON_NAMES = {
+    "call": "call",
+    "log_dir": "log_dir",
+    "score_range": "score_range=(worst, best)",
+    "task_lms": "task_lms",
+}
 
 
 class CEvolveError(Exception):

@@ -14,7 +14,12 @@ from .arguments import build_parser
 from .console import Console, Result
 from .logs import logs_as_remarks
 
-_OPTIONS = {"call": "command", "log_dir": "folder", "score_range": "--score-range WORST BEST"}
+_OPTIONS = {
+    "call": "command",
+    "log_dir": "folder",
+    "score_range": "--score-range WORST BEST",
+    "task_lms": "--also-model",
+}
 _FOLDER_OPTIONS = {  # that set the working folder
     **dict.fromkeys(("optimize", "update", "demo"), "--run-dir"),
     **dict.fromkeys(("predict", "evaluate"), "--output"),

@@ -38,7 +38,8 @@ def check_prices(options: Options, template: ProgramTemplate, seeds: Sequence[ds
         if limit is not None and limit < 1:
             raise ConfigError(
                 f"max_answer_cost={limit:g} cannot be promised on one model: it is a multiple of the seed's tokens, "
-                "and the seed is the result if nothing beats it. Use 1 or more, or add a cheaper model to task_lms."
+                "and the seed is the result if nothing beats it.",
+                "Use 1 or more, or add a cheaper model with $task_lms.",
             )
         return
     rates = {lm.model: _rates(lm, pricing) for lm in (*seeds, *template.lms.values())}

@@ -176,6 +176,6 @@ def test_a_new_run_starts_from_a_saved_ensemble(cevolve, run, server):
 
 def test_the_limit_on_an_answers_cost_reaches_the_search(cevolve, run, server):
     options = ("tickets.csv", *shop.SIGNATURE, "--model", "task", "--endpoint", server.url, "--max-answer-cost")
-    assert "a number of 1 or more" in cevolve("optimize", *options, 0.5).err
+    assert "Use 1 or more, or add a cheaper model with --also-model" in cevolve("optimize", *options, 0.5).err
     assert "max_answer_cost (stored None, given 1.2)" in cevolve("optimize", *options, 1.2).err
     assert server.requests == 0

@@ -125,7 +125,7 @@ def test_a_sure_classifier_answers_with_no_call_where_the_label_is_the_only_outp
         ({"prices": {"large": (1, 1)}}, BudgetError, r"price of scripted/mini.*Budget\(prices="),
         ({"prices": {"mini": (1, 1)}}, BudgetError, "price of scripted/large"),
         ({"max_answer_cost": 0.01}, ConfigError, "scripted/mini, costs 0.05 times"),
-        ({"max_answer_cost": 0.5, "task_lms": ()}, ConfigError, "add a cheaper model to task_lms"),
+        ({"max_answer_cost": 0.5, "task_lms": ()}, ConfigError, "add a cheaper model with task_lms"),
         ({"max_answer_cost": 0.5, "prices": {"mini": (1, 1), "large": (0, 0)}}, ConfigError, "is free"),
         ({"strategy": "paper"}, ConfigError, "runs on one model"),
         ({"task_lms": ["openai/gpt-4o"]}, ConfigError, "list of dspy.LM"),
