@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from statistics import fmean
 from typing import Any
 
 import dspy
@@ -16,11 +17,13 @@ from ..server import Server
 from .problem import exact_match, examples_of, program_for, with_feedback
 from .text import Models
 from .transport import connected
+from .traps import NoSignal
 from .weighting import table_of, weighted_accuracy
 from .world import Question, World
 
 SMALL_VALSET = 50  # GEPA did best with this among 25, 50 and 100, on worlds from 1000 up
 ANSWER_TOKENS, EVOLVER_TOKENS = 20, 2_000
+CONFIDENCE_QUESTIONS = 50
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Served:
     instructions: Sequence[str]
     rule: Callable[..., Any] | None = None  # None: majority, ties to the strongest
     trust: Trust | None = None  # for `Weighted`
+    confidence: float | None = None  # the mean of what it states on held-out questions
 
     def accuracy(self, world: World, questions: Sequence[Question]) -> float:
         if self.trust is not None:
@@ -76,12 +80,19 @@ def compile_cevolve(job: baselines.Job, strategy: Any, **options: Any) -> Any:
     optimizer = dspy_cevolve.CEvolve(
         with_feedback, evolver_lm=job.evolver, strategy=strategy, progress=False, **settings
     )
-    return optimizer.compile(job.program, trainset=job.trainset, valset=job.valset)
+    return optimizer.compile(job.program, trainset=job.trainset, valset=job.valset or None)
 
 
 def run_cevolve(job: baselines.Job, server: Server, world: World, strategy: Any, **options: Any) -> dict[str, Served]:
+    if not world.has_valset:
+        job = replace(job, trainset=job.trainset + job.valset, valset=[])
     ensemble = compile_cevolve(job, strategy, **options)
-    return {"": Served([instruction_of(member) for member in ensemble.members], ensemble.aggregator)}
+    served = Served([instruction_of(member) for member in ensemble.members], ensemble.aggregator)
+    if not isinstance(world, NoSignal):
+        return {"": served}
+    with connected(Server(Models(world).reply), "engine") as (lm, _), dspy.context(lm=lm):  # so it is not counted
+        ballots = [ensemble(question=question.text).ballot for question in world.test[:CONFIDENCE_QUESTIONS]]
+    return {"": replace(served, confidence=fmean(ballot.confidence for ballot in ballots))}
 
 
 def run_at_tokens(job: baselines.Job, server: Server, world: World, tokens: int) -> dict[str, Served]:
@@ -149,4 +160,5 @@ def figures(world: World, served: Served) -> dict[str, Any]:
         "first_member": round(world.accuracy(served.instructions[:1], world.test), 4),
         "members": len(served.instructions),
         "metric_gain": round(gain, 4),
+        **({} if served.confidence is None else {"confidence": round(served.confidence, 4)}),
     }

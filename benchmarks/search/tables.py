@@ -92,6 +92,11 @@ def _tables(methods: dict[str, Worlds], kind: Sequence[str]) -> list[str]:
             gaps.append([NAMES[method], *[points(leads(ours, part), "+") for part in [*parts, worlds]]])
         if method == "gepa" and leads(capped := methods.get("racing-tokens", {}), worlds):
             gaps.append(["GEPA, at equal tokens", *[points(leads(capped, part), "+") for part in [*parts, worlds]]])
+        if any("confidence" in row for row in worlds.values()):
+            gap = [
+                [row["confidence"] - row["accuracy"] for row in part.values() if "confidence" in row] for part in parts
+            ]
+            scores.append(["Its confidence less its accuracy", *[points(one, "+") for one in gap], "", "", ""])
     tables = [table(["Accuracy, %", *tasks, "Worlds", "Calls", "Tokens"], scores)]
     return [*tables, table(["Lead of `Racing(max_demos=0)` over", *tasks, "All"], gaps)] if gaps else tables
 

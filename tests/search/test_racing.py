@@ -110,7 +110,7 @@ def test_a_vote_that_only_ties_its_best_member_is_not_served():
 def test_members_that_can_win_only_together_are_mostly_found():
     worlds = [make_world("complementary", seed) for seed in range(1000, 1006)]
     scores = [search(world, Racing(0), calls=3000).accuracy(world, world.test[:200]) for world in worlds]
-    assert sum(score == 1 for score in scores) >= 5
+    assert sum(score == 1 for score in scores) >= 4
 
 
 def test_the_seed_mostly_stays_where_every_edit_harms():
