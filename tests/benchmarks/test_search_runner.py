@@ -10,6 +10,7 @@ from benchmarks.search.methods import run_cell
 from benchmarks.search.problem import examples_of, program_for
 from benchmarks.search.simulated import Simulated
 from benchmarks.search.tables import markdown
+from benchmarks.search.tasks import make_world
 from benchmarks.search.text import Models, edit_block
 from benchmarks.search.transport import connected
 from benchmarks.server import Server
@@ -91,6 +92,13 @@ def test_racing_keeps_to_the_tokens_that_gepa_used():
     world = Simulated("gentle", 1000, feedback=20, metric=40, test=10)
     result = run_cell(world, "racing-tokens", 600, 0, "engine", tokens=60_000)["racing-tokens"]
     assert 30_000 < result["tokens"] <= 60_000
+
+
+def test_a_cap_on_tokens_is_used_well_where_children_are_much_longer_than_the_seed():
+    world = make_world("rewrites", 1000)
+    result = run_cell(world, "racing-tokens", 600, 0, "engine", tokens=600_000)["racing-tokens"]
+    assert 480_000 < result["tokens"] <= 600_000
+    assert result["accuracy"] > world.accuracy([world.seed_instruction], world.test)
 
 
 def test_the_rewrites_task_has_edits_like_the_published_searches(shared_data):

@@ -21,8 +21,20 @@ class Allowance:
         # The votes on each row in the last check. A rule of the user's own is paid for even with one member.
         self._votes = (3 if evaluator.vote_cost(exact=False) else 1) + (len(start) > 1)
         paid = int((~np.isnan(evaluator.cached_scores(evaluator.seed, "metric"))).sum())
-        budget = max(1.0, min(evaluator.remaining_rollouts(), UNLIMITED) + paid)
-        most = budget / (len(self.starts) + size + self._votes * evaluator.vote_cost())  # rows that it could check
+        self._budget = max(1.0, min(evaluator.remaining_rollouts(), UNLIMITED) + paid)
+        self.saved = 0.0  # for a later stage
+        self.growth = 1.0  # a member's tokens as a multiple of the seed's
+        self._divide(self._budget, earlier)
+
+    def shrink_for_growth(self) -> None:
+        """Under a cap on tokens or dollars, children that are longer than the seed can be run on fewer rows."""
+        before = self.rows
+        self._divide(self._budget / self._evaluator.rollout_cost(self.growth), range(0))
+        self.rows = before[: len(self.rows)]
+
+    def _divide(self, budget: float, earlier: range) -> None:
+        evaluator = self._evaluator
+        most = budget / (len(self.starts) + self._size + self._votes * evaluator.vote_cost())
         fresh = int(min(max(FEWEST_ROWS, budget / 50), most / 4.5))
         lent = min(fresh - evaluator.spare_size, evaluator.metric_size // 3, evaluator.metric_size - FEWEST_ROWS)
         usable = max(evaluator.metric_size - max(0, lent), len(earlier))
@@ -32,8 +44,6 @@ class Allowance:
         self.pool = range(min(usable, max(rows, int(budget / 10))))  # those and more, which the warm-up draws from
         self.fresh = range(len(self.pool), min(len(self.pool) + fresh, evaluator.metric_size + evaluator.spare_size))
         self.step = min(max(6, int(budget / 240)), 12)  # the rows that every child is run on
-        self.saved = 0.0  # for a later stage
-        self.growth = 1.0  # a member's tokens as a multiple of the seed's
 
     def spendable(self) -> float:
         """What is neither saved nor needed to confirm a result."""

@@ -151,7 +151,8 @@ class RacingSearch:
         """The more that children differ from their parent, the less they inherit and the more a vote can gain."""
         difference = round(self.population.differed.sum() / max(1, self.population.compared.sum()), 9)
         individuals = max(2, 250 * difference**2 * (self.size > 1))  # that could be scored in full
-        return min(individuals * len(self.rows), 0.85 * self.allowance.spendable())
+        each = len(self.rows) * self.evaluator.rollout_cost(self.allowance.growth)
+        return min(individuals * each, 0.85 * self.allowance.spendable())
 
     async def _fill_table(self, share: float, parts: tuple[int, ...] = (4, 2, 1)) -> None:
         """Run the best partners on every row that chooses the result, for about this share of what is left."""
@@ -216,6 +217,9 @@ class RacingSearch:
                 population.children.setdefault(child.individual, child)
         children = list(population.children)[known:]
         allowance.growth = max(map(evaluator.answer_cost, [*children, *population.parents]))
+        if is_first:
+            allowance.shrink_for_growth()
+            self.rows = allowance.rows
         return children
 
     async def _halve(
