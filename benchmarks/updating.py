@@ -28,8 +28,8 @@ from .torch_lm.client import served_lm
 
 OLD_INTENTS = 20  # the first ones, in every seed, so that all seeds share the recorded answers
 OLD_ROWS = {"train": 15, "test": 5, "month": 10, "final": 10}  # of each intent's 40
-NEW_ROWS = {"month": 10, "final": 30}
-CALLS, PRECISION = 1000, 0.85
+NEW_ROWS = {"month": 20, "final": 20}
+CALLS, PRECISION = 1000, 0.9
 BATCH, BATCHES, NEW_SHARES = 200, 20, (0.0, 0.1, 0.2, 0.4)
 KINDS = ("labels", "confidence", "inputs")
 

@@ -54,9 +54,13 @@ class Earlier:
         }
 
     def judged(self, verdict: Verdict, result: Serving, members: Sequence[dspy.Module]) -> Verdict:
-        """A result that has learnt corrections wins a tie, and is credited with new classes that no test row has."""
+        """A result that has learnt corrections wins a tie, and is credited with new classes that no test row has.
+
+        If it finds such classes, which the earlier ensemble never can, only a loss beyond chance counts against it.
+        """
         found, share, gain = self._new_classes(result, verdict.examples)
-        has_learnt = self._setup.data.corrections and (1 - share) * verdict.gain + share * gain > -1e-9
+        elsewhere = verdict.gain_interval[1] if gain and verdict.gain_interval else verdict.gain
+        has_learnt = self._setup.data.corrections and (1 - share) * elsewhere + share * gain > -1e-9
         return replace(
             verdict,
             deploy="evolved" if has_learnt else verdict.deploy,
