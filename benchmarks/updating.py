@@ -31,6 +31,7 @@ OLD_ROWS = {"train": 15, "test": 5, "month": 10, "final": 10}  # of each intent'
 NEW_ROWS = {"month": 20, "final": 20}
 CALLS, PRECISION = 1000, 0.9
 BATCH, BATCHES, NEW_SHARES = 200, 20, (0.0, 0.1, 0.2, 0.4)
+TOP_LOGPROBS = 20
 KINDS = ("labels", "confidence", "inputs")
 
 
@@ -40,6 +41,13 @@ class WithoutNewDemos(Racing):
 
     def start(self, *arguments: Any) -> Any:
         return Racing.start(replace(self, max_demos=0), *arguments)
+
+
+class Recorded(Meter):
+    """Always asks for probabilities, which change no answer, so that one stored reply serves every plan."""
+
+    def complete(self, request: lm15.Request) -> lm15.Response:
+        return super().complete(replace(request, config=replace(request.config, logprobs=TOP_LOGPROBS)))
 
 
 class NoEdits:
@@ -124,13 +132,13 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data-dir", type=Path, required=True)
     parser.add_argument("--port", type=int, required=True, help="of benchmarks.torch_lm")
-    parser.add_argument("--seeds", nargs="+", type=int, default=list(range(12)))
+    parser.add_argument("--seeds", nargs="+", type=int, default=list(range(6)))
     parser.add_argument("--replies", type=Path, default=Path("replies.sqlite"), help="keeps the model's answers")
     parser.add_argument("--output", type=Path, default=Path(__file__).parent / "results" / "updating.json")
     args = parser.parse_args(argv)
     by_intent, lm, runs = tasks.banking(args.data_dir), served_lm(args.port, max_tokens=100), {}
     with (
-        closing(Meter(lm.engine, args.replies)) as meter,
+        closing(Recorded(lm.engine, args.replies)) as meter,
         dspy.context(lm=lm.copy(engine=meter), adapter=PlainAdapter()),
     ):
         for seed in args.seeds:
