@@ -39,7 +39,7 @@ def optimize(cevolve, server, tmp_path):
     return lambda *options: cevolve("optimize", "tickets.csv", *shop.SIGNATURE, *models, *options)
 
 
-def test_two_models_are_searched_saved_shown_and_served(cevolve, optimize, server, tmp_path, monkeypatch):
+def test_two_models_are_searched_shown_served_and_updated(cevolve, optimize, server, tmp_path, monkeypatch):
     monkeypatch.setenv("SHOP_KEY", "sk-shop-secret")
     done = optimize("--max-answer-cost", 0.9, "--calls", 300, "--holdout", 10, "--api-key-env", "SHOP_KEY", *PRICES)
     assert done.code == 0, done.err
@@ -61,6 +61,11 @@ def test_two_models_are_searched_saved_shown_and_served(cevolve, optimize, serve
         assert [row[2] for row in list(csv.reader(file))[1:]] == TRUTHS[100:112]
     asked = [body["model"] for body in server.log[before:]]
     assert asked.count("mini") >= 12 > asked.count("large")
+
+    assert cevolve("evaluate", "tickets-run", "new.csv").code == 0
+    updated = cevolve("update", "tickets-run", "new.csv", "--run-dir", "next", "--calls", 200, *PRICES)
+    assert updated.code == 0, updated.err
+    assert all(f"openai/{name}" in Path("next/ensemble.json").read_text() for name in ("mini", "large"))
 
 
 def test_a_model_without_a_price_is_named_before_any_call(optimize, server):
