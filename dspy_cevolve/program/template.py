@@ -3,6 +3,7 @@
 import copy
 import json
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import dspy
@@ -56,7 +57,7 @@ class ProgramTemplate:
         template.predictors = dict(template.program.named_predictors())
         for name in self.names:
             template.predictors[name].demos = []
-        template.seed, template.initial_group = group[0], group
+        template.seed, template.initial_group = replace(group[0], model=SEEDS_MODEL), group
         return template
 
     def instructions_of(self, member: dspy.Module) -> tuple[str, ...]:

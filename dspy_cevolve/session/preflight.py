@@ -23,7 +23,7 @@ from ..store.budgets import TEST_SHARE
 from .data import Data, prepare, shared_inputs
 from .evolver_setup import describe_task, evolver_limits, protected_text
 from .options import Options
-from .task_models import check_prices, member_lms
+from .task_models import check_prices, member_lms, seed_of
 from .warm_start import (
     as_deployed,
     brought_up_to_date,
@@ -102,8 +102,9 @@ def preflight(
         options = replace(options, num_islands=1)
     deployed = as_deployed(program, options)
     program = brought_up_to_date(program, data, options, outputs_from)
-    template = ProgramTemplate(members_of(program)[0], options.frozen, shared_inputs([*data.feedback, *data.metric]))
-    template.lms = member_lms(options, members_of(program))
+    seed = seed_of(options, program.members) if isinstance(program, Consensus) else program
+    template = ProgramTemplate(seed, options.frozen, shared_inputs([*data.feedback, *data.metric]))
+    template.lms = member_lms(options, [seed, *members_of(program)])
     ensemble = program if isinstance(program, Consensus) else None
     if ensemble is not None:
         check_cost_limit(options, ensemble)

@@ -6,6 +6,7 @@ import dspy
 
 from ..errors import BudgetError, ConfigError
 from ..lm.pricing import Pricing
+from ..program.copying import copy_program
 from ..program.template import ProgramTemplate
 from ..search.individual import SEEDS_MODEL
 from .options import Options
@@ -15,6 +16,17 @@ def single_lm(program: dspy.Module) -> dspy.BaseLM | None:
     """The LM of the program's predictors, if they are all on one model."""
     lms = [predictor.lm or dspy.settings.lm for predictor in program.predictors()]
     return lms[0] if len({getattr(lm, "model", None) for lm in lms}) == 1 else None
+
+
+def seed_of(options: Options, members: Sequence[dspy.Module]) -> dspy.Module:
+    """The first member, on the configured model if that is among several. So a cost limit keeps its meaning."""
+    lms, name = [*map(single_lm, members), *options.task_lms], getattr(dspy.settings.lm, "model", None)
+    configured = next((lm for lm in lms if lm is not None and lm.model == name), None)
+    if configured is None or lms[0] is None or lms[0].model == name:
+        return members[0]
+    seed = copy_program(members[0])
+    seed.set_lm(configured)
+    return seed
 
 
 def member_lms(options: Options, members: Sequence[dspy.Module]) -> dict[str, dspy.BaseLM]:

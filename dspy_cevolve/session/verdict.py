@@ -217,8 +217,9 @@ class Judge:
         seed, *_, vote = comparison["rows"]
         earlier, group = self._earlier if basis == "test" else None, self._choice.group
         evolved = None if self._kept_seed and not earlier else vote
-        # An ensemble that the run started from is the seed only if it keeps to the limit.
-        settings = self._settings if self._entrants[SEED].plain else {**self._settings, "max_answer_cost": None}
+        start = self._entrants[SEED]
+        may_fit = not start.plain or self._evaluator.answer_cost(start.group[0]) <= self._evaluator.max_answer_cost
+        settings = {**self._settings, "max_answer_cost": None} if may_fit else self._settings
         verdict = verdict_of(comparison, seed, evolved, len(group), basis, settings)
         if earlier:
             members = list(map(self._setup.template.build, group))

@@ -86,11 +86,14 @@ def test_a_run_resumes_for_free_and_only_on_the_same_models(half):
     assert again.run.members == ensemble.run.members and not any(lm.engine.requests for lm in lms)
 
 
-def test_an_ensemble_on_two_models_is_compiled_again_on_them():
-    mini, large = pair()
-    start = Consensus([on(large), on(mini)], "weighted")
-    ensemble = compiled([large], start, task_lms=(), max_answer_cost=0.5, calls=400)
+@pytest.mark.parametrize("members", [("large", "mini"), ("mini", "large"), ("mini",)])
+def test_an_ensemble_is_compiled_again_under_a_share_of_the_configured_models_cost(members):
+    lms = dict(zip(("mini", "large"), pair(), strict=True))
+    start = Consensus([on(lms[name]) for name in members], "weighted")
+    task_lms = () if len(members) > 1 else list(lms.values())
+    ensemble = compiled([lms["large"]], start, task_lms=task_lms, max_answer_cost=0.5, calls=400, test=15)
     assert {member.lm.model for member in ensemble.members} == {"scripted/mini", "scripted/large"}
+    assert ensemble.run.scores.vote_dollars < 0.55 * ensemble.run.scores.seed_dollars
 
 
 def test_without_a_limit_models_that_err_apart_vote():
