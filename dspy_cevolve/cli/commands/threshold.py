@@ -43,7 +43,7 @@ def run(args: Namespace, console: Console) -> Result:
         "reviewed": None,
         "examples": calibration.examples,
         "stop_at": stop_at,
-        "tradeoffs": [{**vars(row), "threshold": row.threshold(args.precision)} for row in tradeoffs],
+        "tradeoffs": [{**vars(row), "threshold": row.threshold(args.precision, recall=recall)} for row in tradeoffs],
     }
     sizes = {name: int(calibration.rows_of(name).sum()) for name in recall}
     if short := [name for name in recall if sizes[name] < rows_needed(recall[name])]:
