@@ -55,7 +55,7 @@ def test_an_update_learns_a_new_class_and_scores_only_random_rows(deployed, tmp_
 
 def test_an_earlier_ensemble_that_is_better_is_served_with_its_own_classifier(deployed, tmp_path):
     without_classifier = optimizer(strategy=Racing(classifier=False), log_dir=tmp_path)
-    served = without_classifier.compile(deployed, trainset=TRAIN, testset=TEST, corrections=NEW[:2])
+    served = without_classifier.compile(deployed, trainset=TRAIN, testset=TEST, corrections=NEW[:1])
     assert (served.run.verdict.headline, served.run.verdict.seed.score) == ("Keep the earlier ensemble", 1)
     for one in (served, load_run(tmp_path).ensemble(program())):
         assert {**one.dump_state(), "seen": ""} == {**deployed.dump_state(), "seen": ""}

@@ -11,7 +11,11 @@ RELEASED = json.loads((task.VERSIONS[2] / "interface.json").read_text())
 
 def breaks(released, current, path=""):
     if not (isinstance(released, dict) and isinstance(current, dict)):
-        return [] if released == current or became_optional(released, current, path) else [f"{path} was {released!r}, and is {current!r}"]
+        return (
+            []
+            if released == current or became_optional(released, current, path)
+            else [f"{path} was {released!r}, and is {current!r}"]
+        )
     found = []
     for name, value in released.items():
         found += breaks(value, current[name], f"{path}/{name}") if name in current else [f"{path}/{name} is gone"]
