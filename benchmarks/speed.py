@@ -1,10 +1,9 @@
-"""Measures slot use, CPU, memory and latency against simulated models, beside GEPA or a bare loop.
+"""Measures slot use, CPU and memory against simulated models, beside GEPA or a bare loop.
 
 Each section's figures go to OUT.json, where they replace that section's earlier ones.
 """
 
 import argparse
-import asyncio
 import importlib
 import json
 import math
@@ -22,13 +21,10 @@ from typing import Any
 
 import dspy
 
-import dspy_cevolve
-
 from . import baselines
 from .search.methods import compile_cevolve
 from .search.problem import examples_of, program_for, with_feedback
 from .search.simulated import Simulated
-from .search.tasks import OTHER_RECORDED, make_world
 from .search.text import Models
 from .search.transport import connected
 from .search.world import FEEDBACK_SIZE, METRIC_SIZE, World, stable_hash
@@ -57,23 +53,14 @@ def serve(pace: float) -> Server:
     return Server(Models(world_of()).reply, latency if pace else None)
 
 
-def serve_members(pace: float) -> Server:
-    """Each delay follows from the member's and the question's number, so that the caller can work it out."""
-
-    def latency(body: Body) -> float:
-        return pace * delay(*map(int, re.findall(r"#(\d+)", json.dumps(body["messages"]))))
-
-    return Server(lambda body: "<answer>A</answer>", latency)
-
-
 def job_for(world: World, evolver: dspy.LM, calls: int, threads: int, seed: int = 0) -> baselines.Job:
     trainset, valset = examples_of(world.feedback), examples_of(world.metric)
     return baselines.Job(program_for(world), trainset, valset, evolver, calls, seed, threads)
 
 
 def warm_up(job: baselines.Job, lm: dspy.LM) -> None:
-    """All three libraries import much on first use, which is no cost of a rollout. This sends one request."""
-    for module in ("dspy_cevolve.optimizer", "dspy.teleprompt.gepa.gepa_utils"):
+    """The libraries import much on first use, which is no cost of a rollout. This sends one request."""
+    for module in ("dspy_cevolve.optimizer", "dspy.teleprompt.gepa.gepa_utils", "sklearn.linear_model"):
         importlib.import_module(module)
     job.program(question=job.valset[0].question, lm=lm)
 
@@ -83,17 +70,12 @@ def run(method: str, job: baselines.Job, lm: dspy.LM) -> None:
     program = job.program
     questions = [job.valset[number % len(job.valset)].question for number in range(job.calls)]
     with dspy.context(lm=lm), baselines.quiet(), tempfile.TemporaryDirectory() as folder:
-        if method == "loop":
-            for question in questions:
-                program(question=question)
-        elif method == "threaded loop":
+        if method == "threaded loop":
             with ThreadPoolExecutor(job.threads) as pool:
                 list(pool.map(lambda question: program(question=question, lm=lm), questions))
         elif method == "gepa":
             options = {"max_metric_calls": job.calls, "reflection_lm": job.evolver, "num_threads": job.threads}
             dspy.GEPA(with_feedback, **options).compile(program, trainset=job.trainset, valset=job.valset)
-        elif method == "full paper":
-            compile_cevolve(job, "paper", budget=dspy_cevolve.Budget(rollouts=job.calls))
         else:
             compile_cevolve(job, "racing", log_dir=folder if method == "racing, stored" else None)
 
@@ -165,25 +147,20 @@ def slots(args: argparse.Namespace) -> Figures:
     return {"racing": racing, "each": runs, "gepa": gepa, "time_against_gepa": racing["seconds"] / gepa["seconds"]}
 
 
-def cpu(args: argparse.Namespace, model: str = "task") -> Figures:
+def cpu(args: argparse.Namespace) -> Figures:
     """The methods take turns, so that a change in the machine's load falls on all of them."""
-    times: dict[str, list[float]] = {name: [] for name in ("loop", "threaded loop", "racing", "racing, stored", "gepa")}
+    times: dict[str, list[float]] = {name: [] for name in ("threaded loop", "racing", "racing, stored", "gepa")}
     for _ in range(args.repeats):
         for method, found in times.items():
-            found.append(afresh(over_http, method, int(3000 * args.size), THREADS, 0, model)["cpu_ms_a_rollout"])
+            found.append(afresh(over_http, method, int(3000 * args.size), SLOTS, 0, LISTED)["cpu_ms_a_rollout"])
     return {
         method: {
             "cpu_ms_a_rollout": median(found),
             "range": [min(found), max(found)],
-            "against_loop": median(found) / median(times["loop"]),
-            "against_threaded_loop": median(found) / median(times["threaded loop"]),
+            "against_gepa": median(found) / median(times["gepa"]),
         }
         for method, found in times.items()
     }
-
-
-def cpu_listed(args: argparse.Namespace) -> Figures:
-    return cpu(args, LISTED)
 
 
 def scaling(args: argparse.Namespace) -> Figures:
@@ -196,56 +173,7 @@ def scaling(args: argparse.Namespace) -> Figures:
     }
 
 
-def paper(args: argparse.Namespace) -> Figures:
-    return afresh(in_process, "full paper", int(100_000 * args.size), 1)
-
-
-def consensus(args: argparse.Namespace) -> Figures:
-    """The slowest member's time is the server's delay alone, so DSPy's own overhead counts against the ensemble."""
-    members = [dspy.Predict(dspy.Signature("question -> answer", f"Member #{number}.")) for number in range(3)]
-    ensemble, count = dspy_cevolve.Consensus(members), max(1, int(50 * args.size))
-    delays = [[args.pace * delay(member, question) for member in range(3)] for question in range(count)]
-    figures: Figures = {"answers": count}
-    loop = asyncio.new_event_loop()
-    ways: dict[str, Callable[[str], Any]] = {
-        "one member": lambda text: members[0](question=text),
-        "sync": lambda text: ensemble(question=text),
-        "async": lambda text: loop.run_until_complete(ensemble.acall(question=text)),
-    }
-    with ServerProcess("benchmarks.speed:serve_members", pace=args.pace) as server, dspy.context(lm=server.lm()):
-        for way, ask in ways.items():
-            ask(f"#{count}")
-            started = time.monotonic()
-            for question in range(count):
-                ask(f"#{question}")
-            seconds = (time.monotonic() - started) / count
-            slowest = fmean(row[0] if way == "one member" else max(row) for row in delays)
-            figures[way] = {"seconds": seconds, "against_slowest_member": seconds / slowest}
-    loop.close()
-    return figures
-
-
-def lazy(args: argparse.Namespace) -> Figures:
-    if args.data_dir is None:
-        return {"skipped": "pass --data-dir"}
-    runs = {task: lazy_runs(make_world(task, 0, args.data_dir), int(500 * args.size)) for task in OTHER_RECORDED}
-    return {**runs, "mean_member_runs": fmean(figures["member_runs"] for figures in runs.values())}
-
-
-def lazy_runs(world: Any, count: int) -> Figures:
-    """The members are the three sources that do best on the metric set."""
-    best = sorted(world.instructions, key=lambda text: -world.accuracy([text], world.metric))[:3]
-    members = [dspy.Predict(dspy.Signature("question -> answer", text)) for text in best]
-    ensemble, server = dspy_cevolve.Consensus(members, lazy=True), Server(Models(world).reply)
-    changed = 0
-    with connected(server, "engine") as (lm, _), dspy.context(lm=lm, disable_history=True):
-        for question in world.test[:count]:
-            votes = [world.answer(text, question) for text in best]
-            changed += ensemble(question=question.text).answer != max(votes, key=votes.count)
-    return {"questions": count, "member_runs": server.requests / count, "answers_changed": changed}
-
-
-SECTIONS = {section.__name__: section for section in (slots, cpu, cpu_listed, scaling, paper, consensus, lazy)}
+SECTIONS = {section.__name__: section for section in (slots, cpu, scaling)}
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -254,7 +182,6 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--size", type=float, default=1.0, help="multiplies every number of calls, for a quick try")
     parser.add_argument("--pace", type=float, default=1.0, help="multiplies every delay, for a quick try")
     parser.add_argument("--repeats", type=int, default=3, help="of the cpu and slots sections")
-    parser.add_argument("--data-dir", type=Path, help="the folder that holds responses/, for the lazy section")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results" / "speed")
     args = parser.parse_args(argv)
     path = Path(f"{args.out}.json")
