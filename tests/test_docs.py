@@ -57,11 +57,12 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     text = page.read_text()
     if page.name == "serving.md":
         return  # test_serving_page.py runs its examples on real LMs
+    real_lm = dspy.LM
     lms = {name: scripted_lm(reply, model=name, max_tokens=200) for name in (MINI, LARGE)}
 
     class Scripted(dspy.LM):
         def __new__(cls, model=MINI, **options):
-            return lms[model]
+            return real_lm(model, **options) if "engine" in options else lms[model]
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
