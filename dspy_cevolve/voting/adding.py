@@ -1,4 +1,4 @@
-"""`calibrate(..., add=True)`: the plan is fitted again, to the rows that it has kept and some more."""
+"""Calibrating again: the plan is fitted to new rows, with or without those that it has kept."""
 
 import logging
 from collections.abc import Collection
@@ -10,7 +10,7 @@ from ..comparison.objective import Objective
 from ..errors import ConfigError
 from .calibration import Calibration
 from .fitting import Fit
-from .kept import joined
+from .kept import joined, kept_classifier
 from .table import AnswerTable
 
 logger = logging.getLogger(__name__)
@@ -24,6 +24,20 @@ def check_can_add(calibration: Calibration) -> None:
             '"majority" nor "weighted". Call calibrate without add, on a random sample, or compile the ensemble again '
             "with corrections=."
         )
+
+
+def on_other_rows(calibration: Calibration, new: AnswerTable, seen: Collection[str]) -> Calibration:
+    """The new rows replace the kept ones. The objective stays, and so does the classifier if it still helps."""
+    new.chose, new.label_is_all = np.isin(new.keys, list(seen)), calibration.fewest_asked == 0
+    if classifier := calibration.classifier:
+        new.classifier, held_out = classifier.logprobs(new.inputs), kept_classifier(calibration.kept)
+        for row in np.flatnonzero(new.chose):  # it was fitted on these
+            new.classifier[row] = held_out.get(new.keys[row], np.nan)
+    fit = Fit(new, Objective(calibration.objective))
+    if classifier and not fit.aids.classifier:
+        logger.warning("These examples do not show that the classifier helps, so it no longer votes.")
+    used = classifier if fit.aids.classifier else None
+    return replace(fit.confirmed(), classifier=used, known_text=calibration.known_text)
 
 
 def with_rows(calibration: Calibration, new: AnswerTable, seen: Collection[str], *, sample: bool) -> Calibration:

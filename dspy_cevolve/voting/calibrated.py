@@ -12,7 +12,7 @@ from ..aggregators import Rule, as_rule
 from ..aggregators.trust import Trust
 from ..errors import ConfigError
 from ..program.copying import output_types
-from .adding import check_can_add, with_rows
+from .adding import check_can_add, on_other_rows, with_rows
 from .calibration import Calibration
 from .drift import Drift
 from .fitting import Fit
@@ -95,14 +95,18 @@ class Calibrated:
         if not examples:
             raise ConfigError("examples is empty. Pass labelled examples to calibrate on; 100 or more work well.")
         rule = as_rule(self._aggregator, output_types(self.members[0]))
-        earlier = self._require_calibration("add=True") if add else None
-        if earlier:
+        earlier = self._require_calibration("add=True") if add else self.calibration
+        if earlier and add:
             check_can_add(earlier)
+        elif earlier and not earlier.classifier and earlier.objective == "mean":
+            earlier = None  # it has nothing that the new examples could not give
         table = run_members(self.members, rule, examples, metric, score_range, num_threads, prices or {}, earlier)
-        if earlier:
+        if earlier is None:
+            calibration = replace(Fit(table).confirmed(), known_text=KnownText.fit(table.inputs))
+        elif add:
             calibration = with_rows(earlier, table, self.seen, sample=sample)
         else:
-            calibration = replace(Fit(table).confirmed(), known_text=KnownText.fit(table.inputs))
+            calibration = on_other_rows(earlier, table, self.seen)
         self._use(made_for(calibration, self.members), self._stop_at)
         return self
 

@@ -22,6 +22,13 @@ def kept_keys(kept: Mapping[str, str] | None) -> set[str]:
     return set(unpack(kept["keys"]).tolist()) if kept else set()
 
 
+def kept_classifier(kept: Mapping[str, str] | None) -> dict[str, np.ndarray]:
+    """By copy key, the classifier's log-probabilities from a fit that had not seen the input."""
+    if not kept or "classifier" not in kept:
+        return {}
+    return dict(zip(unpack(kept["keys"]).tolist(), unpack(kept["classifier"]), strict=True))
+
+
 def joined(kept: Mapping[str, str], new: AnswerTable, *, with_reviewed: bool = True) -> AnswerTable:
     """The kept rows and then the new ones. A new row with the input of a kept one replaces it."""
     old, added = {name: unpack(text) for name, text in kept.items()}, _columns(new)

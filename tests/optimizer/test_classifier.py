@@ -76,6 +76,16 @@ def test_a_classifier_helps_a_weak_model_and_is_saved_with_it(tmp_path):
     assert ballots[0] == ballots[1] == ballots[2]
 
 
+@pytest.mark.parametrize("examples", [slice(200, 280), slice(280, 360)], ids=["the same rows", "new rows"])
+def test_calibrating_again_keeps_the_classifier_and_the_objective(examples):
+    rows = messages(400)
+    lm = model(rows, 0.3)
+    ensemble = compiled(rows, lm, objective="balanced_accuracy")
+    with dspy.context(lm=lm):
+        ensemble.calibrate(rows[examples], exact, num_threads=1)
+    assert ensemble.calibration.objective == "balanced_accuracy" and accuracy(ensemble, lm, rows[360:]) > 0.72
+
+
 def test_the_summary_says_when_the_classifier_is_as_good_alone():
     rows = messages(280, telling=1)
     assert "The classifier is as good alone" in compiled(rows, model(rows, 0)).run.summary()
