@@ -92,7 +92,7 @@ def _tables(methods: dict[str, Worlds], kind: Sequence[str]) -> list[str]:
             gaps.append([NAMES[method], *[points(leads(ours, part), "+") for part in [*parts, worlds]]])
         if method == "gepa" and leads(capped := methods.get("racing-tokens", {}), worlds):
             gaps.append(["GEPA, at equal tokens", *[points(leads(capped, part), "+") for part in [*parts, worlds]]])
-        if any("confidence" in row for row in worlds.values()):
+        if method != "best-member" and any("confidence" in row for row in worlds.values()):
             gap = [
                 [row["confidence"] - row["accuracy"] for row in part.values() if "confidence" in row] for part in parts
             ]
