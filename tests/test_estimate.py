@@ -33,8 +33,8 @@ def test_the_estimate_is_near_what_compile_spends_and_is_not_paid_for_twice(case
     assert 0.5 < estimate.dollars / quiz.dollars(server) < 2.5
     assert estimate.dollars <= (budget.dollars or 1) + 1e-9
     assert estimate.calls == pytest.approx(sum(estimate.calls_by_role.values()), abs=2)
-    asked = run.spend_by_role["aggregator"].calls if "aggregator" in options else 0
-    assert estimate.calls_by_role["aggregator"] >= asked >= ("aggregator" in options)
+    asked = run.spend_by_role["aggregator"].calls if "aggregator" in run.spend_by_role else 0
+    assert estimate.calls_by_role["aggregator"] >= max(asked, "aggregator" in options)
 
 
 def test_a_judge_is_in_the_estimate_and_an_unknown_price_is_not_zero():

@@ -2,6 +2,7 @@
 
 import random
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -72,4 +73,4 @@ class Harmful(NoSignal):
         return rng.random(self._size) < (0.58 if is_seed else 0.5)
 
 
-TRAPS = {"complementary": Complementary, "no-signal": NoSignal, "harmful": Harmful}
+TRAPS: dict[str, Callable[[int], World]] = {"complementary": Complementary, "no-signal": NoSignal, "harmful": Harmful}

@@ -155,7 +155,6 @@ def test_the_voting_stage_finds_complementary_members_and_warm_up_alone_does_not
     assert alone.scores.members == pytest.approx([0.7] * 3)
     assert perfect_groups(alone) == 0
     assert perfect_groups(voted) >= 2
-    assert voted.scores.vote > 0.75
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -24,6 +24,7 @@ class Allowance:
         self._budget = max(1.0, min(evaluator.remaining_rollouts(), UNLIMITED) + paid)
         self.saved = 0.0  # for a later stage
         self.growth = 1.0  # a member's tokens as a multiple of the seed's
+        self.rows: range
         self._divide(self._budget, earlier)
 
     def shrink_for_growth(self) -> None:

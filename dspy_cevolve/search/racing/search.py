@@ -254,7 +254,7 @@ class RacingSearch:
     def _shuffled(self, rows: range) -> list[int]:
         """In a new order, so that no parent keeps its luck. Rows on which children have differed tend to come first."""
         weights = ((self.population.differed + 0.3) / (self.population.compared + 2)) ** 2
-        return sorted(rows, key=lambda row: round(self.rng.expovariate(weights[row]), 6))
+        return sorted(rows, key=lambda row: round(self.rng.expovariate(float(weights[row])), 6))
 
     def _end_round(self, children: list[Individual], survivors: list[Individual]) -> list[Individual]:
         winners = self.population.end_round(children, survivors)
