@@ -96,7 +96,10 @@ class ServingEstimator:
         results, scores = fit.served(stop_at)
         calls = float(fit.asked(stop_at).mean())
         cost = fit.dollars(stop_at) / (self._seed_dollars(rows) or 1.0) if self._task.template.lms else None
-        return PlanScore(fit.score(results, scores), scores, calls, fits, bool(fit.aids), cost)
+        has_aids = self._classifier or (self._reads_labels and self._rollout_scores.logprobs)
+        # They stand in for the mean alone: not for costs or another objective, nor against a price in dollars.
+        soft = fit.soft_scores() if has_aids and not self.aims.classes and cost is None else None
+        return PlanScore(fit.score(results, scores), scores, calls, fits, bool(fit.aids), cost, soft)
 
     def own_score(self, member: Individual, rows: Sequence[Row]) -> float:
         """The objective on the member's own answers."""

@@ -71,6 +71,13 @@ class PlanScore:
     fits: bool  # within `max_answer_cost`
     pooled: bool = False  # whether the labels' probabilities or a classifier decide
     cost: float | None = None  # on several models, an answer's dollars as a multiple of the seed's
+    # Each example's score if its answer were drawn from the plan's probabilities, in a run that has them.
+    soft_scores: np.ndarray | None = None
+
+    @property
+    def merit(self) -> float:
+        """What plans are compared by. On a few dozen examples, soft scores tell them apart better than their own."""
+        return self.score if self.soft_scores is None else float(self.soft_scores.mean())
 
 
 class Evaluator(Protocol):

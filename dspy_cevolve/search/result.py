@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,14 +28,14 @@ def is_perfect(score: float) -> bool:
 def worth(plan: PlanScore) -> float:
     """Its score less the price of its calls, or of its dollars."""
     price = CALL_PRICE * (plan.calls - 1) if plan.cost is None else COST_PRICE * plan.cost
-    return round(plan.score - price, 9) if plan.fits else -math.inf
+    return round(plan.merit - price, 9) if plan.fits else -math.inf
 
 
 async def score_each(evaluator: Evaluator, individuals: Sequence[Individual], rows: Sequence[int]) -> Table:
     """Of equals, the shortest comes first."""
     plans = await gather(evaluator.plan_score((one,), rows) for one in individuals)
     pairs = zip(individuals, plans, strict=True)
-    return dict(sorted(pairs, key=lambda pair: (-round(pair[1].score, 9), pair[0].length)))
+    return dict(sorted(pairs, key=lambda pair: (-round(pair[1].merit, 9), pair[0].length)))
 
 
 def promising_groups(table: Table, size: int, count: int) -> list[Group]:
@@ -64,7 +65,7 @@ async def fittest_group(
     for members in range(min(size, len(table)), 1, -1):
         groups = promising_groups(table, members, tries)
         plans = await gather(evaluator.plan_score(group, rows) for group in groups)
-        own = np.array([[table[one].score for one in group] for group in groups]).mean(axis=1)
+        own = np.array([[table[one].merit for one in group] for group in groups]).mean(axis=1)
         best = int(np.round([worth(plan) for plan in plans] + OWN_WEIGHT * own, 9).argmax())
         if plans[best].fits:
             return groups[best], plans[best]
@@ -83,7 +84,8 @@ async def choose_result(
 
     alone, own = await fittest_group(evaluator, table, 1, rows, allowance)
     group, vote = await fittest_group(evaluator, table, size, rows, allowance)
-    if vote.pooled and not _clearly_beats(vote, own):  # one member, read that well, is seldom worse than several
+    # One member, read that well, is seldom worse than several. A sharper probability alone does not earn a call.
+    if vote.pooled and not _clearly_beats(replace(vote, soft_scores=None), replace(own, soft_scores=None)):
         group = alone
     start = await worth_most(tuple(one for one in table if one in start), (evaluator.seed,))
     winner = await worth_most(start, alone, group)
@@ -93,5 +95,6 @@ async def choose_result(
 
 def _clearly_beats(new: PlanScore, old: PlanScore) -> bool:
     """By a standard error, since the winner of a contest was lucky in it."""
-    error = float(np.linalg.norm(new.scores - old.scores)) / len(new.scores)
+    ours, theirs = (plan.scores if plan.soft_scores is None else plan.soft_scores for plan in (new, old))
+    error = float(np.linalg.norm(ours - theirs)) / len(ours)
     return worth(new) - worth(old) > error + EPSILON

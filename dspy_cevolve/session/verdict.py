@@ -226,7 +226,8 @@ class Judge:
             verdict = earlier.judged(verdict, self._serving(self._entrants[VOTE]), members)
         deployed = answers[SEED if verdict.deploy == "seed" else VOTE]
         missed = never_found(scoring, [one.prediction for one in deployed], [one.score for one in deployed])
-        verdict = replace(verdict, never_found=missed, new_prompts=not self._same_prompts)
+        has_rule = self._serving(self._entrants[VOTE]).fit.pool_decides
+        verdict = replace(verdict, never_found=missed, fitted_rule=has_rule, new_prompts=not self._same_prompts)
         seeds = (RolloutJob(group[0], split, index) for index in indices)
         has_judge = any(self._evaluator.rollout_scores.rollout(job).bill.shared for job in seeds)
         if not has_judge and (best := self._best_constant(scoring)):

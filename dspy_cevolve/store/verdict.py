@@ -39,6 +39,7 @@ class Verdict:
     seed: Measured  # the program as it was given, which may be an ensemble
     evolved: Measured | None = None  # None if the search found nothing better than the seed
     members: int = 1  # of the evolved ensemble
+    fitted_rule: bool = False  # probabilities, a classifier or costs decide, so a member alone answers otherwise
     new_prompts: bool = True  # False where the search only fitted a rule to the seed's answers
     gain: float = 0.0  # of the evolved ensemble over the seed
     gain_interval: Interval | None = None
@@ -88,7 +89,9 @@ class Verdict:
             return "the seed with its fitted rule"
         if self.several_models and self.members == 1:
             return "the best prompt and model"
-        return f"the vote of {self.members} members" if self.members > 1 else "the evolved prompt"
+        if self.members > 1:
+            return f"the vote of {self.members} members"
+        return "the evolved prompt with its fitted rule" if self.fitted_rule else "the evolved prompt"
 
     @property
     def headline(self) -> str:

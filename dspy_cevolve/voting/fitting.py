@@ -8,6 +8,7 @@ from itertools import combinations, zip_longest
 
 import numpy as np
 
+from ..aggregators.answers import ABSENT
 from ..aggregators.rule import given
 from ..aggregators.trust import MIN_EXAMPLES
 from ..comparison.objective import Graded, Objective
@@ -91,6 +92,15 @@ class Fit:
     @property
     def pool_decides(self) -> bool:
         return self._worth_for(self.aids) is not None
+
+    def soft_scores(self) -> np.ndarray | None:
+        """Each row's expected score, if its answer were drawn from the full vote's held-out probabilities."""
+        table = self.table
+        if not (self._can_pool and table.labels):
+            return None
+        results = self._validation.results(self._everyone, self.aids, [1.0] * len(table.labels.codes))
+        by_label = np.pad(table.label_scores, ((0, 1), (0, 0)))[table.labels.places(table.expected_codes)]
+        return ((results.probabilities * by_label).sum(axis=1) * (results.answers != ABSENT)).round(6)
 
     def score(self, results: Results, scores: np.ndarray, first: int | None = None) -> float:
         """The objective, on all the rows or on the `first` ones."""

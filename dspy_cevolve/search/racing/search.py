@@ -237,7 +237,7 @@ class RacingSearch:
     async def _by_own_score(self, entrants: list[Individual], rows: list[int]) -> list[Individual]:
         """Of equals, one with fewer demos comes first, and then a child before its parent."""
         table = await score_each(self.evaluator, entrants, rows)
-        return sorted(entrants, key=lambda one: (-round(table[one].score, 9), len(one.demos) + len(one.nearest)))
+        return sorted(entrants, key=lambda one: (-round(table[one].merit, 9), len(one.demos) + len(one.nearest)))
 
     async def _by_best_group(self, entrants: list[Individual], rows: list[int]) -> list[Individual]:
         """By the best group that each can form with the others, and with any individual that is scored in full."""
