@@ -17,7 +17,8 @@ _OVERLAP = (1.0, 4.0)
 _INVALID = (-4.0, 4.0)
 _MEMBER = (0.0, 0.05)
 _POOLED = ((0.0, 0.25), (1.0, 0.1))  # the intercept, and the log-odds that a pool gives its result
-_FLATTERY = (0.15, 0.5)  # of the examples on which the members were chosen
+# Of the examples on which the members were chosen. Other examples show how much it is; without any, it is a guess.
+_FLATTERY, _GUESSED_FLATTERY = (0.15, 4.0), (0.15, 1e-4)
 # Even the least of these orders the classes, which is all that stopping after one member has to go on.
 _CLASS_VARIANCES = (0.03, 0.4, 2.0)
 CLASS_EVIDENCE = 1.0  # the gain in log-evidence that each step up must bring
@@ -92,8 +93,9 @@ def fit_confidence(
     priors += [_MEMBER] * (features.numbers.shape[1] - len(priors))
     matrix = features.matrix(classes)
     with_flattery = np.column_stack([matrix, np.zeros(len(rights)) if chose is None else chose])
+    flattery = _GUESSED_FLATTERY if with_flattery[used, -1].all() else _FLATTERY
     regressions = [
-        _Regression(with_flattery, rights, [*priors, *[(0.0, variance)] * len(classes), _FLATTERY])
+        _Regression(with_flattery, rights, [*priors, *[(0.0, variance)] * len(classes), flattery])
         for variance in _CLASS_VARIANCES[: None if classes else 1]
     ]
     solutions = [regression.solve(weights) for regression in regressions]
