@@ -145,8 +145,9 @@ class Call:
         return request_to_dict(self.request)
 
     def with_prompt(self, text: str) -> "Call":
-        """The same model and options, with one message."""
-        request = replace(self.request, system=None, messages=(lm15.Message.user(text),))
+        """The same model and options, with one message. It asks for no token probabilities, which may be refused."""
+        config = replace(self.request.config, logprobs=None)
+        request = replace(self.request, system=None, messages=(lm15.Message.user(text),), config=config)
         return Call(self.lm, replace(self._prepared, request=request))
 
     def cached(self) -> Reply | None:
@@ -176,23 +177,26 @@ class Call:
             for cause in causes(error):
                 if cause.__context__ is unrelated:  # what the caller was handling says nothing of this request
                     cause.__context__ = None
+            if _was_never_sent(error) and self.changes_options_after(error):
+                return self.send()
             raise
         finally:
             _SENDING.reset(token)
         self.negotiation.answered()
         return Reply(result)
 
-    def changes_options_after(self, error: BaseException) -> bool:
+    def changes_options_after(self, error: BaseException, *, may_guess: bool = True) -> bool:
         """Whether the error may be the refusal of an option, which the next attempt will then do without."""
         if not isinstance(error, dspy.LMError):
             return False
         http = http_reply(error)
         if http is None:
-            return self.negotiation.try_again(error, error.status, str(error))
+            return self.negotiation.try_again(error, error.status, str(error), may_guess=may_guess)
         # A reply that is no error names "logprobs" too, so only an error inside it counts.
         inside = http.body.get("error") if http.status == 200 else None
         status = inside.get("code") if isinstance(inside, dict) else http.status
-        return self.negotiation.try_again(error, status, str(inside) if http.status == 200 else http.text)
+        words = str(inside) if http.status == 200 else http.text
+        return self.negotiation.try_again(error, status, words, may_guess=may_guess)
 
     def _next_attempt(self, **changes: Any) -> tuple[dspy.BaseLM, Any]:
         request = self.negotiation.next_request()
@@ -266,6 +270,11 @@ def causes(error: BaseException | None) -> list[BaseException]:
         chain.append(error)
         error = error.__cause__ or error.__context__
     return chain
+
+
+def _was_never_sent(error: BaseException) -> bool:
+    """LiteLLM itself refuses an option that it knows the provider to lack."""
+    return any(type(cause).__name__ == "UnsupportedParamsError" for cause in causes(error))
 
 
 def _stand_in(lm: dspy.BaseLM, **changes: Any) -> dspy.BaseLM:

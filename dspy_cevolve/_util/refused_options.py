@@ -60,8 +60,8 @@ class Negotiation:
             request = replace(request, model=route)
         return request
 
-    def try_again(self, error: Exception, status: int | None, words: str) -> bool:
-        """Whether a change may mend this failure. `words` are the server's."""
+    def try_again(self, error: Exception, status: int | None, words: str, *, may_guess: bool) -> bool:
+        """Whether a change may mend this failure. The server's `words` must name the option, unless `may_guess`."""
         if isinstance(error, dspy.ContextWindowExceededError):
             return False
         refused = status in _REFUSALS or isinstance(error, dspy.LMInvalidRequestError | dspy.LMUnsupportedFeatureError)
@@ -70,7 +70,7 @@ class Negotiation:
         may_help = {
             Change.OTHER_LIMIT_NAME: refused and "max_completion_tokens" in words and self._other_route(),
             Change.FEWER_LOGPROBS: refused and capped and (logprobs or 0) > FEW_LOGPROBS,
-            Change.NO_LOGPROBS: logprobs is not None and (named or refused),
+            Change.NO_LOGPROBS: logprobs is not None and (named or (refused and may_guess)),
         }
         for change, helps in may_help.items():
             if helps and change not in self._changes:

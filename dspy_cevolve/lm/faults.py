@@ -98,7 +98,9 @@ def classify_attempt(error: BaseException, call: Call, *, repeats_refused: bool 
     If the caller sends a refused request a second time anyway, that attempt also serves to try a guess.
     """
     fault = classify(error, call.lm)
-    if fault.kind in ("busy", "request", "abandoned") or not call.changes_options_after(error):
+    # A server's fatal reply names its cause, except for a router's 404 when none of its hosts takes the options.
+    may_guess = fault.kind != "fatal" or not fault.status or (fault.status == 404 and "parameter" in fault.message)
+    if fault.kind in ("busy", "request", "abandoned") or not call.changes_options_after(error, may_guess=may_guess):
         return fault
     if repeats_refused and fault.kind == "refused" and call.negotiation.guessed:
         return fault

@@ -42,7 +42,7 @@ def test_a_run_does_without_logprobs_that_are_refused(case, engine):
     with refusing(case) as server:
         run = quiz.run(server.lm(engine=engine, **LOGPROBS), **SEED_ONLY).run
     assert run.failures == 0
-    assert run.spend.calls == server.requests == (11 if case == "unnamed 400" else 9)  # with a control request, twice
+    assert run.spend.calls == server.requests == (10 if case == "unnamed 400" else 9)  # with a control request
 
 
 @pytest.mark.parametrize("case", ["400", "unnamed 400"])
@@ -55,7 +55,7 @@ def test_so_it_does_if_the_refusals_begin_later(case):
 def test_so_it_does_if_litellm_will_not_send_them():
     with provider("anthropic") as server:
         run = quiz.run(lm_for(server, "anthropic", "litellm", **LOGPROBS), **SEED_ONLY).run
-    assert (run.failures, server.requests) == (0, 8)
+    assert (run.failures, server.requests, run.spend.calls) == (0, 8, 8)
 
 
 @pytest.mark.parametrize("timeout", [None, 60])
