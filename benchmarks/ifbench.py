@@ -84,7 +84,7 @@ def parse(argv: list[str] | None = None) -> argparse.Namespace:
     parser.add_argument("--data-dir", type=Path, required=True, help="the folder that holds ifbench/")
     parser.add_argument("--port", type=int, required=True)
     parser.add_argument("--sizes", nargs=3, type=int, default=[4, 8, 8], metavar=("TRAIN", "VAL", "TEST"))
-    parser.add_argument("--rollouts", type=int, default=46)
+    parser.add_argument("--rollouts", type=int, default=72, help="the default pays for two children")
     parser.add_argument("--max-tokens", type=int, default=300, help="of each stage's reply")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--work-dir", type=Path, default=Path("runs/ifbench"))

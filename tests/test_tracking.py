@@ -59,7 +59,7 @@ def test_a_compile_is_logged_with_scores_spend_prompts_and_report(mlflow, store,
     files = Path(store.download_artifacts(tracker.run_id, "", str(tmp_path)))
     first = json.loads((files / "prompts" / "member-1.json").read_text(encoding="utf-8"))
     assert list(first["instructions"].values()) == [ensemble.members[0].signature.instructions]
-    assert f"scores {run.scores.vote:.1%} against" in (files / "report.html").read_text(encoding="utf-8")
+    assert f"scores {run.verdict.evolved.score:.1%} against" in (files / "report.html").read_text(encoding="utf-8")
     assert mlflow.active_run() is None
 
 

@@ -116,16 +116,25 @@ def test_a_broken_metric_is_named_within_the_first_rollouts(metric, value):
     assert bench.calls <= 8
 
 
-@pytest.mark.parametrize("strategy", ["racing", Paper(2, 2)])
-@pytest.mark.parametrize(("worst", "best"), [(0, 100), (-7, -2), (3, 0)])
-def test_another_score_range_gives_the_same_search(worst, best, strategy):
-    def scaled(gold, pred):
-        return worst + (best - worst) * exact(gold, pred)
+@pytest.mark.parametrize(
+    ("strategy", "ranges"),
+    [
+        (Paper(2, 2), [(0, 1), (0, 100), (-7, -2), (3, 0)]),
+        ("racing", [(0, 1), (0, 100)]),
+        ("racing", [(-1, 0), (-7, -2), (3, 0)]),  # on a scale of costs, it weights each class back to its share
+    ],
+)
+def test_another_score_range_gives_the_same_search(strategy, ranges):
+    def search(worst, best):
+        def scaled(gold, pred):
+            return worst + (best - worst) * exact(gold, pred)
 
-    plain = Bench().compile(strategy=strategy)
-    other = Bench().compile(metric=scaled, score_range=(worst, best), strategy=strategy)
-    assert other.run.lineage == plain.run.lineage
-    assert list(map(instructions, other.members)) == list(map(instructions, plain.members))
+        return Bench().compile(metric=scaled, score_range=(worst, best), strategy=strategy)
+
+    first, *others = (search(*one) for one in ranges)
+    for other in others:
+        assert other.run.lineage == first.run.lineage
+        assert list(map(instructions, other.members)) == list(map(instructions, first.members))
 
 
 @pytest.mark.parametrize("factor", [100, -1])

@@ -13,6 +13,7 @@ import pytest
 from dspy.teleprompt import Teleprompter
 
 from dspy_cevolve import Budget, CEvolve, ConfigError, Consensus, Paper, Racing
+from dspy_cevolve.session.data import prepare
 from tests.support.scripted import scripted_lm
 from tests.support.topics import (
     Bench,
@@ -329,7 +330,8 @@ def test_a_class_of_three_percent_is_in_both_sets_and_its_failures_are_shown(see
     bench = Bench()
     run = bench.compile(trainset=trainset, seed=seed, strategy=EDITS_ONLY, budget=Budget(rollouts=900)).run
     assert (run.settings["feedback_examples"], run.settings["metric_examples"]) == (33, 67)
-    assert sum("bees" in case.inputs for case in run.cases) == 2
+    assert sum("bees" in one.question for one in prepare(seed_program(), trainset, None, seed).metric) == 2
+    assert any("bees" in case.inputs for case in run.cases)  # the part of that set which chose the result
     assert any("bees" in failed_topics(request) for request in bench.requests)
     assert run.scores.vote == 1
 

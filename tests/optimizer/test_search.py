@@ -148,13 +148,14 @@ def test_the_voting_stage_finds_complementary_members_and_warm_up_alone_does_not
         """Of the last ten iterations. Under `Paper` a child inherits its fitness, so the fittest come and go."""
         groups = [run.ensemble(seed_program(), iteration=number).members for number in range(11, 21)]
         styles = [re.findall(r"Be odd (\d+)", str([one.signature.instructions for one in group])) for group in groups]
-        return sum({int(number) % 3 for number in found} == {0, 1, 2} for found in styles)
+        return [{int(number) % 3 for number in found} == {0, 1, 2} for found in styles]
 
     alone, voted = compile_with(20, 0), compile_with(2, 18)
     assert alone.scores.vote == pytest.approx(0.7)
     assert alone.scores.members == pytest.approx([0.7] * 3)
-    assert perfect_groups(alone) == 0
-    assert perfect_groups(voted) >= 2
+    assert not any(perfect_groups(alone))
+    assert sum(perfect := perfect_groups(voted)) >= 2
+    assert (voted.scores.vote == 1) == perfect[-1]  # the result is the last group
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -65,10 +65,11 @@ def test_the_run_alone_has_what_a_report_needs(finished):
     assert run.threshold(0.5) == ensemble.threshold(0.5) is not None
     assert run.prompts() == ensemble.prompts() and run.prompts()[0].messages
     assert all(0 < case.confidence < 1 for case in run.cases)
-    assert sum(row.examples for row in run.by_class()) == run.scores.examples == len(VALSET)
+    assert sum(row.examples for row in run.by_class()) == run.scores.examples == 30
+    assert run.scores.examples + run.verdict.examples == len(VALSET) and run.verdict.basis == "fresh"
     assert run.scores.seed_tokens == pytest.approx(tokens_per_answer(seed_program(), bench))
     assert run.scores.vote_tokens == pytest.approx(tokens_per_answer(ensemble, bench), rel=0.01)
-    assert f"An answer takes {run.scores.vote_tokens:,.0f} tokens" in run.summary()
+    assert f"An answer takes {run.verdict.evolved.tokens:,.0f} tokens" in run.summary()
 
 
 def test_a_run_does_not_lend_its_calibration_to_another_rule(finished, caplog):
@@ -100,10 +101,11 @@ def test_a_run_over_records_is_voted_field_by_field_and_calibrated():
     bench, valset = Bench(extract, add_style), list(map(labelled, VALSET))
     program = dspy.Predict(dspy.Signature("question -> answer").with_updated_fields("answer", type_=Pair))
     ensemble = bench.compile(program, trainset=map(labelled, examples(16)), valset=valset, budget=Budget(rollouts=600))
+    scores, scored = ensemble.run.scores, {case.inputs for case in ensemble.run.cases}
+    chose = [example for example in valset if f"question: {example.question}" in scored]
     with dspy.context(lm=bench.task):
-        results = [ensemble(**example.inputs()) for example in valset]
-    scores = ensemble.run.scores
-    assert sum(map(exact, valset, results)) / len(valset) == pytest.approx(scores.vote)
+        results = [ensemble(**example.inputs()) for example in chose]
+    assert sum(map(exact, chose, results)) / scores.examples == pytest.approx(scores.vote)
     assert ensemble.aggregator.name == "fieldwise" and scores.vote > scores.best_member
     assert set(results[0].ballot.fields) == {"answer.topic", "answer.number"} and results[0].ballot.confidence
 
@@ -116,12 +118,13 @@ def test_a_class_that_got_much_worse_is_named_in_the_summary_and_the_report(tmp_
     def by_topic(rows):
         return [row.copy(answer=row.answer.partition("-")[0]).with_inputs("question") for row in rows]
 
-    run = Bench(trading, add_style).compile(trainset=by_topic(examples(16)), valset=by_topic(VALSET), num_islands=1).run
+    sets = {"trainset": by_topic(examples(16)), "valset": by_topic(VALSET)}
+    run = Bench(trading, add_style).compile(**sets, num_islands=1, aggregator="majority").run  # which mends nothing
     assert run.scores.vote > run.scores.seed
     assert [row.label for row in run.by_class() if row.regressed] == ["ants"]
     write_report(run, tmp_path / "report.html")
     for text in (run.summary(), (tmp_path / "report.html").read_text(encoding="utf-8")):
-        assert re.search(r"ants\S+ fell from 100% to 0% on 10 examples", text)
+        assert re.search(r"ants\S+ fell from 100% to 0% on 7 examples", text)
 
 
 @pytest.mark.parametrize(
