@@ -68,7 +68,7 @@ class Objective:
     def _own(self, function: Callable[..., Any], graded: Graded, weights: np.ndarray) -> float:
         """A failed answer is a prediction in which every field is None."""
         unit = max(weights[weights > 0].min(), weights.max() / MOST_REPEATS)
-        rows = np.repeat(np.arange(len(weights)), np.rint(weights / unit).astype(int))
+        rows = np.repeat(np.arange(len(weights)), np.rint(weights / unit).astype(int)).tolist()
         fields = next((one for one in graded.predictions if one is not None), graded.examples[0].labels())
         blank = dspy.Prediction(dict.fromkeys(fields.keys()))
         predictions = [blank if one is None else one for one in graded.predictions]
