@@ -61,7 +61,7 @@ class WorldEvaluator:
         self.spare_size = max(0, min(count // 2, count - 20, 300)) if world.has_valset and not lots else 0
         self.feedback_size, self.metric_size = count - self.spare_size, len(world.metric)
         self.initial_group: Group = (self.seed,)
-        self.max_answer_cost = math.inf
+        self.max_answer_cost, self.confirming = math.inf, range(0)
         self.models: tuple[str, ...] = ()
         self.classes: Sequence[str] = [question.gold for question in world.feedback[: self.feedback_size]]
         self.group: Group = (self.seed,)

@@ -10,6 +10,10 @@ import dspy
 import pytest
 
 from dspy_cevolve import Consensus
+from dspy_cevolve.aggregators import Weighted
+from dspy_cevolve.comparison.objective import Objective
+from dspy_cevolve.voting.fitting import Fit
+from dspy_cevolve.voting.measuring import run_members
 from tests.support.scripted import scripted_lm
 from tests.support.tokens import token_lm
 from tests.support.voters import Listed, is_right, noisy, numbered
@@ -75,6 +79,17 @@ def test_under_costs_the_vote_gives_the_label_with_the_best_expected_score():
     result = vote(careful, "fine", "fine", "fraud")
     assert result.answer == "fraud" and result.ballot.confidence < 0.5
     assert vote(careful, "fine", "fine", "fine").answer == "fine"
+
+
+def test_under_macro_f1_one_member_is_enough_for_a_rare_class_that_they_all_overlook():
+    """Each finds 35% of the frauds, with 2% false alarms. The majority's macro F1 is then 70%, and 80% can be had."""
+    rng = random.Random(4)
+    truths = rng.choices(["fraud", "fine"], [1, 9], k=600)
+    alarms = {"fraud": 0.35, "fine": 0.02}
+    members = [Listed(["fraud" if rng.random() < alarms[truth] else "fine" for truth in truths]) for _ in range(3)]
+    table = run_members(members, Weighted(["answer"]), numbered(truths), is_right, (0, 1), 1, {})
+    aimed, plain = (Fit(table, Objective("macro_f1"), plain=plain).calibration.score() for plain in (False, True))
+    assert aimed > 0.75 > plain
 
 
 def test_a_declared_class_is_never_invalid():

@@ -43,7 +43,8 @@ def compare(
     `objective` is as for `CEvolve`, such as "macro_f1". The intervals count the copies of an input once.
     `prices` are as for `Budget`; without one, a call costs what DSPy says that it did.
     The runs of all programs are shuffled together by `seed`, so that a slow minute of the provider hits them alike.
-    An example is left out for every program if the provider keeps failing on it, or one's demos hold its answer.
+    An example is left out for every program if the provider keeps failing on it, or one holds its answer: as a demo,
+    or in an ensemble's classifier.
     """
     examples, threads = list(testset), dspy.settings.num_threads if num_threads is None else num_threads
     _check(programs, examples, threads)
@@ -54,7 +55,8 @@ def compare(
     unseen = {index: example for index, example in enumerate(examples) if index not in in_prompt}
     if not unseen:
         raise ConfigError(
-            "Every example is among the demos of a program, so its prompt holds the answer. Score on other examples."
+            "Every example is among the demos of a program, or the rows that its classifier has learnt, so it holds "
+            "the answer. Score on other examples."
         )
     answers = _run_all(programs, unseen, Metric(metric, score_range), threads, seed, Budget(prices=prices or {}).prices)
     faults = {

@@ -75,7 +75,10 @@ class Objective:
         try:
             score: Any = function([graded.examples[row] for row in rows], [predictions[row] for row in rows])
         except Exception as error:
-            raise MetricError(f"The objective {self.name} raised {type(error).__name__}: {error}") from error
+            raise MetricError(
+                f"The objective {self.name} raised {type(error).__name__}: {error}\nIt must give a score for any few "
+                "examples, also where they lack a class or a prediction's fields are None."
+            ) from error
         if not (isinstance(score, numbers.Real) and math.isfinite(score) and -1e-6 <= float(score) <= 1 + 1e-6):
             raise MetricError(f"The objective {self.name} returned {score!r}. Return a number from 0 to 1.")
         return min(1.0, max(0.0, float(score)))

@@ -53,7 +53,7 @@ class Comparison:
     examples: tuple[dspy.Example, ...] = field(default=(), repr=False)  # those at `indices`
     objective: str = "mean"
     different_inputs: int = 0  # among those examples; the intervals rest on this many
-    in_prompt: tuple[int, ...] = ()  # examples that are left out because a program's demos hold their answers
+    in_prompt: tuple[int, ...] = ()  # examples that are left out because a program's demos or classifier hold them
 
     def __getitem__(self, name: str) -> Row:
         return {row.name: row for row in self.rows}[name]
@@ -102,7 +102,9 @@ class Comparison:
         if 0 < self.different_inputs < len(self.indices):
             notes.append(f"Some are copies, so the intervals rest on {self.different_inputs} different inputs.")
         if self.in_prompt:
-            notes.append(f"{len(self.in_prompt)} more are left out for every program: they are among one's demos.")
+            notes.append(
+                f"{len(self.in_prompt)} more are left out for every program: one's demos or classifier hold them."
+            )
         if self.left_out:
             notes.append(f"{len(self.left_out)} more are left out for every program: the provider kept failing.")
         if any(row.cached_calls for row in self.rows):

@@ -24,7 +24,8 @@ class RunClassifier:
     """`held_out` has the log-probabilities of the "metric" rows that may be scored, each from a fit without it."""
 
     served: InputClassifier
-    held_out: np.ndarray
+    held_out: dict[int, np.ndarray]
+    validation_rows: int  # that a search may use
 
     @classmethod
     def fit(
@@ -43,15 +44,16 @@ class RunClassifier:
             return InputClassifier(fields, Classifier.fit([texts[row] for row in kept], places[kept].tolist(), labels))
 
         is_large = len(inputs) > MANY_ROWS
-        scored = np.arange(min(len(metric), MOST_SCORED + spare) if is_large else len(metric))
+        usable = min(len(metric) - spare, MOST_SCORED) if is_large else len(metric) - spare
+        scored = np.array(sorted({*range(usable + spare), *range(len(metric) - spare, len(metric))}))
         folds = [scored] if is_large else [rows for fold in range(FOLDS) if len(rows := scored[fold::FOLDS])]
-        held_out = np.zeros((len(scored), labels))
+        held_out: dict[int, np.ndarray] = {}
         for rows in folds:
             classifier = fit_without(rows)
-            held_out[rows] = classifier.logprobs([inputs[row] for row in rows])
-        if not _beats_a_constant(held_out, places[scored]):
+            held_out.update(zip(rows.tolist(), classifier.logprobs([inputs[row] for row in rows]), strict=True))
+        if not _beats_a_constant(np.array([held_out[row] for row in scored]), places[scored]):
             return None
-        return cls(classifier if is_large else fit_without(scored[:0]), held_out)
+        return cls(classifier if is_large else fit_without(scored[:0]), held_out, usable)
 
 
 def _beats_a_constant(logprobs: np.ndarray, places: np.ndarray) -> bool:

@@ -49,6 +49,7 @@ class ProgramEvaluator:
         self.estimator = ServingEstimator(task, rollout_scores, group_scorer, aims)
         self.feedback_size, self.metric_size = len(task.examples["feedback"]), self.estimator.validation_rows
         self.spare_size, self.max_answer_cost = aims.spare, aims.max_answer_cost
+        self.confirming = self.estimator.spare_rows if aims.classes else range(0)
         self.rollout_scores, self.group_scorer, self.plan = rollout_scores, group_scorer, plan
         self.takes_demos = True  # False where they could change no prompt
         self.problems: Counter[str] = Counter()  # why drafts gave no child

@@ -80,7 +80,12 @@ class ServingEstimator:
     @property
     def validation_rows(self) -> int:
         """Those that a search may use."""
-        return len(self._classifier.held_out if self._classifier else self._task.examples["metric"]) - self.aims.spare
+        return self._classifier.validation_rows if self._classifier else self.spare_rows.start
+
+    @property
+    def spare_rows(self) -> range:
+        size = len(self._task.examples["metric"])
+        return range(size - self.aims.spare, size)
 
     def plan_score(
         self, group: Group, examples: Sequence[int], vote_scores: Sequence[float] | None, *, exact: bool = False

@@ -12,8 +12,8 @@ from .nearest import banks_of
 
 
 def in_own_prompt(program: Any, examples: Sequence[dspy.Example]) -> set[int]:
-    """The positions of the examples that the program holds as demos, whether fixed or retrieved, and of copies."""
-    held = keys_in_banks(program)
+    """The positions of the examples that the program holds, as demos of any kind or in a classifier, and of copies."""
+    held = keys_in_banks(program) | _keys_in_classifiers(program)
     keys = copy_keys(example.inputs() for example in examples) if held else []
     return among_demos(program, examples) | {index for index, key in enumerate(keys) if key in held}
 
@@ -21,6 +21,13 @@ def in_own_prompt(program: Any, examples: Sequence[dspy.Example]) -> set[int]:
 def keys_in_banks(program: Any) -> set[str]:
     """The copy keys of the rows that it retrieves demos from. None finds itself, but they are no new rows to it."""
     return {key for bank in banks_of([program]) for key in bank.rows}
+
+
+def _keys_in_classifiers(program: Any) -> set[str]:
+    """An ensemble's classifier knows by heart the rows that its search saw."""
+    modules = [module for _, module in program.named_sub_modules()] if isinstance(program, dspy.Module) else []
+    ensembles = [one for one in modules if getattr(getattr(one, "calibration", None), "classifier", None)]
+    return {key for one in ensembles for key in getattr(one, "seen", ())}
 
 
 def among_demos(program: Any, examples: Sequence[dspy.Example]) -> set[int]:

@@ -45,7 +45,9 @@ class LabelReader:
         return None
 
     def place(self, answer: Any) -> int | None:
-        label = match_label(answer, self.labels)
+        label = match_label(answer, [one for one in self.labels if one is not None])
+        if label is None and answer is not None:
+            return None
         return next((place for place, one in enumerate(self.labels) if one == label and type(one) is type(label)), None)
 
 
@@ -140,6 +142,8 @@ _spellings = lru_cache(maxsize=64)(_Spellings)
 
 
 def _texts(label: Any) -> tuple[str, ...]:
+    if label is None:
+        return ("null", "None")
     return (str(label.value), label.name) if isinstance(label, enum.Enum) else (str(label),)
 
 

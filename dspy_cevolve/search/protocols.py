@@ -88,6 +88,7 @@ class Evaluator(Protocol):
     feedback_size: int
     metric_size: int
     spare_size: int  # "metric" examples from `metric_size` on: training rows that no child sees, for confirming only
+    confirming: range  # if not empty, the only examples that may confirm, since rare classes run out among the others
     max_answer_cost: float  # the limit on an answer's mean tokens, as a multiple of the seed's; may be infinite
     models: tuple[str, ...]  # that members may run on, if any is not the seed's. Costs are then in dollars, not tokens.
     classes: Sequence[str]  # each training example's class; all "" where the task has none

@@ -14,10 +14,13 @@ import numpy as np
 from .._util.copies import copy_keys
 from .._util.digest import digest
 from .._util.dspy_internals import input_keys
+from .._util.equality import declared_labels
 from .._util.text import show
 from .._util.values import Unencodable, encode
+from ..comparison.objective import Objective
 from ..consensus import Consensus
 from ..errors import ConfigError
+from ..program.copying import output_types
 from ..program.own_prompt import among_demos, keys_in_banks
 from ..store.folder import has_old_split
 from ..store.upgrade import old_order, old_split
@@ -106,11 +109,15 @@ def prepare(
             warnings.append(_OLD_OVERLAP)
     else:
         train, val = _divided(train, val, in_prompt, seed, warnings)
-        if spare and validation:
+        if spare and (validation or favour_rare):
             train, spared = _spare(train, in_prompt | earlier, seed)
         if spare and any(row.key in earlier for row in val):  # else the search can borrow any of them
             val, unseen = _spare(val, earlier, seed)
             spared = fair_order(spared + unseen, seed)
+        if spare and favour_rare:  # rare classes come first and run out, so the last validation rows are no fair sample
+            most = min(FEW_EXAMPLES - len(spared), different(val) // 3)
+            val, more = _spare(val, earlier, seed, most)
+            spared = fair_order(spared + more, seed)
         validating = _validating([row for row in scarce if row.key not in in_prompt], val, seed)
         val += validating
         val = fair_order(val, seed, favour_rare=favour_rare)[: different(val) if spare else None]
@@ -214,10 +221,10 @@ def _apart(train: list[Row], val: list[Row], seed: int, warnings: list[str]) -> 
     return [row for row in train if row.key not in to_val], [row for row in val if row.key not in to_train]
 
 
-def _spare(rows: list[Row], used: set[str], seed: int) -> tuple[list[Row], list[Row]]:
+def _spare(rows: list[Row], used: set[str], seed: int, most: int = MOST_SPARE) -> tuple[list[Row], list[Row]]:
     """The rows that are left, and one row for each of the inputs that are kept back to confirm the result."""
     fresh = [row for row in rows if row.key not in used]
-    count = max(0, min(different(fresh) // 2, different(rows) - FEWEST_KEPT, MOST_SPARE))
+    count = max(0, min(different(fresh) // 2, different(rows) - FEWEST_KEPT, most))
     spared, _ = split(fresh, count, seed)
     keys = {row.key for row in spared}
     return [row for row in rows if row.key not in keys], fair_order(spared, seed)[:count]
@@ -293,6 +300,24 @@ def _parameters(program: dspy.Module) -> tuple[set[str] | None, set[str]]:
     named = [one for one in parameters if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY)]
     open_ended = any(one.kind is one.VAR_KEYWORD for one in parameters)
     return None if open_ended else {one.name for one in named}, {one.name for one in named if one.default is one.empty}
+
+
+def class_labels(program: dspy.Module, data: Data) -> list[str]:
+    """The examples' labels that are classes: their type lists the values, or the values recur."""
+    examples, types, found = [*data.feedback, *data.metric], output_types(program), []
+    for name in dict.fromkeys(name for example in examples for name in example.labels().keys()):  # noqa: SIM118
+        values = [example[name] for example in examples if name in example]
+        are_single = not any(isinstance(value, list | tuple | set | dict) for value in values)
+        if declared_labels(types.get(name)) or (are_single and len(set(map(show, values))) <= len(values) / 2):
+            found.append(name)
+    return found
+
+
+def no_classes(objective: Objective, reason: str) -> ConfigError:
+    return ConfigError(
+        f'objective="{objective.name}" needs an output whose values are classes, but {reason}. Declare the output as a '
+        "Literal, and give each example its class under that name. For lists or free text, use the mean of a metric."
+    )
 
 
 def _outputs(program: dspy.Module) -> set[str]:

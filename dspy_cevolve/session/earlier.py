@@ -78,10 +78,11 @@ class Earlier:
         results, scores = result.fit.served(result.stop_at)
         rights, places = table.rightness(results.answers, scores), labels.places(table.expected_codes)
         in_test = set(labels.places_of(data.test[:tested], table.rule).tolist())
+        named = [value for value in old.values if value is not None]
         new = [
             place
             for place, value in enumerate(labels.values)
-            if match_label(value, old.values) is None and place not in in_test and place in places
+            if value is not None and match_label(value, named) is None and place not in in_test and place in places
         ]
         if not new:
             return {}, 0.0, 0.0

@@ -20,7 +20,7 @@ from ..program.template import ProgramTemplate
 from ..search.racing.search import Racing
 from ..spend import Spend
 from ..store.budgets import TEST_SHARE
-from .data import Data, prepare, shared_inputs
+from .data import Data, class_labels, no_classes, prepare, shared_inputs
 from .evolver_setup import describe_task, evolver_limits, protected_text
 from .options import Options
 from .task_models import check_prices, member_lms, seed_of
@@ -96,6 +96,8 @@ def preflight(
         favour_rare=options.favours_rare,
         log_dir=options.log_dir,
     )
+    if options.objective.needs_labels and not class_labels(program, data):
+        raise no_classes(options.objective, "no label of the examples is one")
     tools = tool_names(program)
     acts_once = bool(tools) and not options.repeat_tools
     if acts_once:  # each island gives the ensemble one member at most

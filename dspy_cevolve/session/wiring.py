@@ -29,7 +29,7 @@ from ..search.scheduler import drive
 from ..spend import Spend
 from ..store.database import Database
 from ..voting.labels import Labels
-from .data import seen_by
+from .data import class_labels, no_classes, seen_by
 from .preflight import Setup, edit_guess
 from .unused_predictors import check_demos, check_predictors_are_used, scored_fields
 
@@ -169,6 +169,10 @@ def _choose_rule(setup: Setup, rollouts: Sequence[Rollout]) -> tuple[Rule, tuple
     if samples and (unknown := [name for name in given or () if name not in outputs and name not in annotations]):
         raise ConfigError(f"The aggregator votes on {unknown}, but the program returns {list(outputs)}.")
     fields = tuple(given or voting_fields(scored_fields(outputs, rollouts), setup.data.metric[0].labels().keys()))
+    if options.objective.needs_labels and samples:
+        classes = class_labels(setup.template.program, setup.data)
+        if others := [name for name in fields if name not in classes]:
+            raise no_classes(options.objective, f"the vote is on {others}, for which the examples have none")
     spec, paper = options.aggregator, options.strategy.votes_as_published
     if spec == "auto":
         spec, reason = choose_rule(fields, annotations, samples, setup.data.metric, paper=paper)

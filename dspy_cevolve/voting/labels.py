@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
+from typing import Any, get_args
 
 import dspy
 import numpy as np
@@ -14,6 +14,7 @@ from .._util.text import clip, show
 from .._util.values import decode, encode
 from ..aggregators import Rule
 from ..aggregators.answers import ABSENT, answer_code, declared_labels, match_label
+from ..aggregators.rule import given
 from ..aggregators.trust import index_among
 from ..errors import ConfigError
 from ..program.probabilities import LabelReader
@@ -21,7 +22,7 @@ from ..program.probabilities import LabelReader
 MOST_LABELS = 1000
 FEWEST_EXAMPLES = 20  # from which answers that recur are taken for labels
 MOST_SEEN_ONCE = 0.1  # of the examples; it is about the chance that the next one has a new answer (Good and Turing)
-_PLAIN = (str, int, enum.Enum)
+_PLAIN = str | int | enum.Enum
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Labels:
 
     field: str
     codes: list[int]  # `answer_code`s, sorted
-    values: list[Any]  # of an enum's member, its value
+    values: list[Any]  # of an enum's member, its value; None is one if the type is optional
     shares: list[float]  # of the user's examples
     declared: bool  # by the field's type; otherwise they are the answers that the examples have
 
@@ -42,12 +43,15 @@ class Labels:
         (name,) = fields
         annotation = rule.types.get(name, str)
 
+        declared = declared_labels(annotation)
+        if declared and type(None) in get_args(annotation):
+            declared = (*declared, None)
         code = partial(_code, rule, name)
-        seen = Counter(value for example in examples if isinstance(value := example.get(name), _PLAIN))
+        values = [_label_of(example, name) for example in examples]
+        seen = Counter(value for value in values if isinstance(value, _PLAIN) or (value is None and None in declared))
         counts: Counter[int] = Counter()
         for value, count in seen.items():
             counts[code(value)] += count
-        declared = declared_labels(annotation)
         if not declared and not (annotation in (str, int) and _recur(counts, len(examples))):
             return None
         found = {code(value): value for value in declared or [value for value, _ in reversed(seen.most_common())]}
@@ -65,12 +69,12 @@ class Labels:
     def places_of(self, examples: Sequence[dspy.Example], rule: Rule) -> np.ndarray:
         """Of each example's label."""
         code = cache(partial(_code, rule, self.field))
-        values = (example.get(self.field) for example in examples)
-        return self.places(np.array([code(value) if isinstance(value, _PLAIN) else ABSENT for value in values]))
+        values = (_label_of(example, self.field) for example in examples)
+        return self.places(np.array([code(one) if isinstance(one, _PLAIN | None) else ABSENT for one in values]))
 
     def code_of(self, name: Any) -> int:
         """Of a class that the user names, in any spelling."""
-        label = match_label(name.value if isinstance(name, enum.Enum) else name, tuple(self.values))
+        label = match_label(name.value if isinstance(name, enum.Enum) else name, given(self.values))
         if label is None:
             classes = clip(", ".join(sorted(map(show, self.values))), 600)
             raise ConfigError(f"{name!r} is not a class. The classes are {classes}.")
@@ -97,6 +101,12 @@ class Labels:
         if not len(labels.codes) == len(labels.values) == len(labels.shares):
             raise ValueError("the lists of labels differ in length")
         return labels
+
+
+def _label_of(example: dspy.Example, name: str) -> Any:
+    """As a value of Python's own, since data frames give NumPy's. `...` if the example has none."""
+    value = example.get(name, ...)
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _code(rule: Rule, name: str, value: Any) -> int:

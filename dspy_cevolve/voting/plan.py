@@ -80,8 +80,9 @@ def decide(
     if pool.worth is None:
         return Results(leaders, answers, probabilities)
     best = pool.best(probabilities)
-    # Labels that were only seen in the examples may not be all there are.
-    is_new = (labels.places(answers) == len(labels.codes)) & trust.may_win(answers) & (not labels.declared)
+    # Labels that were only seen in the examples may not be all there are. To declared ones, a program's code may add.
+    may_be_right = trust.is_valid(answers) if labels.declared else trust.may_win(answers)
+    is_new = (labels.places(answers) == len(labels.codes)) & may_be_right
     stands = is_new | ((answers == ABSENT) & bool(voters))
     answers = np.where(stands, answers, np.array(labels.codes)[best])
     gave_it = codes == answers[:, None]

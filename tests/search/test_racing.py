@@ -158,6 +158,14 @@ def test_a_budget_and_then_a_raised_one_are_kept_to(calls, rows, islands):
     assert calls < 400 or evaluator.rollouts > calls
 
 
+def test_a_raised_budget_confirms_on_no_row_that_the_first_one_chose_on():
+    evaluator = Watched(simulated("harsh", metric=300), 2000).search()
+    drawn = set(evaluator.racing.allowance.pool)
+    evaluator._caps = (2800, math.inf)
+    drive(evaluator.racing.run())
+    assert evaluator.rollouts > 2000 and len(evaluator.fresh) >= 30 and not drawn & set(evaluator.fresh)
+
+
 def test_a_stopped_run_has_something_better_than_the_seed_to_return(watched):
     assert watched.offers[0] == (watched.seed,) != watched.offers[1]
     assert len(watched.offers) > 3

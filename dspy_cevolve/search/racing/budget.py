@@ -13,9 +13,12 @@ UNLIMITED = 1e9
 
 
 class Allowance:
-    """One budget. `start` is the result so far, and a raised budget keeps the `earlier` rows that chose it."""
+    """One budget. `start` is the result so far, and a raised budget keeps the rows that chose it `earlier`."""
 
-    def __init__(self, evaluator: Evaluator, size: int, start: Group, earlier: range = range(0)) -> None:
+    rows: range
+    pool: range
+
+    def __init__(self, evaluator: Evaluator, size: int, start: Group, earlier: "Allowance | None" = None) -> None:
         self._evaluator, self._size = evaluator, size
         self.starts = tuple(dict.fromkeys([*founders(evaluator), *start]))
         # The votes on each row in the last check. A rule of the user's own is paid for even with one member.
@@ -24,8 +27,8 @@ class Allowance:
         self._budget = max(1.0, min(evaluator.remaining_rollouts(), UNLIMITED) + paid)
         self.saved = 0.0  # for a later stage
         self.growth = 1.0  # a member's tokens as a multiple of the seed's
-        self.rows: range
-        self._divide(self._budget, earlier)
+        self._used = len(earlier.pool) if earlier else 0
+        self._divide(self._budget, earlier.rows if earlier else range(0))
 
     def shrink_for_growth(self) -> None:
         """Under a cap on tokens or dollars, children that are longer than the seed can be run on fewer rows."""
@@ -38,12 +41,13 @@ class Allowance:
         most = budget / (len(self.starts) + self._size + self._votes * evaluator.vote_cost())
         fresh = int(min(max(FEWEST_ROWS, budget / 50), most / 4.5))
         lent = min(fresh - evaluator.spare_size, evaluator.metric_size // 3, evaluator.metric_size - FEWEST_ROWS)
-        usable = max(evaluator.metric_size - max(0, lent), len(earlier))
+        usable = max(evaluator.metric_size - (0 if evaluator.confirming else max(0, lent)), self._used)
         rows = max(int(min(1.8 * math.sqrt(budget), most / 2.5)), len(earlier), 8)
 
         self.rows = range(min(usable, rows))  # choose the result
-        self.pool = range(min(usable, max(rows, int(budget / 10))))  # those and more, which the warm-up draws from
-        self.fresh = range(len(self.pool), min(len(self.pool) + fresh, evaluator.metric_size + evaluator.spare_size))
+        self.pool = range(min(usable, max(rows, int(budget / 10), self._used)))  # the warm-up draws from these
+        self.unused = evaluator.confirming or range(len(self.pool), evaluator.metric_size + evaluator.spare_size)
+        self.fresh = self.unused[:fresh]
         self.step = min(max(6, int(budget / 240)), 12)  # the rows that every child is run on
 
     def spendable(self) -> float:

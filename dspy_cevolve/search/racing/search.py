@@ -73,7 +73,8 @@ class RacingSearch:
         return Forecast(max(0.0, evaluator.remaining_rollouts() - other), edits, votes)
 
     async def run(self) -> StopReason:
-        evaluator, allowance = self.evaluator, Allowance(self.evaluator, self.size, self.result, self.rows)
+        evaluator = self.evaluator
+        allowance = Allowance(evaluator, self.size, self.result, self.allowance if self.rows else None)
         if self.rows and allowance.spendable() < sum(allowance.cost(one, allowance.rows) for one in allowance.starts):
             return "budget"  # raised by too little to confirm another result
         self.allowance, self.rows, stalled = allowance, allowance.rows, False
@@ -117,7 +118,7 @@ class RacingSearch:
         everyone = list(dict.fromkeys([*given(evaluator), *self.result]))
         each = sum(evaluator.rollout_cost(evaluator.answer_cost(one)) for one in everyone) + evaluator.vote_cost()
         more = int(min(max(0.0, evaluator.remaining_rollouts()) / each, 2 * len(fresh)))
-        fresh = range(fresh.start, min(fresh.stop + more, evaluator.metric_size + evaluator.spare_size))
+        fresh = self.allowance.unused[: len(fresh) + more]
         await gather(evaluator.run(one, "metric", fresh) for one in everyone)
         await evaluator.plan_score(self.result, [*self.rows, *fresh], exact=True)
         return fresh
