@@ -49,13 +49,22 @@ def with_rows(calibration: Calibration, new: AnswerTable, seen: Collection[str],
         new.classifier = classifier.logprobs(new.inputs)
         new.classifier[is_seen] = np.nan  # it was fitted on them
 
+    labels = new.labels
+    if labels and labels.declared and (unknown := (labels.places(new.expected_codes) == len(labels.codes)).sum()):
+        logger.warning(
+            "%d of the added rows have a label that the members cannot give. To add a class, compile the ensemble "
+            "again with corrections=.",
+            unknown,
+        )
+    costs = {name: getattr(calibration, name) for name in ("calls", "tokens", "dollars")}  # added rows may be unusual
+
     def fitted(*, with_reviewed: bool) -> Calibration:
         table = joined(kept, new, with_reviewed=with_reviewed)
         table.classifier = table.classifier if classifier else None
         table.label_is_all = calibration.fewest_asked == 0
         fit = Fit(table, Objective(calibration.objective))
         used = classifier if fit.aids.classifier else None
-        return replace(fit.confirmed(), classifier=used, known_text=calibration.known_text)
+        return replace(fit.confirmed(), classifier=used, known_text=calibration.known_text, **costs)
 
     taught, untaught = fitted(with_reviewed=True), fitted(with_reviewed=False)
     if taught.score() >= untaught.score() - TOLERANCE:

@@ -45,6 +45,7 @@ def run_members(
     """Run each member once on each example, and score the answers and their votes."""
     examples = _outside_the_prompts(members, examples)
     is_cascade, prices = _priced(members, {**(adding_to.prices if adding_to else {}), **prices})
+    is_cascade |= bool(adding_to and adding_to.order)  # `compile` may have put all of its members on the cheap model
     fields = rule.fields or voting_fields(rule.types, examples[0].labels().keys())
     labels = adding_to.labels if adding_to else Labels.find(rule, fields, examples)
     reader = labels.reader(rule) if labels and rule.learns else None
