@@ -12,6 +12,7 @@ import numpy as np
 from .._util.digest import digest
 from .._util.equality import declared_labels, match_label
 from .._util.text import clip, show, show_fields
+from ..comparison.intervals import Z
 from ..consensus import Consensus
 from ..evaluation.serving import Serving
 from ..lm.meter import JobAccount
@@ -54,13 +55,9 @@ class Earlier:
         }
 
     def judged(self, verdict: Verdict, result: Serving, members: Sequence[dspy.Module]) -> Verdict:
-        """A result that has learnt corrections wins a tie, and is credited with new classes that no test row has.
-
-        If it finds such classes, which the earlier ensemble never can, only a loss beyond chance counts against it.
-        """
+        """A result that has learnt corrections wins a tie, and is credited with new classes that no test row has."""
         found, share, gain = self._new_classes(result, verdict.examples)
-        elsewhere = verdict.gain_interval[1] if gain and verdict.gain_interval else verdict.gain
-        has_learnt = self._setup.data.corrections and (1 - share) * elsewhere + share * gain > -1e-9
+        has_learnt = self._setup.data.corrections and is_no_worse(verdict, share, gain)
         return replace(
             verdict,
             deploy="evolved" if has_learnt else verdict.deploy,
@@ -94,6 +91,16 @@ class Earlier:
         share = len(new) / len(labels.values) if by_class else sum(labels.shares[one] for one in new)
         if_wrong = 0.0 if by_class else np.mean([np.delete(table.label_scores[one], one) for one in new])
         return found, share, float((1 - if_wrong) * rights[np.isin(places, new)].mean())
+
+
+def is_no_worse(verdict: Verdict, share: float, gain: float) -> bool:
+    """Whether the update's `gain` on new classes, which are this `share` of the rows, makes up for any loss elsewhere.
+
+    Corrections say little about that share, so new classes are always worth a loss of one standard error.
+    """
+    low, high = verdict.gain_interval or (0.0, 0.0)
+    is_noise = gain > 0 and -verdict.gain <= (high - low) / (2 * Z)
+    return is_noise or (1 - share) * verdict.gain + share * gain > -1e-9
 
 
 def _changes(old: Sequence[dspy.Module], new: Sequence[dspy.Module]) -> list[str]:

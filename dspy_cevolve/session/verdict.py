@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache
+from itertools import compress
 from typing import Any
 
 import dspy
@@ -15,6 +16,7 @@ from ..comparison.baselines import constant_answers, never_found
 from ..comparison.result import comparison_of
 from ..comparison.scoring import Scoring
 from ..comparison.verdict import BEST_MEMBER, SEED, VOTE, verdict_of
+from ..consensus import Consensus
 from ..evaluation.evaluator import ProgramEvaluator
 from ..evaluation.serving import Serving, rows_of
 from ..evaluation.worker import RolloutJob
@@ -34,6 +36,7 @@ from .recorder import Choice
 from .wiring import Runtime
 
 FEWEST = 10  # a verdict rests on no smaller part of a larger set
+COST_MARGIN = 1.1  # a plan that kept to a limit on its own rows may pass it by this much on others
 _PLAN_FIELDS = ("members", "member_prompts", "calibration", "stop_at")
 _NOT_AS_DEPLOYED = (
     "Without test examples, the seed is the earlier members with a vote that is fitted anew. The earlier ensemble has "
@@ -63,8 +66,8 @@ class Judge:
         start, result = self._start(), Entrant(choice.group)
         self._same_prompts = set(choice.group) == set(start.group)
         self._kept_seed = self._same_prompts and not (start.plain and self._serving(result).fit.pool_decides)
-        is_whole = start.group == setup.template.initial_group
-        self._earlier = Earlier(setup.deployed, setup, runtime) if setup.deployed and is_whole else None
+        deployed = setup.deployed if start.group == setup.template.initial_group else None
+        self._earlier = Earlier(deployed, setup, runtime) if deployed and self._keeps_to_limit(deployed) else None
         if self._kept_seed:
             start = result = Entrant(choice.group, start.plain)
         self._entrants = {SEED: start, BEST_MEMBER: Entrant(choice.group[:1], plain=True), VOTE: result}
@@ -115,6 +118,16 @@ class Judge:
         if len(group) > 1 and self._fitted_on(Entrant(group))[0] and self._serving(Entrant(group)).fits:
             return Entrant(group)
         return Entrant(group[:1], plain=True)
+
+    def _keeps_to_limit(self, ensemble: Consensus) -> bool:
+        """Whether it does as it is deployed. If not, its members compete under a plan that does."""
+        evaluator, calibration = self._evaluator, ensemble.calibration
+        assert calibration is not None
+        cost = calibration.cost(ensemble._stopping, ensemble.min_votes)
+        seed = evaluator.rollout_scores.mean_spend(evaluator.seed)
+        in_dollars = evaluator.models and cost.dollars and seed.dollars
+        multiple = cost.dollars / seed.dollars if in_dollars else cost.tokens / max(1.0, seed.tokens)
+        return multiple <= COST_MARGIN * evaluator.max_answer_cost
 
     def _fit(self, entrant: Entrant) -> Serving:
         chosen, fresh = (rows_of("metric", part) for part in self._fitted_on(entrant))
@@ -184,9 +197,10 @@ class Judge:
     def _without_test(self) -> Verdict:
         """On the examples that chose nothing, here or in an earlier search, if there are enough of those."""
         chosen, fresh = self._fitted_on(self._entrants[SEED])
-        flattering = self._serving(self._entrants[SEED]).fit.table.chose
-        assert flattering is not None
-        fresh = [example for example, chose in zip(fresh, flattering[len(chosen) :], strict=True) if not chose]
+        table = self._serving(self._entrants[SEED]).fit.table
+        assert table.chose is not None
+        fresh = list(compress(fresh, ~table.chose[len(chosen) :]))
+        chosen = list(compress(chosen, table.fair)) or chosen
         examples = fresh if len(fresh) >= FEWEST else chosen
         answers = {name: self._cross_validated(self._entrants[name], examples) for name in (SEED, VOTE)}
         return self._verdict("fresh" if examples is fresh else "validation", examples, answers)[0]

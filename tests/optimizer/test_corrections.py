@@ -6,7 +6,9 @@ import dspy
 import pytest
 
 from dspy_cevolve import Budget, CEvolve, Consensus, Racing, load_run
+from dspy_cevolve.session.earlier import is_no_worse
 from dspy_cevolve.session.preflight import preflight
+from dspy_cevolve.store.verdict import Measured, Verdict
 from tests.support import desk
 from tests.support.scripted import scripted_lm
 
@@ -76,3 +78,34 @@ def test_corrections_overrule_labels_and_mend_demos_before_any_call():
     assert mended.demos[-1].text in [one.text for one in data.feedback]
     assert (data.metric_classes.count("crypto"), member.demos[0].label) == (16, "account")
     assert not dspy.settings.lm.engine.requests
+
+
+@pytest.mark.parametrize(
+    ("loss", "share", "found", "is_served"),
+    [
+        (0.0, 0.0, 0.0, True),
+        (0.01, 0.2, 0.0, False),
+        (0.04, 0.01, 0.5, True),  # within a standard error
+        (0.08, 0.01, 0.5, False),
+        (0.15, 0.1, 0.8, False),
+        (0.15, 0.2, 0.8, True),
+    ],
+)
+def test_new_classes_make_up_for_a_loss_that_is_small_or_that_they_outweigh(loss, share, found, is_served):
+    verdict = Verdict(
+        "seed", "test", 60, 60, "mean", Measured(0.9), gain=-loss, gain_interval=(-loss - 0.1, 0.1 - loss)
+    )
+    assert is_no_worse(verdict, share, found) == is_served
+
+
+def test_without_test_rows_the_verdict_leaves_out_the_corrections_that_validated(deployed):
+    run = optimizer().compile(deployed, trainset=TRAIN, corrections=NEW).run
+    corrected = sum(case.expected.endswith("crypto") for case in run.cases)
+    assert corrected >= 5 and run.verdict.examples == len(run.cases) - corrected
+
+
+def test_rows_that_the_classifier_was_fitted_on_and_new_labels_can_be_added(deployed, caplog):
+    ensemble = deployed.deepcopy().calibrate([*TRAIN[:20], *NEW[:3]], desk.right, add=True, num_threads=1)
+    before, after = deployed.calibration, ensemble.calibration
+    assert (after.examples, after.tokens, bool(after.classifier)) == (before.examples, before.tokens, True)
+    assert accuracy(ensemble, TEST[:12]) == 1 and "3 of the added rows have a label that" in caplog.text

@@ -171,3 +171,18 @@ def test_under_a_dollar_cap_the_search_finishes_within_it():
 
 def test_a_model_gives_an_individual_another_id_and_the_seeds_model_keeps_the_stored_one():
     assert Individual(("Answer.",)).id == "8e5f5c3f7379" != Individual(("Answer.",), model="openai/mini").id
+
+
+def test_an_earlier_ensemble_that_is_better_is_not_served_over_a_lower_limit(half):
+    earlier, lms, _, _ = half
+    ensemble = compiled(lms, earlier, max_answer_cost=0.12, calls=400, test=30)
+    assert ensemble.calibration.cost(ensemble.stop_at).dollars < 0.2 * ensemble.run.scores.seed_dollars
+
+
+def test_added_rows_leave_a_cascade_on_one_model_a_cascade():
+    text = "Question {n} {hint}"
+    ensemble = compiled(pair(), text=text, max_answer_cost=0.06, calls=300, strategy=Racing(max_demos=1), num_islands=2)
+    before = ensemble.calibration
+    ensemble.calibrate(questions(300, 5, text), is_right, add=True, num_threads=1)
+    assert (len(set(before.models)), before.fewest_asked) == (1, 0)
+    assert (ensemble.calibration.order, ensemble.calibration.fewest_asked) == (before.order, 0)
