@@ -6,11 +6,19 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from benchmarks.server import Server, messages_of
+from dspy_cevolve.cli.commands.optimize import _save
+from dspy_cevolve.cli.data.fields import parse_signature
+from dspy_cevolve.cli.data.labelled import read_labelled
+from dspy_cevolve.cli.data.reviewed import ReviewedSource
 from dspy_cevolve.cli.main import main
+from dspy_cevolve.cli.task.kept import KeptOptions
+from dspy_cevolve.cli.task.models import Model
+from dspy_cevolve.cli.task.predict_config import PredictConfig
 from tests.support import desk
 
 ALL = tuple(desk.TOPICS)
@@ -186,6 +194,50 @@ def test_labels_that_a_person_put_beside_the_predicted_ones_are_taken(run, set_u
     rows[0]["label"], rows[1]["predicted_label"] = "account", "crypto"
     write("new-labelled.csv", rows)
     assert [one["label"] for one in set_up("run", "new-labelled.csv").rows.reviewed] == ["account", "crypto"]
+
+
+def test_a_correction_is_not_undone_by_a_copy_of_its_row(run, set_up):
+    month = desk.examples(1000, 4)
+    write("new.csv", [{"text": f"@desk {one.text}"} for one in (*month, month[0])])
+    run("predict", "run", "new.csv")
+    rows = read("new-labelled.csv")
+    rows[0]["label"] = "crypto"
+    write("new-labelled.csv", rows)
+    labels = {one["text"]: one["label"] for one in set_up("run", "new-labelled.csv", "--sample").rows.sample}
+    assert labels[f"@desk {month[0].text}"] == "crypto"
+    assert run("evaluate", "run", "new-labelled.csv", "--sample", "--json").json["rows"] == 4
+    assert "text: @desk" in Path("new-labelled-evaluation.html").read_text()
+
+
+def test_a_row_that_predict_did_not_answer_is_no_correction(tmp_path):
+    rows = [{"text": text, "tags": tags, "agreement": "", "error": "not asked"} for text, tags in ("a ", "bx")]
+    write(tmp_path / "out.csv", rows)
+    fields = parse_signature("text -> tags: list[str]")
+    source = ReviewedSource(str(tmp_path / "out.csv"), fields=fields, checked="all")
+    assert [row["text"] for row in read_labelled(source, fields).examples] == ["b"]
+
+
+def test_corrected_rows_are_held_out_no_more_often_than_others(set_up):
+    old = desk.examples(3000, 400)
+    write("old.csv", old)
+    write("fixes.csv", [{"text": one.text, "label": "account"} for one in old[:120:3]])
+    held_out = set_up("run", "fixes.csv", "--rows", "old.csv", "--holdout", 20).held_out
+    assert len({one.text for one in held_out} & {one.text for one in old[:120:3]}) < 10
+
+
+def test_the_limit_that_an_update_inherits_is_the_same_number_of_tokens(tmp_path):
+    run, calibration = SimpleNamespace(scores=SimpleNamespace(seed_tokens=100)), SimpleNamespace(tokens=[160, 0])
+    ensemble = SimpleNamespace(run=run, calibration=calibration, dump_state=dict)
+    config = PredictConfig(parse_signature("text -> label"), Model(), options=KeptOptions(max_answer_cost=2))
+    _save(ensemble, config, tmp_path / "ensemble.json")
+    assert json.loads((tmp_path / "ensemble.json").read_text())["command"]["options"]["max_answer_cost"] == 1.25
+
+
+def test_predict_counts_the_rows_that_a_cap_left_and_names_the_first(run):
+    write("new.csv", [one.inputs() for one in desk.examples(1000, 30)])
+    out = run("predict", "run", "new.csv", "--calls", 2, "--threads", 1).out
+    failed = [number for number, row in enumerate(read("new-labelled.csv"), 2) if row["error"]]
+    assert f"Failed: {len(failed)} (row {', '.join(map(str, failed[:8]))} and {len(failed) - 8} more)" in out
 
 
 def test_an_update_keeps_rows_classes_and_settings_and_uses_every_correction(set_up):

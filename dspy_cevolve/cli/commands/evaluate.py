@@ -27,7 +27,7 @@ from ..console import Console, Result
 from ..data.fields import Field, label_type
 from ..data.labelled import Labelled, read_labelled
 from ..data.read import Source
-from ..data.reviewed import has_model_answers
+from ..data.reviewed import ReviewedSource, has_model_answers
 from ..data.table import listing
 from ..data.values import label_key
 from ..running.evaluation import Answered, Part, Share, as_lines, as_page, class_table
@@ -101,7 +101,9 @@ def run(args: Namespace, console: Console) -> Result:
 def _read(source: Source, config: PredictConfig, args: Namespace) -> Labelled:
     """Beside the run's own rows, so that the outputs' types and the metric are those of the search."""
     fields, kept = open_to_new_labels(config.fields), KeptRows.read(ensemble_path(args.ensemble).parent) or KeptRows()
-    if not args.sample and has_model_answers(source.open([field.column for field in fields.all]), fields):
+    if args.sample:
+        source = ReviewedSource(**vars(source), fields=fields, checked="all")
+    elif has_model_answers(source.open([field.column for field in fields.all]), fields):
         raise ConfigError(
             f"predict wrote {source.name}, so the ensemble would be scored against its own answers. If a person has "
             "checked every row, add --sample."

@@ -64,8 +64,9 @@ class _Files:
         paths = {}
         if search.seed_plan or self._evolved.path.exists():  # one from a smaller budget would be out of date
             evolved = search.ensemble(_searched(setup), lms=setup.options.get("task_lms", ()), evolved=True)
-            paths["evolved"] = self._evolved.write(partial(save_ensemble, evolved, setup.config))
-        paths["ensemble"] = self._served.write(partial(save_ensemble, ensemble, _served_config(setup, search)))
+            paths["evolved"] = self._evolved.write(partial(_save, evolved, setup.config))
+        save = save_ensemble if search.deployed().saved else _save  # an earlier one keeps its limit
+        paths["ensemble"] = self._served.write(partial(save, ensemble, _served_config(setup, search)))
         self._save_rows()
         if search.holdout:
             holdout = {"version": VERSION, "members": search.members, **search.holdout}
@@ -76,13 +77,23 @@ class _Files:
         """The best so far may be worse than a finished run's result, so it does not replace one."""
         has_result = self._served.path.exists() and (earlier := read_config(self._served.path)) and earlier.finished
         file = self._interrupted if has_result else self._served
-        path = file.write(partial(save_ensemble, ensemble, replace(self._setup.config, finished=False)))
+        path = file.write(partial(_save, ensemble, replace(self._setup.config, finished=False)))
         self._save_rows()
         return f"The best ensemble so far is in {path}."
 
     def _save_rows(self) -> None:
         if rows := self._setup.rows:
             self._rows.write(partial(rows.write, self._setup.config.fields))
+
+
+def _save(ensemble: Consensus, config: PredictConfig, path: Path) -> None:
+    """An update's seed is the first member. The kept limit is a multiple of that, so that no update raises the bill."""
+    limit, scores, calibration = config.options.max_answer_cost, ensemble.run.scores, ensemble.calibration
+    if limit and scores and scores.seed_tokens and calibration and calibration.tokens[0]:
+        limit = round(limit * scores.seed_tokens / calibration.tokens[0], 4)
+        options = replace(config.options, max_answer_cost=limit if config.model.also else max(1.0, limit))
+        config = replace(config, options=options)
+    save_ensemble(ensemble, config, path)
 
 
 def _served_config(setup: CommandSetup, search: Run) -> PredictConfig:

@@ -85,12 +85,11 @@ def _result(output: Path, written: Path, labeller: Labeller, spend: Spend, unit:
     if partial := labeller.partial:
         lines.append(
             f"Members failed: {labeller.member_failures:,} times, on {len(partial):,} rows that the others answered "
-            f"({unit} {listing(partial)}). The same command asks those rows again."
+            f"({unit} {partial}). The same command asks those rows again."
         )
     if failed:
         lines.append(
-            f"Failed: {len(failed):,} ({unit} {listing(failed)}). The error column says why; "
-            "the same command tries them again."
+            f"Failed: {len(failed):,} ({unit} {failed}). The error column says why; the same command tries them again."
         )
     lines.append(f"Spent {str(spend).replace(' 0 rollouts,', '')}.")
     shifts = labeller.drift.shifts() if labeller.drift else []

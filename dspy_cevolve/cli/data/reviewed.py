@@ -49,7 +49,7 @@ class ReviewedSource(Source):
             return table
         with self.named_in_errors():
             review = _Review(table, self.fields, self.checked, Path(self.name))
-            kinds = {row.number: review.judge(row)[0] for row in table.rows()}
+            kinds = review.kinds()
             counts = Counter(kinds.values())
             if not counts["changed"] + counts["checked"]:
                 raise DataError(
@@ -82,16 +82,29 @@ class _Review:
         self._asked = {line.split()[0] for line in self._given}
         if not self._given and checked == "changed" and self._own == self._answers:
             raise DataError(
-                "predict wrote this file, but its .progress folder is not beside it, so a person's labels cannot be "
-                "told from the model's. Put it there. Or say which rows a person has checked: --marked, or --sample "
-                "for all. Or keep only the corrected rows, without the agreement column."
+                "predict wrote this file, but no .progress folder beside it has its inputs, so a person's labels "
+                "cannot be told from the model's. Put the folder there, and see that the spreadsheet has not changed "
+                "the inputs. Or say which rows a person has checked: --marked, or --sample for all. Or keep only the "
+                "corrected rows, without the agreement column."
             )
+
+    def kinds(self) -> dict[int, str]:
+        """By the rows' numbers. Where one copy of an input was corrected, the others keep the model's mistake."""
+        judged = {row.number: (self.judge(row)[0], self._line(row).split()[0]) for row in self._table.rows()}
+        corrected = {inputs for kind, inputs in judged.values() if kind == "changed"}
+        return {
+            number: "model" if kind == "checked" and inputs in corrected else kind
+            for number, (kind, inputs) in judged.items()
+        }
 
     def judge(self, row: TableRow) -> tuple[str, TableRow]:
         """Whose the labels are, and the row with them in the outputs' own columns."""
         line = self._line(row)
         cells, asked = list(map(as_given, row.cells)), line.split()[0] in self._asked
-        changed = (asked and line not in self._given) or is_blank(cells[self._agreement])
+        failed = is_blank(cells[self._agreement])
+        if failed and all(is_blank(cells[column]) for column in (*self._own, *self._answers)):
+            return "model", row  # here a blank does not mean that there is nothing to find
+        changed = failed or (asked and line not in self._given)
         filled_in = any(own != answer and not is_blank(cells[own]) for own, answer in self._columns())
         for own, answer in self._columns():
             if is_blank(cells[own]) or (changed and not is_blank(cells[answer])):

@@ -12,6 +12,7 @@ from ..._util.text import clip
 from ...errors import ConfigError
 
 MAX_EXAMPLES = 1_000_000
+_MOST_LISTED = 8
 MAX_CELL_CHARS = 1_000_000
 MAX_LINE_CHARS = 16_000_000
 MAX_COLUMNS = 2_000
@@ -80,9 +81,27 @@ def is_blank(value: Any) -> bool:
     return value is None or value != value or (isinstance(value, str) and not value.strip())
 
 
-def listing(items: Iterable[Any], most: int = 8) -> str:
+def listing(items: Iterable[Any], most: int = _MOST_LISTED) -> str:
     texts = [clip(str(item)) for item in items]
     return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
+
+
+class RowNumbers:
+    """Counts rows and lists the first few, so that a million take no more memory than those."""
+
+    def __init__(self) -> None:
+        self._first: list[int] = []
+        self._count = 0
+
+    def append(self, number: int) -> None:
+        self._first, self._count = [*self._first, number][:_MOST_LISTED], self._count + 1
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __str__(self) -> str:
+        more = self._count - len(self._first)
+        return listing(self._first) + (f" and {more:,} more" if more else "")
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from ..data.cells import UnusableRow
 from ..data.fields import Fields
 from ..data.labelled import row_reader
 from ..data.reviewed import line_writer
-from ..data.table import Table, TableRow, name_key
+from ..data.table import RowNumbers, Table, TableRow, name_key
 
 _HOPELESS = 20  # rows that the model fails on, with none answered
 
@@ -55,8 +55,8 @@ class Labeller:
         self.drift = ensemble._drift()
         self.to_review = 0
         self.agreement = Counter[float]()  # of the rows that were answered
-        self.failed: list[int] = []  # the numbers of the others
-        self.partial: list[int] = []  # of rows that were answered although a member failed
+        self.failed = RowNumbers()  # the numbers of the others
+        self.partial = RowNumbers()  # of rows that were answered although a member failed
         self.member_failures = 0  # on those rows
 
     def columns(self) -> list[str]:

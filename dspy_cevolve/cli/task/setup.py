@@ -118,9 +118,8 @@ def set_up(
 
     if merged:
         corrections = examples([*merged.reviewed, *data.examples])
-        trainset, held_out = hold_out_again(
-            examples(rows.sample), examples(data.examples), program, args.holdout, args.seed
-        )
+        drawn = examples(data.examples) if args.sample else []  # corrected rows are the ensemble's mistakes
+        trainset, held_out = hold_out_again(examples(rows.sample), drawn, program, args.holdout, args.seed)
     else:
         corrections = []
         trainset, held_out = hold_out(examples(rows.sample), data.fields, program, args.holdout, args.seed, folder)
