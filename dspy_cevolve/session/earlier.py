@@ -12,7 +12,6 @@ import numpy as np
 from .._util.digest import digest
 from .._util.equality import declared_labels, match_label
 from .._util.text import clip, show, show_fields
-from ..comparison.intervals import Z
 from ..consensus import Consensus
 from ..evaluation.serving import Serving
 from ..lm.meter import JobAccount
@@ -96,10 +95,9 @@ class Earlier:
 def is_no_worse(verdict: Verdict, share: float, gain: float) -> bool:
     """Whether the update's `gain` on new classes, which are this `share` of the rows, makes up for any loss elsewhere.
 
-    Corrections say little about that share, so new classes are always worth a loss of one standard error.
+    Corrections say little about that share, so new classes are always worth a loss that could be chance.
     """
-    low, high = verdict.gain_interval or (0.0, 0.0)
-    is_noise = gain > 0 and -verdict.gain <= (high - low) / (2 * Z)
+    is_noise = gain > 0 and verdict.gain_interval is not None and verdict.gain_interval[1] >= 0
     return is_noise or (1 - share) * verdict.gain + share * gain > -1e-9
 
 

@@ -85,13 +85,13 @@ def test_corrections_overrule_labels_and_mend_demos_before_any_call():
     [
         (0.0, 0.0, 0.0, True),
         (0.01, 0.2, 0.0, False),
-        (0.04, 0.01, 0.5, True),  # within a standard error
-        (0.08, 0.01, 0.5, False),
+        (0.08, 0.01, 0.5, True),  # it could be chance
+        (0.12, 0.01, 0.5, False),
         (0.15, 0.1, 0.8, False),
         (0.15, 0.2, 0.8, True),
     ],
 )
-def test_new_classes_make_up_for_a_loss_that_is_small_or_that_they_outweigh(loss, share, found, is_served):
+def test_new_classes_make_up_for_a_loss_that_could_be_chance_or_that_they_outweigh(loss, share, found, is_served):
     verdict = Verdict(
         "seed", "test", 60, 60, "mean", Measured(0.9), gain=-loss, gain_interval=(-loss - 0.1, 0.1 - loss)
     )
