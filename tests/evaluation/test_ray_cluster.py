@@ -32,6 +32,7 @@ from dspy_cevolve import (
     load_run,
 )
 from dspy_cevolve.evaluation.ray.connection import LOOPBACK, loopback_only
+from tests.evaluation import ray_labels
 from tests.evaluation.ray_task import Sorter, make_locked, metric, optimize, outcome, private_ray, reply
 
 ray = pytest.importorskip("ray")
@@ -123,6 +124,16 @@ def test_the_ensemble_is_that_of_threads_and_no_key_is_written(cluster, on_threa
     assert any(b"a shared array. " in store for store in stores)
     for content in [*stores, *(path.read_bytes() for path in files)]:
         assert not any(key.encode() in content for key in keys)
+
+
+def test_probabilities_a_classifier_retrieved_demos_and_a_testset_are_as_on_threads(cluster):
+    threads = ray_labels.optimize()
+    assert threads.calibration.reads_probabilities and threads.calibration.classifier
+    assert any(birth.nearest and birth.examples for birth in threads.run.lineage)
+    assert threads.run.verdict.basis == "test"
+    on_ray = ray_labels.optimize(RayExecutor(cluster.address, resources=FIRST))
+    assert outcome(on_ray) == outcome(threads)
+    assert (on_ray.run.verdict, on_ray.run.calibration) == (threads.run.verdict, threads.run.calibration)
 
 
 def test_a_run_begun_on_threads_resumes_on_ray_with_a_factory(cluster, on_threads, tmp_path):
