@@ -11,6 +11,12 @@ os.environ.setdefault("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
+SLOW_FILES = ("test_ray_cluster.py", "test_real_model.py", "test_notebooks.py")
+
+
+def pytest_collection_modifyitems(items):
+    """A worker takes whole files. With the slow ones first, none is left to run one alone at the end."""
+    items.sort(key=lambda item: item.path.name not in SLOW_FILES)
 
 
 @pytest.fixture(scope="session", autouse=True)
