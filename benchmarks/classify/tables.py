@@ -14,19 +14,15 @@ Key = tuple[str, str]
 NAMES: dict[Key, str] = {
     ("seed", "single"): "Seed",
     ("gepa", "single"): "GEPA",
-    ("gepa", "top3"): "GEPA, top three by majority",
     ("gepa", "weighted"): "GEPA, top three under `Weighted`",
     ("gepa-small", "single"): "GEPA-30, three proposals at a time",
     ("gepa-small", "weighted"): "The same, top three under `Weighted`",
-    ("paper", "single"): "`Paper`, best member",
     ("paper", "vote"): "`Paper`, vote",
-    ("racing-instructions", "single"): "`Racing(max_demos=0)`, best member",
     ("racing-instructions", "vote"): "`Racing(max_demos=0)`, vote",
     ("mipro", "single"): "MIPROv2",
     ("random-search", "single"): "BootstrapFewShotWithRandomSearch",
     ("knn", "single"): "KNNFewShot",
     ("classifier", "single"): "The classifier alone",
-    ("racing", "single"): "`Racing`, best member",
     ("racing", "vote"): "`Racing`, vote",
 }
 CONTESTS: list[tuple[Key, Key]] = [
@@ -36,7 +32,6 @@ CONTESTS: list[tuple[Key, Key]] = [
     (("racing", "vote"), ("random-search", "single")),
     (("racing", "vote"), ("knn", "single")),
     (("racing", "vote"), ("classifier", "single")),
-    (("racing", "vote"), ("racing", "single")),
     (("racing-instructions", "vote"), ("gepa", "single")),
     (("racing-instructions", "vote"), ("paper", "vote")),
 ]
@@ -56,7 +51,24 @@ def render(runs: list[dict[str, Any]]) -> str:
         ]
         for ours, theirs in CONTESTS
     ]
-    return "\n\n".join([*parts, table(["This", "minus this", *tasks, "Over all runs"], rows)])
+    measured = {run["task"] for run in runs if run["method"] == "racing" and "notes" in run}
+    answers = [[task, *_answers(own)] for task, own in by_task.items() if task in measured]
+    parts.append(table(["This", "minus this", *tasks, "Over all runs"], rows))
+    return "\n\n".join(
+        [*parts, table(["`Racing`", "Calls an answer", "Tokens an answer", "Calibration error"], answers)]
+    )
+
+
+def _answers(runs: list[dict[str, Any]]) -> list[str]:
+    """The means over the runs of the default search. The error is in ten bins of confidence, on each run's own rows."""
+    runs = [run for run in runs if run["method"] == "racing"]
+    costs, errors = [run["notes"]["vote answer"] for run in runs], []
+    for run in runs:
+        confidence = np.array(run["notes"]["confidences"].split(), dtype=float)
+        gaps = confidence - np.array(list(run["correct"]["vote"]), dtype=float)
+        errors.append(np.abs(np.bincount((confidence * 10).astype(int), weights=gaps)).sum() / len(gaps))
+    tokens = mean(cost["input_tokens"] + cost["output_tokens"] for cost in costs)
+    return [f"{mean(cost['calls'] for cost in costs):.2f}", f"{tokens:,.0f}", f"{100 * mean(errors):.1f}"]
 
 
 def _scores(runs: list[dict[str, Any]]) -> str:
