@@ -10,10 +10,6 @@ from functools import lru_cache
 from typing import Any
 
 from .._util.equality import LOGPROBS
-from .._util.equality import canonical as canonical
-from .._util.equality import declared_labels as declared_labels
-from .._util.equality import form_for as form_for
-from .._util.equality import match_label as match_label
 from .._util.values import Unencodable, encode
 
 _ASIDES = ("reasoning", "history", "termination_reason")

@@ -32,8 +32,7 @@ class Graded:
 class Objective:
     """The mean of the metric, macro F1, balanced accuracy, or a function `(examples, predictions) -> score`."""
 
-    def __init__(self, spec: "str | Callable[..., Any] | Objective" = "mean") -> None:
-        spec = (spec.function or spec.name) if isinstance(spec, Objective) else spec
+    def __init__(self, spec: str | Callable[..., Any] = "mean") -> None:
         if not (spec in NAMES if isinstance(spec, str) else callable(spec)):
             raise ConfigError(
                 f"objective must be one of {', '.join(map(repr, NAMES))}, or a function (examples, predictions) that "

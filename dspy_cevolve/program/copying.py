@@ -4,7 +4,7 @@ import copy
 import functools
 import types
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -27,7 +27,7 @@ def copy_program(program: M) -> M:
 
     Bound methods, partials, closures and tools that refer to the program refer to the copy afterwards.
     """
-    clone = _Copier(program, lambda node: node is program or _is_owned(node)).copy(program)
+    clone = _Copier(program).copy(program)
     set_compiled(clone, False)
     return clone
 
@@ -136,12 +136,12 @@ def _content(cell: types.CellType) -> Any:
 
 
 class _Copier:
-    """Rebuilds the objects from which a target can be reached."""
+    """Rebuilds the root, and the objects from which a predictor or a voting rule can be reached."""
 
-    def __init__(self, root: Any, is_target: Callable[[Any], bool]) -> None:
+    def __init__(self, root: Any) -> None:
         holders, pending = defaultdict(list), []
         for _, node, parts in _walk(root):
-            if is_target(node):
+            if node is root or _is_owned(node):
                 pending.append(node)
             for part in parts:
                 holders[id(part)].append(node)

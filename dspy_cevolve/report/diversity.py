@@ -85,13 +85,16 @@ def _text(birth: Birth) -> str:
 
 
 def _embed(texts: list[str]) -> Any:
-    vectorizer = require("sklearn.feature_extraction.text", "report").TfidfVectorizer
-    vectors = vectorizer(token_pattern=_WORD, sublinear_tf=True).fit_transform(texts)
-    squares = require("sklearn.metrics.pairwise", "report").cosine_distances(vectors)
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.manifold import TSNE
+    from sklearn.metrics.pairwise import cosine_distances
+
+    vectors = TfidfVectorizer(token_pattern=_WORD, sublinear_tf=True).fit_transform(texts)
+    squares = cosine_distances(vectors)
     # Siblings are often equally far from each other, and then t-SNE's affinities underflow and the map is noise.
     # Measuring each row from its nearest neighbour prevents that, and leaves the affinities as they should be.
     squares = np.maximum(squares - np.partition(squares, 1, axis=1)[:, 1:2], 0)
-    tsne = require("sklearn.manifold", "report").TSNE(
+    tsne = TSNE(
         metric="precomputed",
         init="random",
         perplexity=min(30, (len(texts) - 1) / 3),

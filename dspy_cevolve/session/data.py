@@ -5,7 +5,7 @@ import inspect
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import dspy
@@ -55,14 +55,14 @@ class Data:
     classes: list[str]  # of the feedback set
     answers: list[str]  # the classes, where they are what the program outputs
     warnings: list[str]
-    test: list[dspy.Example] = field(default_factory=list)
-    spare: int = 0  # the last entries of `metric` are rows that no child sees, nor an earlier search
-    metric_classes: list[str] = field(default_factory=list)
-    seen: tuple[str, ...] = ()  # the copy keys of all that this search, or one that it starts from, may have seen
-    training: dict[str, dspy.Example] = field(default_factory=dict)  # `trainset` and the corrections, by copy key
-    corrections: list[dspy.Example] = field(default_factory=list)
-    reviewed: frozenset[str] = frozenset()  # the copy keys of those that are in none of the sets that were given
-    to_show: list[list[dspy.Example]] = field(default_factory=list)  # training rows of each class that those lack
+    test: list[dspy.Example]
+    spare: int  # the last entries of `metric` are rows that no child sees, nor an earlier search
+    metric_classes: list[str]
+    seen: tuple[str, ...]  # the copy keys of all that this search, or one that it starts from, may have seen
+    training: dict[str, dspy.Example]  # `trainset` and the corrections, by copy key
+    corrections: list[dspy.Example]
+    reviewed: frozenset[str]  # the copy keys of those that are in none of the sets that were given
+    to_show: list[list[dspy.Example]]  # training rows of each class that those lack
 
     @property
     def validation(self) -> list[dspy.Example]:

@@ -10,10 +10,11 @@ from typing import Any, get_args
 import dspy
 import numpy as np
 
+from .._util.equality import declared_labels, match_label
 from .._util.text import clip, show
 from .._util.values import decode, encode
 from ..aggregators import Rule
-from ..aggregators.answers import ABSENT, answer_code, declared_labels, match_label
+from ..aggregators.answers import ABSENT, answer_code
 from ..aggregators.rule import given
 from ..aggregators.trust import index_among
 from ..errors import ConfigError

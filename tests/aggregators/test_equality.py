@@ -10,8 +10,9 @@ import pytest
 from typing_extensions import TypedDict
 
 from dspy_cevolve import ConfigError, Consensus, Fieldwise, Weighted
+from dspy_cevolve._util.equality import canonical, declared_labels, form_for, match_label
 from dspy_cevolve.aggregators import resolve_rule
-from dspy_cevolve.aggregators.answers import answer_code, canonical, declared_labels, form_for, match_label
+from dspy_cevolve.aggregators.answers import answer_code
 from dspy_cevolve.aggregators.registry import RULES
 
 Version = Literal["3.1", "3.10"]
