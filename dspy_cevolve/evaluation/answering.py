@@ -48,7 +48,7 @@ def answer_row(
     if rule.counts_answers or (rule.can_stop(tally.answers) and not rule.custom):
         result = tally.decide()
         known = [rollout.score for rollout in rollouts if rollout.prediction is result]
-        score = known[0] if known else scorer.wait(scorer.grade(*row, result))
+        score = known[0] if known else scorer.grade(*row, result)
     else:  # the rule's own work has been paid for and stored
         result = scorer.merged(group, *row) or tally.predictions()[0]
         score, spend = scorer.outcome(group, *row, predictions).score, spend + scorer.rule_cost()

@@ -6,7 +6,7 @@ from typing import Any
 import dspy
 import pydantic
 
-from ..program.template import ProgramTemplate
+from ..program.template import NoDemo, ProgramTemplate
 from ..search.individual import Demo
 from .worker import Rollout, RolloutContext
 
@@ -38,7 +38,10 @@ class LabelledSteps:
                 values[key] = self._adapter(key).validate_python(plain)
             except (pydantic.ValidationError, pydantic.PydanticUserError):
                 return None
-        return self._template.demo_step(self.name, values)
+        try:
+            return self._template.demo_text(self.name, values)
+        except NoDemo:
+            return None
 
 
 class DemoSource:

@@ -121,22 +121,21 @@ class GroupScorer:
         if (index := self._plain_winner(voters, split, example)) is not None:
             backers = sum(entry.choice == voters[index][1].choice for _, entry in voters)
             return VoteOutcome(voters[index][1].score, self.text(voted[index][1]), backers)
-        keys = [key for kind in ("vote", "stand-in") if (key := _key(kind, split, example, voters)) in self._scores]
-        if not keys:  # a checkpoint of one member, which the user's own rule has not seen
+        result = self._stored_vote(voters, split, example)
+        if result is None:  # a checkpoint of one member, which the user's own rule has not seen
             return VoteOutcome(voters[0][1].score, self.text(voted[0][1]), 1)
-        result = self._dispatcher.stored_result(keys[0])
         return VoteOutcome(result["score"], result["text"], result["backers"])
 
     def merged(self, group: Group, split: Split, example: int) -> dspy.Prediction | None:
         """The result of a vote that has been collected, unless counting settled it."""
         entries = [(member, self._rollout_scores.entries(member, split)[example]) for member in group]
         voters = [(member, entry) for member, entry in entries if entry.answer is not None]
-        keys = [key for kind in ("vote", "stand-in") if (key := _key(kind, split, example, voters)) in self._scores]
-        encoded = self._dispatcher.stored_result(keys[0]).get("encoded") if keys else None
+        result = self._stored_vote(voters, split, example)
+        encoded = None if result is None else result.get("encoded")
         return None if encoded is None else dspy.Prediction(decode(encoded))
 
-    def grade(self, split: Split, example: int, prediction: dspy.Prediction) -> Pending[dict[str, Any]]:
-        """Starts the metric on a label that no member gave. The result has its "score"."""
+    def grade(self, split: Split, example: int, prediction: dspy.Prediction) -> float:
+        """The metric's score for a label that no member gave."""
 
         def work(account: JobAccount) -> dict[str, Any]:
             try:
@@ -144,9 +143,7 @@ class GroupScorer:
             except Exception as error:
                 return {"score": 0.0, "error": describe_error(error)}
 
-        return self._dispatcher.local("vote", digest("label", split, example, show_fields(prediction)), work)
-
-    def wait(self, pending: Pending[dict[str, Any]]) -> float:
+        pending = self._dispatcher.local("vote", digest("label", split, example, show_fields(prediction)), work)
         return float(self._dispatcher.wait(pending)["score"])
 
     def voting(self, group: Group, split: Split, example: int, predictions: Sequence[Any]) -> list[tuple[Any, Any]]:
@@ -162,6 +159,10 @@ class GroupScorer:
         fields = {name: prediction[name] for name in self.fields if name in prediction} or prediction
         text = show_fields(fields)
         return clip(text.partition(": ")[2] if len(fields) == 1 else text, ANSWER_CHARS)
+
+    def _stored_vote(self, voters: Sequence[Any], split: Split, example: int) -> dict[str, Any] | None:
+        keys = [key for kind in ("vote", "stand-in") if (key := _key(kind, split, example, voters)) in self._scores]
+        return self._dispatcher.stored_result(keys[0]) if keys else None
 
     def _plain_winner(self, voters: Sequence[Any], split: Split, example: int) -> int | None:
         """The voter whose prediction is the result, if that can be told without loading any."""

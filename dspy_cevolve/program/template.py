@@ -103,17 +103,8 @@ class ProgramTemplate:
             member.set_lm(self.lms[individual.model])
         return member
 
-    def demo_step(self, name: str, values: Mapping[str, Any]) -> str | None:
-        """One predictor's part of a demo, as JSON, if it can be one."""
-        if name not in self.names:
-            return None
-        try:
-            return self.demo_text(name, values)
-        except NoDemo:
-            return None
-
     def demo_text(self, name: str, values: Mapping[str, Any]) -> str:
-        """As `demo_step`, but raises `NoDemo`."""
+        """One predictor's part of a demo, as JSON. Raises `NoDemo` if it cannot be one."""
         signature = self.predictors[name].signature
         fields = signature.fields
         if any(field.annotation in (dspy.History, dspy.ToolCalls) for field in fields.values()):

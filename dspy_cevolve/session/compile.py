@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
-from .._util.digest import digest
 from .._util.dspy_internals import set_compiled
 from .._util.signals import sigterm_as_ctrl_c
 from ..aggregators import dump_rule, load_rule, resolve_rule
@@ -28,7 +27,7 @@ from ..store.held_out import adopt_spend, with_holdout_file
 from ..store.record import Birth
 from ..store.snapshot import read_run
 from .carry_over import carry_over
-from .data import fingerprint
+from .data import examples_digest
 from .preflight import Setup, auto_rollouts
 from .progress import Bar
 from .recorder import Recorder, notify
@@ -134,7 +133,7 @@ class Session:
             self._database, setup.planned, setup.caps, search_caps(setup, evaluator, self._test_spend())
         )
         if setup.data.test:
-            self._database.set_meta(testset=_testset_digest(setup))
+            self._database.set_meta(testset=examples_digest(setup.data.test))
         self._settings["aggregator"] = evaluator.group_scorer.rule.name
         callbacks = [self._bar, *self._options.callbacks]
         recorder = self._recorder = Recorder(
@@ -233,14 +232,10 @@ class Session:
         return f"{subject} resumes the run from {self._options.log_dir}."
 
 
-def _testset_digest(setup: Setup) -> str:
-    return digest([(fingerprint(example), sorted(example.inputs().keys())) for example in setup.data.test])
-
-
 def _check_testset(database: Database, setup: Setup) -> None:
     """A test set can be added to a stored run, or left out. Its results are stored by position, so it cannot change."""
     stored = database.meta("testset")
-    if setup.data.test and stored and stored != _testset_digest(setup):
+    if setup.data.test and stored and stored != examples_digest(setup.data.test):
         raise StoreError(
             f"The folder holds another run. It differs in: test data. Nothing in {database.path} was changed.",
             "Restore that to resume it, or use another $log_dir.",

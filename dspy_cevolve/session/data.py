@@ -258,6 +258,10 @@ def fingerprint(example: Any) -> str:
     return digest({name: stable(value) for name, value in example.items()})
 
 
+def examples_digest(examples: Sequence[dspy.Example]) -> str:
+    return digest([(fingerprint(example), sorted(example.inputs().keys())) for example in examples])
+
+
 def _checked(name: str, given: Any, program: dspy.Module) -> list[dspy.Example]:
     if isinstance(given, dspy.Example | str | dict) or not isinstance(given, Iterable):
         raise ConfigError(f"{name} must be a list of dspy.Example, not {type(given).__name__}.")

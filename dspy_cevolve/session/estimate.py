@@ -47,16 +47,15 @@ def estimate_run(setup: Setup) -> Estimate:
     with working_in(setup.options.log_dir) as database:
         check_resumable(database, setup)
         with running(setup, database) as runtime:
-            ledger = runtime.ledger
-            before = replace(ledger.total(), rollouts=database.count_results("rollout"))
+            before = runtime.spent()
             try:
                 rollouts = _probe(runtime)
                 evaluator, _ = build_evaluator(setup, runtime, rollouts)
             except BaseException as error:
                 cause = runtime.dispatcher.stop(error)
                 runtime.dispatcher.forget_failures(cause)
-                raise cause or BudgetError(f"The cap on {ledger.cap} is used up. Raise it.") from None
-            spent = replace(ledger.total(), rollouts=database.count_results("rollout")) - before
+                raise cause or BudgetError(f"The cap on {runtime.ledger.cap} is used up. Raise it.") from None
+            spent = runtime.spent() - before
             each = _seconds_per_rollout(setup, rollouts[1:] or rollouts, runtime.slots)
     return _forecast(setup, evaluator, rollouts, each, spent)
 

@@ -17,7 +17,7 @@ from ..errors import StoreError
 from ..program.copying import all_predictors
 from ..program.template import describe_signature
 from ..store.database import Database
-from .data import fingerprint
+from .data import examples_digest, fingerprint
 from .preflight import Setup
 
 logger = logging.getLogger(__name__)
@@ -81,8 +81,8 @@ def _identity(setup: Setup) -> dict[str, Any]:
     adapter = dspy.settings.adapter or dspy.XMLAdapter()
     teacher, lms = all_predictors(setup.teacher) if setup.teacher else {}, setup.template.lms.values()
     return {
-        "training data": _examples(setup.data.feedback),
-        "validation data": _examples(setup.data.metric),
+        "training data": examples_digest(setup.data.feedback),
+        "validation data": examples_digest(setup.data.metric),
         "signatures": {name: describe_signature(one.signature) for name, one in predictors.items()},
         "seed instructions": digest([one.signature.instructions for one in predictors.values()]),
         "demos": digest([[fingerprint(demo) for demo in one.demos] for one in predictors.values()]),
@@ -115,10 +115,6 @@ def _members(setup: Setup) -> str | None:
     """Of an ensemble that is compiled again, with their demos."""
     group = setup.template.initial_group
     return digest([member.id for member in group]) if len(group) > 1 or group[0].demos or group[0].nearest else None
-
-
-def _examples(examples: list[dspy.Example]) -> str:
-    return digest([(fingerprint(example), sorted(example.inputs().keys())) for example in examples])
 
 
 def _predictor_options(predictor: dspy.Predict) -> tuple[str | None, str]:

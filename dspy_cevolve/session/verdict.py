@@ -76,11 +76,7 @@ class Judge:
 
     def test(self) -> None:
         """Answers as many test examples as the caps allow, and adds what that costs to the run's `test_spend`."""
-        database, ledger = self._runtime.database, self._runtime.ledger
-
-        def spent() -> Spend:
-            return replace(ledger.total(), rollouts=database.count_results("rollout"))
-
+        database, spent = self._runtime.database, self._runtime.spent
         size, before = self._within_rollouts(), spent()
         if not size:
             return

@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .._util.dspy_internals import intercepting
@@ -47,6 +47,9 @@ class Runtime:
     worker: Worker
     dispatcher: Dispatcher
     slots: int  # rollouts that can be in progress at once
+
+    def spent(self) -> Spend:
+        return replace(self.ledger.total(), rollouts=self.database.count_results("rollout"))
 
 
 @contextmanager

@@ -28,16 +28,15 @@ def check_can_add(calibration: Calibration) -> None:
 
 def on_other_rows(calibration: Calibration, new: AnswerTable, seen: Collection[str]) -> Calibration:
     """The new rows replace the kept ones. The objective stays, and so does the classifier if it still helps."""
-    new.chose, new.label_is_all = np.isin(new.keys, list(seen)), calibration.fewest_asked == 0
+    new.chose = np.isin(new.keys, list(seen))
     if classifier := calibration.classifier:
         new.classifier, held_out = classifier.logprobs(new.inputs), kept_classifier(calibration.kept)
         for row in np.flatnonzero(new.chose):  # it was fitted on these
             new.classifier[row] = held_out.get(new.keys[row], np.nan)
-    fit = Fit(new, Objective(calibration.objective))
-    if classifier and not fit.aids.classifier:
+    refitted = _refitted(calibration, new)
+    if classifier and not refitted.classifier:
         logger.warning("These examples do not show that the classifier helps, so it no longer votes.")
-    used = classifier if fit.aids.classifier else None
-    return replace(fit.confirmed(), classifier=used, known_text=calibration.known_text)
+    return refitted
 
 
 def with_rows(calibration: Calibration, new: AnswerTable, seen: Collection[str], *, sample: bool) -> Calibration:
@@ -61,13 +60,17 @@ def with_rows(calibration: Calibration, new: AnswerTable, seen: Collection[str],
     def fitted(*, with_reviewed: bool) -> Calibration:
         table = joined(kept, new, with_reviewed=with_reviewed)
         table.classifier = table.classifier if classifier else None
-        table.label_is_all = calibration.fewest_asked == 0
-        fit = Fit(table, Objective(calibration.objective))
-        used = classifier if fit.aids.classifier else None
-        return replace(fit.confirmed(), classifier=used, known_text=calibration.known_text, **costs)
+        return replace(_refitted(calibration, table), **costs)
 
     taught, untaught = fitted(with_reviewed=True), fitted(with_reviewed=False)
     if taught.score() >= untaught.score() - TOLERANCE:
         return taught
     logger.warning("The added rows made the vote worse on the random ones, so it has not learnt from them.")
     return untaught
+
+
+def _refitted(calibration: Calibration, table: AnswerTable) -> Calibration:
+    table.label_is_all = calibration.fewest_asked == 0
+    fit = Fit(table, Objective(calibration.objective))
+    used = calibration.classifier if fit.aids.classifier else None
+    return replace(fit.confirmed(), classifier=used, known_text=calibration.known_text)
