@@ -52,6 +52,11 @@ class Field:
         return labels_of(self.annotation)
 
     @property
+    def classes(self) -> tuple[Any, ...]:
+        """Its labels, or those of a bool."""
+        return (True, False) if self.annotation is bool else self.labels
+
+    @property
     def tags(self) -> tuple[Any, ...]:
         """The values that the items of a cell may have, if it lists some of a fixed set."""
         return labels_of(item_type(self.annotation)) if self.is_list else ()

@@ -76,7 +76,7 @@ class Answered:
     def classes(self, field: Field) -> list[ClassResult]:
         """The commonest first."""
         results = []
-        for label in _classes_of(field):
+        for label in field.classes or field.tags:
             expected, given = self.having(field, label)
             if expected.any() or given.any():
                 shares = self._share(expected, given), self._share(given, expected)
@@ -85,7 +85,7 @@ class Answered:
 
     def having(self, field: Field, label: Any) -> tuple[np.ndarray, np.ndarray]:
         """The rows that have this label, and those that were answered with it."""
-        labels = _classes_of(field)
+        labels = field.classes or field.tags
 
         def has(row: Any) -> bool:
             value = None if row is None else row.get(field.name)
@@ -101,7 +101,7 @@ class Answered:
         promises = [] if precision is None else [_promise(None, precision, self._share(rights, rows & ~reviewed))]
         for name, share in recall.items():
             assert field is not None
-            expected, _ = self.having(field, match_label(name, _classes_of(field)))
+            expected, _ = self.having(field, match_label(name, field.classes or field.tags))
             promises.append(_promise(name, share, self._share(np.maximum(rights, reviewed), rows & expected)))
         return promises
 
@@ -110,10 +110,6 @@ class Answered:
             return None
         score, low, high = mean_interval(values[rows], self.keys[rows].tolist())
         return Share(score, (low, high), int(rows.sum()))
-
-
-def _classes_of(field: Field) -> tuple[Any, ...]:
-    return (True, False) if field.annotation is bool else field.labels or field.tags
 
 
 def _promise(label: str | None, promised: float, measured: Share | None) -> Promise:

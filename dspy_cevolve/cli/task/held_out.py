@@ -87,7 +87,7 @@ def _wanted(rows: list[Row], holdout: float | None) -> tuple[int, int]:
 
 
 def _as_stored(examples: Examples, fields: Fields, holdout: float | None, seed: int) -> tuple[Examples, Examples]:
-    label = next((field.name for field in fields.outputs if field.labels or field.annotation is bool), None)
+    label = next((field.name for field in fields.outputs if field.classes), None)
     inputs = [example.inputs().values() for example in examples]
     search, held = old_holdout(inputs, [label and example[label] for example in examples], holdout, seed)
     return [examples[index] for index in search], [examples[index] for index in held]

@@ -136,7 +136,7 @@ def _costs(outputs: Sequence[Field], miss_costs: Sequence[tuple[str, float]]) ->
             raise ConfigError(f"--miss-cost {name}={cost:g} needs a cost above 0. Any other error costs 1.")
         having = {field.name: label for field in outputs if (label := _class_named(field, name)) is not None}
         if not having:
-            classes = listing((as_text(label) for field in outputs for label in _classes(field)), 30)
+            classes = listing((as_text(label) for field in outputs for label in field.classes), 30)
             advice = f"The classes are {classes}." if classes else "It needs an output that is one label or a bool."
             raise ConfigError(f"--miss-cost names {name!r}, which is not a class. {advice}")
         for output, label in having.items():
@@ -144,13 +144,9 @@ def _costs(outputs: Sequence[Field], miss_costs: Sequence[tuple[str, float]]) ->
     return costs
 
 
-def _classes(field: Field) -> tuple[Any, ...]:
-    return (True, False) if field.annotation is bool else field.labels
-
-
 def _class_named(field: Field, name: str) -> Any:
     try:
-        return convert(name, field.annotation) if _classes(field) else None
+        return convert(name, field.annotation) if field.classes else None
     except ValueError:
         return None
 
@@ -165,7 +161,7 @@ def _usual_range(values: list[float]) -> float:
 
 
 def _kind(field: Field, values: list[Any]) -> str:
-    if _classes(field):
+    if field.classes:
         return "label"
     if field.form == "worked solution":
         return "final"
