@@ -90,6 +90,9 @@ async def choose_result(
     start = await worth_most(tuple(one for one in table if one in start), (evaluator.seed,))
     winner = await worth_most(start, alone, group)
     new, old = await gather(evaluator.plan_score(plan, [*rows, *fresh], exact=True) for plan in (winner, start))
+    if not new.fits:  # a vote can stop early enough on the rows that chose it, and not on the others
+        winner = await worth_most(start, *((one,) for one in winner))
+        new = await evaluator.plan_score(winner, [*rows, *fresh], exact=True)
     return winner if _clearly_beats(new, old) else start
 
 
