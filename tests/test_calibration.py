@@ -137,7 +137,7 @@ def test_each_early_stop_does_what_the_tradeoffs_expect(aggregator):
         assert asked[-1] == pytest.approx(ensemble.calibration.served(row.stop_at).asked.mean(), abs=0.2)
         assert mean(rows, 1) == pytest.approx(row.score, abs=0.08)
         assert all(confidence >= row.stop_at for confidence, _, members in rows if members == 1)
-    assert asked == sorted(asked) and asked[0] > 1 and asked[-1] < 3
+    assert asked == sorted(asked) and asked[0] == 1 < asked[1] and asked[-1] < 3
 
 
 def test_stop_at_respects_min_votes_and_a_custom_rule():
@@ -151,7 +151,7 @@ def test_stop_at_respects_min_votes_and_a_custom_rule():
 def test_tradeoffs_and_thresholds_follow_min_votes(ensemble, min_votes):
     ensemble.stop_at, ensemble.min_votes = 0, min_votes
     assert {row.calls for row in ensemble.tradeoffs() if row.stop_at == 0} == {min_votes}
-    assert all(row.calls >= min_votes for row in list(ensemble.tradeoffs())[1:])
+    assert all(row.calls >= min_votes for row in ensemble.tradeoffs())
     ensemble = calibrated(min_votes=min_votes)
     full = ensemble.threshold(0.9)
     ensemble.stop_at = 0
@@ -200,7 +200,7 @@ def test_tradeoffs_count_calls_and_tokens(ensemble, lm):
     table = ensemble.tradeoffs()
     tokens = sum(len(system + "".join(messages)) // 4 + 4 for system, messages in lm.engine.requests)
     assert (table[0].calls, table[-1].calls, table[-1].tokens) == (1, 3, pytest.approx(tokens / 39))  # one is a demo
-    assert table[0].score == max(ensemble.calibration.member_scores)
+    assert table.best_member.score == max(ensemble.calibration.member_scores)
     assert re.search(r"stop_at=0.8 .*full vote.*cross-validated on 39 examples", str(table), re.DOTALL)
     assert re.search(r"stop_at=0.8, scores on 39 examples: vote \d+\.\d%, members \d+\.\d% / ", repr(ensemble))
 

@@ -45,7 +45,7 @@ def stops(run: RunRecord, verdict: Verdict) -> list[Option]:
     in_use = "full vote" if run.stop_at is None else f"stop_at={run.stop_at:g}"
     rows = [
         Option(row.name, "vote" * (row.name == in_use), Measured(row.score, None, row.calls, row.tokens, row.dollars))
-        for row in calibration.tradeoffs(run.stop_at).rows[0 if calibration.order else 1 :]
+        for row in calibration.tradeoffs(run.stop_at)
     ]
     others = [verdict.seed, *(row.measured for row in rows)]
     return [row for row in rows if row.role or not is_beaten(row.measured, others)]

@@ -258,15 +258,19 @@ class Calibration:
         return [value for asked, value in by_asked.items() if fewest < asked < everyone]
 
     def tradeoffs(self, in_use: float | None = None, min_votes: int = 1) -> Tradeoffs:
-        """On one model, the best member, the full vote and the stop `in_use` are listed even if they are beaten."""
-        stops = sorted({*self._spread(self.early_stops(min_votes), min_votes), *given([in_use])})
-        votes = [self._vote_row(value, min_votes) for value in [*stops, None]]
+        """On one model, the row `in_use` is listed even if it is beaten, and the full vote if it is only equalled."""
+        stops = {*self._spread(self.early_stops(min_votes), min_votes), *given([in_use])}
+        if self.served(0.0, min_votes).asked.min() < self.size:
+            stops.add(0.0)
+        rows = [self._vote_row(value, min_votes) for value in [*sorted(stops), None]]
         if self.order:
-            rows = [self._vote_row(0.0, min_votes), *votes, *map(self._member_row, range(self.size))]
-            return Tradeoffs(tuple(sorted(unbeaten(rows, "dollars"), key=lambda row: row.dollars or 0)), self.examples)
-        rows = [self._member_row(int(np.argmax(self.member_scores))), *votes]
-        kept = unbeaten(rows, "tokens") if any(self.tokens) else rows
-        return Tradeoffs(tuple(row for row in rows if row in kept or row.stop_at in (None, in_use)), self.examples)
+            rows = unbeaten(rows, "dollars")
+        elif any(self.tokens) or any(self.calls):
+            kept = unbeaten(rows, "tokens" if any(self.tokens) else "calls")
+            if round(rows[-1].score, 9) >= round(kept[-1].score, 9):
+                kept.append(rows[-1])
+            rows = [row for row in rows if row in kept or row.stop_at == in_use]
+        return Tradeoffs(tuple(rows), self.examples, self._member_row(int(np.argmax(self.member_scores))))
 
     def _spread(self, stops: list[float], min_votes: int) -> list[float]:
         """A few of them, evenly apart in cost."""

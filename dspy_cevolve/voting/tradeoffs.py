@@ -22,7 +22,7 @@ class Tradeoff:
     score: float
     calls: float
     tokens: float
-    stop_at: float | None = None  # None for one member and for the full vote
+    stop_at: float | None = None  # None for the full vote
     dollars: float | None = None  # None where a price is not known
     threshold: Callable[..., float | None] = field(default=_no_threshold, repr=False, compare=False)
 
@@ -38,13 +38,14 @@ def unbeaten(rows: Sequence[Tradeoff], cost: str) -> list[Tradeoff]:
 
 @dataclass(frozen=True)
 class Tradeoffs:
-    """The best member, the early stops from the cheapest, and the full vote. Prints as a table.
+    """The early stops from the cheapest, and the full vote, less those that are beaten. Prints as a table.
 
     For members on different models they are in the order of their dollars, and each scores more than the one before.
     """
 
     rows: tuple[Tradeoff, ...]
     examples: int  # on which the scores rest
+    best_member: Tradeoff | None = None  # to compare with; it is no row, since it has no confidence
 
     def __iter__(self) -> Iterator[Tradeoff]:
         return iter(self.rows)
@@ -61,6 +62,11 @@ class Tradeoffs:
         if all(row.dollars is not None for row in self.rows):
             prices = ["per 1,000", *(money(1000 * (row.dollars or 0)) for row in self.rows)]
             lines = [f"{line}{price:>11}" for line, price in zip(lines, prices, strict=True)]
+        if member := self.best_member:
+            cost = f"{member.tokens:,.0f} tokens"
+            if member.dollars is not None:
+                cost += f", {money(1000 * member.dollars)} per 1,000"
+            lines.append(f"The best member, {member.name}, scores {member.score:.1%} ({cost}) and has no confidence.")
         lines.append(f"Scores are cross-validated on {self.examples:,} examples. Calls and tokens are per answer.")
         if any(row.calls and not row.tokens for row in self.rows):
             lines.append("Some calls reported no tokens, as cached ones do. Calibrate with an LM that has cache=False.")
