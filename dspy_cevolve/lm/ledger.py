@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+import dspy
+
 from ..errors import ProviderError, StoreError
 from ..spend import NOTHING, ONE_CALL, Spend
 from ..store.database import Database
@@ -24,6 +26,10 @@ _OVERRUN_MARGIN = 2  # times the most by which a reply of the model has passed i
 
 class Halt(BaseException):
     """Unwinds work that may not go on. Not an `Exception`, so that a program's `except` lets it pass."""
+
+
+class ModelDown(dspy.LMServerError):
+    """The model stayed unavailable, and the work goes on without it."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +79,8 @@ class Ledger:
         self.halted = False
         self.error: BaseException | None = None  # why it halted; None for a cap, or a run that is over
         self.cap: str | None = None
+        self.can_do_without: Callable[[set[str]], bool] = lambda models: False
+        self.down: set[str] = set()  # the models that it does without, whose requests fail at once
 
     def seconds(self) -> float:
         return self._earlier_seconds + time.monotonic() - self._started
@@ -111,6 +119,8 @@ class Ledger:
                 return math.inf
             if (reply := self._database.reply(reservation.key)) is not None:
                 return reply
+            if reservation.model in self.down:
+                raise ModelDown("The model is unavailable.", model=reservation.model)
             backoff = self._backoffs[reservation.model]
             if overrun := self._overruns.get(reservation.model):
                 reservation = replace(reservation, ceiling=reservation.ceiling + overrun * _OVERRUN_MARGIN)
@@ -140,8 +150,13 @@ class Ledger:
             reason = "refused" if fault.kind == "fatal" else backoff.failed(reservation.key, fault, time.monotonic())
             if reason:
                 heading = "refused a request" if fault.kind == "fatal" else f"is unavailable: {reason}"
-                self.halt(ProviderError(f"The {reservation.role} model {reservation.model} {heading}. {fault.message}"))
-                raise Halt
+                message = f"The {reservation.role} model {reservation.model} {heading}. {fault.message}"
+                if fault.kind == "fatal" or not self.can_do_without({*self.down, reservation.model}):
+                    self.halt(ProviderError(message))
+                    raise Halt
+                if reservation.model not in self.down:
+                    logger.warning("%s\nGoing on without it.", message)
+                    self.down.add(reservation.model)
 
     def abandon(self, reservation: Reservation) -> None:
         """The worker that held this reservation is gone; the request may have been sent and billed."""

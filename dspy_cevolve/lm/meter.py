@@ -19,7 +19,7 @@ from ..errors import BudgetError, StoreError
 from ..spend import NOTHING, ONE_CALL, Spend
 from .diagnosis import Diagnosis, ModelRecord
 from .faults import KEY_ADVICE, Fault, ModelRefusal, classify_attempt, for_the_caller
-from .ledger import Gate, Halt, Reservation
+from .ledger import Gate, Halt, ModelDown, Reservation
 from .pricing import Pricing, most_input_tokens, most_output_tokens
 from .replies import dump_reply, load_reply
 from .usage import usage_of
@@ -161,6 +161,9 @@ class _Request:
         except (Halt, BudgetError, StoreError) as stop:
             self.account.stop = stop
             raise Halt from stop
+        except ModelDown as error:
+            self.account.provider_error = str(error)
+            raise
 
     def answer(self) -> Reply:
         diagnosis, failures = None, 0

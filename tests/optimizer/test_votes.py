@@ -151,7 +151,7 @@ def test_a_group_that_only_fits_the_cost_limit_by_stopping_early_stops_early():
     bench, ensemble = search(strategy=Paper(2, 2, groups=3), max_answer_cost=2.9)
     scores = ensemble.run.scores
     assert len(ensemble.members) == 3 and ensemble.stop_at == ensemble.run.stop_at is not None
-    assert scores.vote_tokens <= 2.9 * scores.seed_tokens < ensemble.tradeoffs()[-1].tokens
+    assert scores.vote_tokens <= 2.9 * scores.seed_tokens < ensemble.calibration.cost().tokens
     assert tokens_per_answer(ensemble, bench) == pytest.approx(scores.vote_tokens, rel=0.1)
 
 

@@ -82,6 +82,8 @@ def _result(output: Path, written: Path, labeller: Labeller, spend: Spend, unit:
         lines.append(f"Agreement: {listing(f'{level:.2f} on {count:,}' for level, count in levels)}.")
     if labeller.review_below is not None:
         lines.append(f"To review: {labeller.to_review:,} of {rows:,} rows, marked in the review column.")
+    if down := labeller.models_down:
+        lines.append(f"Down: {listing(down)}. From then on, only the members on other models answered.")
     if partial := labeller.partial:
         lines.append(
             f"Members failed: {labeller.member_failures:,} times, on {len(partial):,} rows that the others answered "
@@ -92,7 +94,7 @@ def _result(output: Path, written: Path, labeller: Labeller, spend: Spend, unit:
             f"Failed: {len(failed):,} ({unit} {failed}). The error column says why; the same command tries them again."
         )
     lines.append(f"Spent {str(spend).replace(' 0 rollouts,', '')}.")
-    shifts = labeller.drift.shifts() if labeller.drift else []
+    shifts = labeller.drift.shifts() if labeller.drift and not down else []  # an outage moves the answers too
     lines += [f"Drift: {shift.message}" for shift in shifts]
     if shifts:
         lines.append("The review threshold may no longer hold. Label a random sample, and run cevolve evaluate on it.")
@@ -102,6 +104,7 @@ def _result(output: Path, written: Path, labeller: Labeller, spend: Spend, unit:
         "failed": len(failed),
         "member_failures": labeller.member_failures,
         "rows_with_member_failures": len(partial),
+        "models_down": down,
         "review": None if labeller.review_below is None else labeller.to_review,
         "agreement": {str(level): count for level, count in levels},
         "drift": list(map(asdict, shifts)),

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
+import dspy
 from pydantic_core import to_jsonable_python
 
 from ..._util.digest import digest
@@ -13,6 +14,7 @@ from ..._util.text import clip
 from ...consensus import Consensus
 from ...errors import ProgramError
 from ...lm.ledger import Halt
+from ...program.copying import all_predictors
 from ...rollouts.batch import Answer, BatchRunner
 from ..data.cells import UnusableRow
 from ..data.fields import Fields
@@ -44,6 +46,11 @@ class Labeller:
         database = runner.database
         self._attempts = 2 if database.count_results("answer") and not database.meta("marks_failures") else 1
         database.set_meta(marks_failures=True)
+        self._models = [
+            {(one.lm or dspy.settings.lm).model for one in all_predictors(member).values()}
+            for member in ensemble.members
+        ]
+        runner.ledger.can_do_without = self._can_do_without
         self._read = row_reader(table, fields.inputs)
         self._added = ["agreement"]
         if ensemble.calibration:
@@ -58,6 +65,15 @@ class Labeller:
         self.failed = RowNumbers()  # the numbers of the others
         self.partial = RowNumbers()  # of rows that were answered although a member failed
         self.member_failures = 0  # on those rows
+
+    @property
+    def models_down(self) -> list[str]:
+        return sorted(self._runner.ledger.down)
+
+    def _can_do_without(self, down: set[str]) -> bool:
+        """Whether these are members' models, and enough members run on others."""
+        left = sum(bool(models) and not models & down for models in self._models)
+        return down <= set().union(*self._models) and left >= self._ensemble.min_votes
 
     def columns(self) -> list[str]:
         columns = list(self._table.columns)
@@ -140,6 +156,9 @@ class Labeller:
             return Answer(error=f"not asked: the cap on {self._runner.ledger.cap} was reached"), 0
         if answer.error:
             database.add_result(f"failures/{scope}", "failures", 0)
+        elif answer.provider_error and self.models_down and not failures:  # the program or the rule made do without
+            failures = 1
+            database.add_result(f"failures/{scope}", "failures", failures)
         return answer, failures
 
     def _ask(self, **inputs: Any) -> Any:
