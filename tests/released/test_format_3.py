@@ -1,4 +1,4 @@
-"""Results with retrieved demos, a verdict or a classifier, as format 3 stored them. The samples are never made again."""
+"""Results with retrieved demos, a verdict or a classifier, in format 3. The samples are never made again."""
 
 import gzip
 import json
