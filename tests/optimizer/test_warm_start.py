@@ -7,7 +7,6 @@ import pytest
 
 from dspy_cevolve import CEvolve, ConfigError, Consensus, Majority, Paper, StoreError, Weighted
 from dspy_cevolve.session.preflight import preflight
-from tests.support.scripted import scripted_lm
 from tests.support.topics import Bench, accuracy, exact, examples, instructions, seed_program
 
 
@@ -48,9 +47,9 @@ def test_last_months_ensemble_gives_a_flat_ensemble_whose_file_loads(strategy, t
     assert accuracy(loaded, bench.task) > accuracy(last_month, bench.task)
 
 
-def on_another_model():
+def with_other_settings():
     program = member("Know bees.")
-    program.lm = scripted_lm(lambda system, messages: "", model="scripted/other")
+    program.config["temperature"] = 0.9
     return program
 
 
@@ -59,7 +58,7 @@ def on_another_model():
     [
         (member("Know bees.", kind=dspy.ChainOfThought), "its class"),
         (member("Know bees.", fields="question -> answer: int"), "the fields of self"),
-        (on_another_model(), "the model of self"),
+        (with_other_settings(), "the model of self, or its settings"),
     ],
 )
 def test_members_that_are_different_programs_are_refused_before_any_call(other, difference):
