@@ -90,4 +90,5 @@ def replayed(calibration: Calibration, table: AnswerTable) -> Calibration:
 
     votes = [vote(calibration, table, asked) for asked in range(1, size + 1)]
     stages = [PartialVote(rights.tolist(), confidences.tolist(), rights.tolist(), []) for confidences, rights in votes]
-    return replace(calibration, stages=stages, settled_after=[settled_after(*row) for row in table.answers])
+    settled = [settled_after(*row) for row in table.answers]
+    return replace(calibration, stages=stages, settled_after=settled, expected=[])
