@@ -71,12 +71,11 @@ class Together:
     """A server's `fault` that holds the first requests until the program has run in two processes."""
 
     def __init__(self, marks):
-        self.marks = marks
+        self.marks, self.deadline = marks, time.monotonic() + 120
         marks.mkdir()
 
     def __call__(self, number, body):
-        deadline = time.monotonic() + 120
-        while len(self.processes()) < 2 and time.monotonic() < deadline:
+        while len(self.processes()) < 2 and time.monotonic() < self.deadline:
             time.sleep(0.05)
 
     def processes(self):
@@ -166,8 +165,7 @@ def test_the_cap_holds_across_workers_in_the_callers_adapter(cluster, tmp_path):
         return reply(body) if server.requests <= 8 else "[[ ## label ## ]]\nunsure"
 
     def flaky(number, body):
-        if number >= 8:
-            together(number, body)
+        together(number, body)
         return error(500, "server_error") if number % 10 == 9 else None
 
     with (
