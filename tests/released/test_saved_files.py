@@ -100,16 +100,19 @@ def test_a_program_keeps_its_local_model(form):
     assert state["model"] == json.loads(path.read_text())["sort"]["lm"]["model"]
 
 
+def unpacked(path):
+    return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+
+
 def test_no_sample_holds_an_absolute_path():
     files = [path for path in task.SAMPLES.rglob("*") if path.is_file()]
     assert files
     for path in files:
-        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-        assert ABSOLUTE_PATH.findall(content) == [], path
+        assert ABSOLUTE_PATH.findall(unpacked(path)) == [], path
 
 
 def test_no_pickle_holds_bytecode():
     """Bytecode would tie a sample to one version of Python."""
-    for path in task.SAMPLES.rglob("*.pkl"):
-        texts = {value for _, value, _ in pickletools.genops(path.read_bytes()) if isinstance(value, str)}
+    for path in task.SAMPLES.rglob("*.pkl*"):
+        texts = {value for _, value, _ in pickletools.genops(unpacked(path)) if isinstance(value, str)}
         assert not texts & {"CodeType", "_make_function"}, path

@@ -95,13 +95,13 @@ def test_an_estimate_does_not_fix_the_settings(server, tmp_path):
 def test_a_plan_that_retries_shortened_is_retraced_for_free(tmp_path, monkeypatch):
     monkeypatch.setattr(backoff, "FIRST_WAIT", 0.002)
     with quiz.serve(fault=lambda n, body: error(429, "busy") if n < 100 and n % 3 == 0 else None) as server:
-        first = quiz.run(server.lm(), Budget(calls=200), log_dir=tmp_path).run
+        first = quiz.run(server.lm(), Budget(calls=170), log_dir=tmp_path).run
         assert first.stop_reason == "budget"
         del server.log[:]
-        second = quiz.run(server.lm(), Budget(calls=201), log_dir=tmp_path).run
+        second = quiz.run(server.lm(), Budget(calls=171), log_dir=tmp_path).run
     assert [birth.id for birth in second.lineage[: len(first.lineage)]] == [birth.id for birth in first.lineage]
     assert second.history[: len(first.history)] == first.history
-    assert server.requests == second.spend.calls <= 201
+    assert server.requests == second.spend.calls <= 171
 
 
 def test_a_rollout_that_was_half_done_does_not_pay_for_its_first_half_again(tmp_path):
