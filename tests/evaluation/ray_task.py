@@ -5,9 +5,10 @@ An item is of one of twelve kinds. The model knows four, and any other that its 
 
 import os
 import re
+import signal
 import threading
 import uuid
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from zlib import crc32
 
@@ -75,8 +76,9 @@ def outcome(ensemble):
 
 @contextmanager
 def private_ray(folder):
-    """Ray's files and its token are the test's own."""
-    with pytest.MonkeyPatch.context() as patch:
+    """Ray's files and its token are the test's own, and its handler of SIGTERM, which exits, ends with the test."""
+    with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
+        stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
         patch.setenv("RAY_TMPDIR", str(folder))
         patch.setenv("RAY_AUTH_TOKEN", uuid.uuid4().hex)
         patch.setenv("DSPY_CACHEDIR", str(Path(folder) / "cache"))
