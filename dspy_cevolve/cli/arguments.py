@@ -94,6 +94,10 @@ _SHARE = _number(float, 0, "a number from 0 to 1", most=1)
 _ZERO_UP = _number(float, 0, "a number of 0 or more")
 
 
+def _stop_at(text: str) -> float:
+    return math.inf if text == "never" else float(_SHARE(text))
+
+
 def _for_class(number: Callable[[str], float], example: str) -> Callable[[str], tuple[str, float]]:
     def parse(text: str) -> tuple[str, float]:
         label, _, value = text.rpartition("=")
@@ -283,7 +287,7 @@ def _threshold(parser: Parser) -> None:
     _ensemble(parser)
     _promises(parser)
     add = parser.add_argument
-    add("--stop-at", type=_SHARE, metavar="C", help="as predict will be given it, since it changes the confidences")
+    add("--stop-at", type=_stop_at, metavar="C", help="as predict will be given it, since it changes the confidences")
 
 
 def _ensemble_and_data(parser: Parser) -> Callable[..., Any]:
@@ -319,7 +323,7 @@ def _predict(parser: Parser) -> None:
 def _serving(parser: Parser) -> None:
     add = parser.add_argument
     add("--review-below", type=_SHARE, metavar="C", help="mark rows of lower confidence; see `cevolve threshold`")
-    add("--stop-at", type=_SHARE, metavar="C", help="ask one member at a time, until the confidence is this high")
+    add("--stop-at", type=_stop_at, metavar="C", help="ask members in turn until the confidence is C; or never")
     add("--members", type=_COUNT, metavar="N", help="ask only the N strongest members (default: all)")
     add("--lazy", action="store_true", help="stop once the vote is settled: fewer calls, but agreement is a minimum")
 

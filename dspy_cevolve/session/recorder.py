@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,7 @@ class Recorder:
         self.notes: list[str] = []
         self._events: dict[type, list[Any]] = {kind: [] for kind in KINDS}
         self._places: dict[Individual, int] = {}  # in the lineage
+        self._parents: dict[Individual, Individual] = {}  # the first of each child
         self._banks: dict[str, dict[str, Any]] = {}
         self.choice = Choice((evaluator.seed,))
         self._group_fields: dict[str, Any] | None = None  # of that choice, once it has been described
@@ -85,6 +87,7 @@ class Recorder:
             if kept:
                 self._keep(self._places[child])
             return
+        self._parents[child] = origin.parents[0]
         parents = tuple(parent.id for parent in origin.parents)
         birth = Birth(child.id, parents, origin.island, origin.stage, origin.iteration, origin.operator, {})
         birth = replace(birth, kept=kept, estimate=estimate, reason=reason)
@@ -181,8 +184,13 @@ class Recorder:
             write_event(self._database, place, births[place])
 
     def _measured(self, individual: Individual, birth: Birth) -> Birth:
-        scores = [entry.score for entry in self._evaluator.rollout_scores.entries(individual, "metric").values()]
-        return replace(birth, score=float(np.mean(scores)) if scores else None, examples=len(scores))
+        own, parents = (
+            self._evaluator.rollout_scores.entries(one, "metric") for one in (individual, self._parents.get(individual))
+        )
+        scores = [entry.score for entry in own.values()]
+        leads = [entry.score - parents[example].score for example, entry in own.items() if example in parents]
+        birth = replace(birth, score=float(np.mean(scores)) if scores else None, examples=len(scores))
+        return replace(birth, lead=fmean(leads), shared=len(leads)) if birth.parents and leads else birth
 
     def _problems(self, stop_reason: StopReason) -> list[str]:
         evaluator, notes = self._evaluator, []

@@ -56,6 +56,8 @@ class Birth:
     reason: str = ""  # why it was not kept
     nearest: dict[str, dict[str, Any]] = field(default_factory=dict)  # retrieved demos: "count", "rows" and "bank"
     model: str = ""  # where it is not the seed's
+    lead: float | None = None  # its mean score less its first parent's, on the `shared` examples that both were run on
+    shared: int = 0
 
 
 def describe_nearest(nearest: dict[str, Any] | None) -> str:

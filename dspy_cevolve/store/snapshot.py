@@ -10,6 +10,7 @@ from .verdict import Verdict
 
 KINDS = {Birth: "birth", Migration: "migration", Step: "step"}
 _LATER_FIELDS = ("calibration", "stop_at", "member_prompts", "holdout")  # earlier snapshots lack them
+_MEASURED = ("score", "examples", "lead", "shared")  # of a birth; earlier snapshots have the first two
 
 
 def write_event(database: Database, number: int, event: Birth | Migration | Step) -> None:
@@ -34,7 +35,7 @@ def write_snapshot(database: Database, run: RunRecord) -> None:
         **{name: getattr(run, name) for name in _LATER_FIELDS},
         "verdict": run.verdict and asdict(run.verdict),
         "seed_plan": run.seed_plan,
-        "measured": {birth.id: (birth.score, birth.examples) for birth in run.lineage},
+        "measured": {birth.id: [getattr(birth, name) for name in _MEASURED] for birth in run.lineage},
     }
     database.set_meta(snapshot=snapshot, seconds=run.spend.seconds)
 
@@ -54,8 +55,8 @@ def _read(database: Database) -> RunRecord:
         return RunRecord(spend=spend, spend_by_role=roles)
     lineage = []
     for data in database.events("birth"):
-        score, examples = snapshot["measured"].get(data["id"], (data["score"], data["examples"]))
-        lineage.append(Birth(**_tuples({**data, "score": score, "examples": examples})))
+        latest = dict(zip(_MEASURED, snapshot["measured"].get(data["id"], ()), strict=False))
+        lineage.append(Birth(**_tuples({**data, **latest})))
     banks = {nearest["bank"] for birth in lineage for nearest in birth.nearest.values()}
     return RunRecord(
         settings=snapshot["settings"],

@@ -1,6 +1,7 @@
 """The part of an ensemble that holds its calibration, and drops it once it no longer fits."""
 
 import logging
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -55,6 +56,11 @@ def _difference(calibration: Calibration, members: Sequence[dspy.Module], rule: 
     if calibration.types and calibration.types != list(map(types_digest, members)):
         return "the types or labels of the members' fields have"
     return "" if calibration.rule == rule.dump() else "the aggregator has"
+
+
+def _served_as(models: Sequence[str]) -> list[str]:
+    """DSPy has two prefixes for a model on an OpenAI-style server."""
+    return [re.sub(r"(?<!\S)(openai|hosted_vllm)/", "", names) for names in models]
 
 
 class Calibrated:
@@ -193,7 +199,7 @@ class Calibrated:
     def _warn_of_other_models(self, calibration: Calibration) -> None:
         """The calibration stays: one model can go by several names, and a `dspy.context` may last for one call."""
         models, sampling = list(map(model_names, self.members)), list(map(lm_sampling, self.members))
-        if models != calibration.models:
+        if models != calibration.models and _served_as(models) != _served_as(calibration.models):
             change = f"on {calibration.models}, and now run on {models}. If these are other models"
         elif calibration.sampling and sampling != calibration.sampling:
             change = f"with the LM settings {calibration.sampling}, and now have {sampling}. If that alters answers"

@@ -5,7 +5,9 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 
 from .._util.arrays import pack, unpack
+from ..aggregators import Rule
 from ..aggregators.answers import ABSENT, EMPTY, Coded
+from .labels import Labels
 from .table import AnswerTable
 
 Columns = dict[str, np.ndarray]  # each has an entry for each row
@@ -29,6 +31,11 @@ def kept_classifier(kept: Mapping[str, str] | None) -> dict[str, np.ndarray]:
     return dict(zip(unpack(kept["keys"]).tolist(), unpack(kept["classifier"]), strict=True))
 
 
+def kept_table(kept: Mapping[str, str], rule: Rule, labels: Labels | None) -> AnswerTable:
+    """Without the members' costs."""
+    return _table({name: unpack(text) for name, text in kept.items()}, rule, labels)
+
+
 def joined(kept: Mapping[str, str], new: AnswerTable, *, with_reviewed: bool = True) -> AnswerTable:
     """The kept rows and then the new ones. A new row with the input of a kept one replaces it."""
     old, added = {name: unpack(text) for name, text in kept.items()}, _columns(new)
@@ -44,22 +51,26 @@ def joined(kept: Mapping[str, str], new: AnswerTable, *, with_reviewed: bool = T
                 added[name][row] = old[name][places[key]]
     stays, joins = ~np.isin(old["keys"], added["keys"]), ~added["reviewed"] | with_reviewed
     columns = {name: np.concatenate([old[name][stays], column[joins]]) for name, column in added.items()}
+    table = _table(columns, new.rule, new.labels)
+    table.costs, table.prices = new.costs, new.prices
+    return table
+
+
+def _table(columns: Columns, rule: Rule, labels: Labels | None) -> AnswerTable:
     keys = columns["keys"].tolist()
     table = AnswerTable(
-        rule=new.rule,
+        rule=rule,
         inputs=[{"key": key} for key in keys],
         answers=[list(map(_answer, row)) for row in columns["answers"].tolist()],
         scores=columns["scores"],
         expected=list(map(_answer, columns["expected"].tolist())),
-        costs=new.costs,
-        labels=new.labels,
+        labels=labels,
         logprobs=columns.get("logprobs"),
         classifier=columns.get("classifier"),
         weights=columns["weights"] if np.ptp(columns["weights"]) else None,
         chose=columns["chose"],
         reviewed=columns["reviewed"],
         dollars=columns.get("dollars"),
-        prices=new.prices,
     )
     table.keys = keys
     return table

@@ -96,6 +96,14 @@ def test_stop_at_saves_calls_and_a_full_vote_later_pays_only_for_the_rest(predic
     assert "review" not in written()[0]
 
 
+def test_stop_at_never_asks_every_member_of_an_ensemble_that_is_saved_to_stop(cevolve, calibrated, predict, server):
+    path = Path(calibrated)
+    path.write_text(json.dumps({**json.loads(path.read_text()), "stop_at": 0.0, "lazy": True}))
+    assert cevolve("threshold", calibrated, "--precision", 0.5, "--stop-at", "never", "--json").json["stop_at"] is None
+    predict("--stop-at", "never")
+    assert server.requests == 6
+
+
 @pytest.mark.parametrize(
     ("options", "advice"),
     [

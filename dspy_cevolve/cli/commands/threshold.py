@@ -1,5 +1,6 @@
 """`cevolve threshold`: the confidence below which a person has to review, for a wanted precision."""
 
+import math
 import shlex
 from argparse import Namespace
 from typing import Any
@@ -27,7 +28,9 @@ def run(args: Namespace, console: Console) -> Result:
         raise uncalibrated(path)
     program = f" --program {shlex.quote(config.program)}" if config and config.program else ""
     ensemble, stop_option = shlex.quote(args.ensemble), ""
-    if args.stop_at is not None:
+    if args.stop_at == math.inf:
+        stop_at, stop_option = None, " --stop-at never"
+    elif args.stop_at is not None:
         stop_at, stop_option = args.stop_at, f" --stop-at {args.stop_at}"
     elif stop_at is None and state["lazy"]:
         stop_at = 1.0  # a lazy vote ends where it is settled

@@ -1,5 +1,6 @@
 """What `cevolve predict` needs beside the members, kept under one key of the saved ensemble."""
 
+import math
 import shlex
 from argparse import Namespace
 from dataclasses import asdict, dataclass, field
@@ -96,7 +97,9 @@ def load_served(args: Namespace) -> tuple[Consensus, PredictConfig]:
         ensemble = Consensus(kept, ensemble.aggregator, ensemble.lazy, ensemble.timeout, ensemble.min_votes)
     if needs_confidence and not ensemble.calibration:
         raise uncalibrated(path)
-    if args.stop_at is not None:
+    if args.stop_at == math.inf:
+        ensemble.stop_at, ensemble.lazy = None, args.lazy
+    elif args.stop_at is not None:
         ensemble.stop_at = args.stop_at
     options = config.options if config else KeptOptions()
     return ensemble, PredictConfig(fields.with_columns(args.column), model, args.program, options=options)
