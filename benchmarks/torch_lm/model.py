@@ -1,4 +1,4 @@
-"""A Llama-style transformer with 8-bit weights and activations, which reads several sequences in one pass."""
+"""A Llama-style transformer with quantized weights and activations, which reads several sequences in one pass."""
 
 import json
 from collections.abc import Sequence
@@ -9,43 +9,7 @@ import torch
 from safetensors.torch import load_file
 from torch.nn import functional
 
-BLOCK = 64  # channels that are rotated together
-ROW_MULTIPLE = 8  # rows are padded to this, because a kernel is compiled for each shape
-
-
-def _hadamard() -> torch.Tensor:
-    matrix = torch.ones(1, 1)
-    while len(matrix) < BLOCK:
-        matrix = torch.kron(matrix, torch.tensor([[1.0, 1.0], [1.0, -1.0]]))
-    return matrix / BLOCK**0.5
-
-
-_ROTATION = _hadamard()
-_MIDDLE = torch.tensor(128.5)  # the half makes truncation round
-
-
-def _quantize(rows: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Bytes with 128 for zero, and each row's scale. The rotation spreads outliers and keeps dot products."""
-    rotated = (rows.reshape(-1, BLOCK) @ _ROTATION).view(rows.shape)
-    scales = torch.maximum(rotated.amax(1, keepdim=True), -rotated.amin(1, keepdim=True)).clamp_(min=1e-12) / 127
-    return torch.addcmul(_MIDDLE, rotated, 1 / scales, out=rotated).to(torch.uint8), scales
-
-
-class Linear:
-    """The product with one or more weight matrices, stacked."""
-
-    def __init__(self, *weights: torch.Tensor) -> None:
-        values, scales = _quantize(torch.cat(weights).float())
-        self._packed = torch.ops.onednn.qlinear_prepack((values ^ 128).view(torch.int8), None)
-        self._scales, self._zeros = scales.flatten(), torch.zeros(len(scales), dtype=torch.int64)
-
-    def __call__(self, rows: torch.Tensor) -> torch.Tensor:
-        values, scales = _quantize(rows)
-        weights = self._packed, self._scales, self._zeros
-        product = torch.ops.onednn.qlinear_pointwise(
-            values, 1.0, 128, *weights, None, 1.0, 0, torch.float32, "none", [], ""
-        )
-        return product.mul_(scales)
+from .kernels import Linear, attend
 
 
 class Layer:
@@ -103,11 +67,9 @@ class Model:
         """Append each sequence's tokens to its state. Returns the hidden vector of each one's last token."""
         tokens = [token for _, new in batch for token in new]
         positions = [state.length + offset for state, new in batch for offset in range(len(new))]
-        padding = [0] * (-len(tokens) % ROW_MULTIPLE)
-        hidden = self.embeddings[tokens + padding].float()
-        angles = (torch.tensor(positions + padding)[:, None, None] * self._frequencies).repeat(1, 1, 2)
+        hidden = self.embeddings[tokens].float()
+        angles = (torch.tensor(positions)[:, None, None] * self._frequencies).repeat(1, 1, 2)
         cos, sin = angles.cos(), angles.sin()
-        masks = [torch.full((len(new), len(new)), -torch.inf).triu(1) for _, new in batch]
         ends = torch.tensor([len(new) for _, new in batch]).cumsum(0).tolist()
         for index, layer in enumerate(self._layers):
             heads = layer.qkv(self._norm(hidden, layer.attention_norm)).view(len(hidden), -1, self._channels)
@@ -115,27 +77,19 @@ class Model:
                 turned = heads[:, : self._heads + self._key_heads]
                 first, second = turned.chunk(2, -1)
                 turned.copy_(turned * cos + torch.cat([-second, first], -1) * sin)
-            attended = torch.zeros_like(hidden)
-            for (state, new), mask, end in zip(batch, masks, ends, strict=True):
+            attended = torch.empty_like(hidden)
+            for (state, new), end in zip(batch, ends, strict=True):
                 rows = slice(end - len(new), end)
-                attended[rows] = self._attend(heads[rows], state, index, mask)
+                attend(heads[rows], state.shared[index], state.own[index], state.filled, attended[rows])
+            if layer is self._layers[-1]:  # only the last tokens are read from here on
+                last = [end - 1 for end in ends]
+                hidden, attended = hidden[last], attended[last]
             hidden += layer.output(attended)
             gate, up = layer.gate_and_up(self._norm(hidden, layer.mlp_norm)).chunk(2, 1)
             hidden += layer.down(functional.silu(gate, inplace=True).mul(up))
         for state, new in batch:
             state.filled += len(new)
-        return self._norm(hidden[[end - 1 for end in ends]], self._final_norm)
-
-    def _attend(self, heads: torch.Tensor, state: State, layer: int, mask: torch.Tensor) -> torch.Tensor:
-        count, channels = len(heads), self._channels
-        shared, own = state.shared[layer], state.own[layer, :, :, : state.filled + count]
-        own[:, :, -count:] = heads[:, self._heads :].view(count, 2, -1, channels).permute(1, 2, 0, 3)
-        queries = heads[:, : self._heads].transpose(0, 1).reshape(self._key_heads, -1, channels) * channels**-0.5
-        scores = torch.cat([queries @ shared[0].mT, queries @ own[0].mT], 2)
-        scores.view(self._heads, count, -1)[:, :, -count:] += mask
-        weights, split = scores.softmax(2), shared.shape[2]
-        mixed = torch.baddbmm(weights[:, :, :split] @ shared[1], weights[:, :, split:], own[1])
-        return mixed.view(self._heads, count, channels).transpose(0, 1).flatten(1)
+        return self._norm(hidden, self._final_norm)
 
     def _norm(self, hidden: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         mean_square = torch.linalg.vector_norm(hidden, dim=1, keepdim=True) ** 2 / len(weight)
