@@ -19,6 +19,7 @@ from typing import Any
 
 import dspy
 
+from dspy_cevolve import Consensus
 from dspy_cevolve._util.files import write_text
 from dspy_cevolve.local import LocalLM, PlainAdapter
 from dspy_cevolve.local.lm import DEFAULT_MODEL
@@ -28,7 +29,7 @@ from . import tables, tasks
 from .meter import Meter
 from .methods import METHODS, THREADS, Setup
 
-FORMAT = 1
+FORMAT = 2
 
 
 def run(args: argparse.Namespace, model: dspy.LM, name: str, method: str, seed: int) -> dict[str, Any]:
@@ -36,21 +37,18 @@ def run(args: argparse.Namespace, model: dspy.LM, name: str, method: str, seed: 
     with closing(Meter(model.engine, args.work_dir / "replies.sqlite", seed)) as meter:
         lm = model.copy(engine=meter, cache=False)
         with dspy.context(lm=lm, adapter=PlainAdapter(), disable_history=True):
-            programs, notes = METHODS[method](Setup(task, lm, meter, args.calls, seed))
+            program, notes = METHODS[method](Setup(task, lm, meter, args.calls, seed))
             spend = dict(meter.spend)
-            correct = {}
-            for kind, program in programs.items():
-                meter.spend.clear()
-                predictions = answers(program, task.test)
-                correct[kind] = "".join(str(int(right)) for right in map(tasks.exact_match, task.test, predictions))
-                notes[f"{kind} answer"] = {name: amount / len(task.test) for name, amount in meter.spend.items()}
-                if kind == "vote":
-                    notes["confidences"] = " ".join(str(one.ballot.confidence) for one in predictions)
+            meter.spend.clear()
+            predictions = answers(program, task.test)
+    result = {"task": name, "method": method, "seed": seed, "spend": spend, "notes": notes}
+    result["answer"] = {unit: round(amount / len(task.test), 3) for unit, amount in meter.spend.items()}
+    result["correct"] = "".join(str(int(right)) for right in map(tasks.exact_match, task.test, predictions))
+    if isinstance(program, Consensus):
+        result["confidences"] = " ".join(f"{one.ballot.confidence:.3f}" for one in predictions)
     # Prompts quote the data, which may not be redistributed, so they stay out of the results file.
-    prompts = {kind: program.dump_state() for kind, program in programs.items()}
-    (args.work_dir / f"{name}-{method}-{seed}.json").write_text(json.dumps(prompts, indent=1, default=str))
-    notes["model"] = model.model
-    return {"task": name, "method": method, "seed": seed, "spend": spend, "notes": notes, "correct": correct}
+    (args.work_dir / f"{name}-{method}-{seed}.json").write_text(json.dumps(program.dump_state(), indent=1, default=str))
+    return result
 
 
 def answers(program: dspy.Module, examples: list[dspy.Example]) -> list[dspy.Prediction]:
@@ -66,7 +64,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--methods", nargs="+", choices=list(METHODS), default=list(METHODS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--calls", type=int, default=600, help="the budget of each method")
-    parser.add_argument("--sizes", nargs=3, type=int, default=[60, 80, 300], metavar=("TRAIN", "VAL", "TEST"))
+    parser.add_argument("--sizes", nargs=3, type=int, default=[200, 80, 300], metavar=("TRAIN", "VAL", "TEST"))
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--port", type=int, help="of benchmarks.torch_lm, in place of --model")
     parser.add_argument("--max-tokens", type=int, default=100, help="of a proposed instruction")
@@ -106,7 +104,7 @@ def main(argv: list[str] | None = None) -> None:
     with ThreadPoolExecutor(args.jobs) as pool, redirect_stdout(sys.stderr):
         for future in as_completed([pool.submit(run, args, model, *job) for job in jobs if job not in done]):
             results["runs"].append(future.result())
-            write_text(args.output, json.dumps(results, indent=1) + "\n")
+            write_text(args.output, json.dumps(results).replace('{"task"', '\n{"task"') + "\n")
     print(tables.render(results["runs"]))
 
 

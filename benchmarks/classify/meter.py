@@ -12,7 +12,10 @@ from typing import Any
 from dspy.lm15 import Request, Response
 
 from dspy_cevolve.lm.replies import dump_reply, load_reply
+from dspy_cevolve.program.probabilities import ALTERNATIVES
 from dspy_cevolve.spend import Spend
+
+_IN_FLIGHT: dict[str, threading.Lock] = {}  # so that runs side by side send a request once
 
 
 class Meter:
@@ -24,6 +27,7 @@ class Meter:
     def __init__(self, engine: Any, path: Path, seed: int = 0) -> None:
         self.engine, self.seed = engine, seed
         self.supported_params: frozenset[str] = getattr(engine, "supported_params", frozenset())
+        self.drops_logprobs = False  # as some providers do
         self.supports_response_schema = getattr(engine, "supports_response_schema", False)
         self.spend: Counter[str] = Counter()
         self._sent: Counter[str] = Counter()
@@ -45,6 +49,9 @@ class Meter:
                 self._sent[key] += 1
                 seed = int(key[:7], 16) + 1000 * self.seed + self._sent[key]
                 request = replace(request, config=replace(request.config, seed=seed))
+        wants_logprobs = request.config.logprobs is not None and not self.drops_logprobs
+        if {"form", "logprobs"} <= self.supported_params:  # one stored reply serves with and without them
+            request = replace(request, config=replace(request.config, logprobs=ALTERNATIVES))
         response = self._reply(request)
         with self._lock:
             self.spend.update(
@@ -53,18 +60,19 @@ class Meter:
                 output_tokens=response.usage.output_tokens or 0,
                 sampled_calls=int(bool(request.config.temperature)),
             )
-        return response
+        return response if wants_logprobs else replace(response, logprobs=None)
 
     def _reply(self, request: Request) -> Response:
         key = _key(request)
-        with self._lock:
-            row = self._db.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone()
-        if row:
-            return load_reply(row[0])[0]
-        response = self.engine.complete(request)
-        with self._lock:
-            self._db.execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", (key, dump_reply(response, Spend())))
-        return response
+        with _IN_FLIGHT.setdefault(key, threading.Lock()):
+            with self._lock:
+                row = self._db.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone()
+            if row:
+                return load_reply(row[0])[0]
+            response = self.engine.complete(request)
+            with self._lock:
+                self._db.execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", (key, dump_reply(response, Spend())))
+            return response
 
 
 def _key(request: Request) -> str:

@@ -1,4 +1,4 @@
-"""Each method takes a `Setup` and returns the programs to score, by name, and notes on the search."""
+"""Each method takes a `Setup` and returns the program to score, and notes on the search."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ import numpy as np
 from dspy.teleprompt.gepa.instruction_proposal import InstructionProposer
 
 import dspy_cevolve
+from dspy_cevolve import Racing
 from dspy_cevolve.local import PlainAdapter
 from dspy_cevolve.search.racing.children import NEAREST
 from dspy_cevolve.text import Classifier
@@ -19,8 +20,7 @@ from .. import baselines
 from .meter import Meter
 from .tasks import Task, exact_match, metric
 
-DEMOS = 8
-SMALL_VALSET = 30
+DEMOS = Racing().max_demos
 PROPOSER_TEMPERATURE = 0.8
 THREADS = 8
 
@@ -40,22 +40,18 @@ class Setup:
         return self.lm.copy(temperature=PROPOSER_TEMPERATURE)
 
 
-Outcome = tuple[dict[str, dspy.Module], dict[str, Any]]
+Outcome = tuple[dspy.Module, dict[str, Any]]
 
 
 def seed_only(setup: Setup) -> Outcome:
-    return {"single": setup.task.program()}, {}
+    return setup.task.program(), {}
 
 
-def gepa(setup: Setup, valset_size: int | None = None, proposals: int = 1) -> Outcome:
+def gepa(setup: Setup) -> Outcome:
     task = setup.task
     job = baselines.Job(task.program(), task.train, task.val, setup.proposer, setup.calls, setup.seed, THREADS)
     proposer = InstructionProposer(adapter=PlainAdapter())
-    ranked = baselines.gepa(job, metric, lambda: setup.meter.spend["calls"], valset_size, proposals, proposer)
-    spend = setup.meter.spend.copy()
-    top = dspy_cevolve.Consensus(ranked[:3], "weighted", lazy=True).calibrate(task.val[:valset_size], metric)
-    setup.meter.spend = spend  # GEPA has paid for those answers already
-    return {"single": ranked[0], "weighted": top}, {}
+    return baselines.gepa(job, metric, lambda: setup.meter.spend["calls"], proposer=proposer)[0], {}
 
 
 def mipro(setup: Setup) -> Outcome:
@@ -82,7 +78,7 @@ def mipro(setup: Setup) -> Outcome:
         minibatch_full_eval_steps=5,
         program_aware_proposer=False,  # A bare Predict has no source code to describe.
     )
-    return {"single": best}, {"trials": trials}
+    return best, {"trials": trials}
 
 
 def random_search(setup: Setup) -> Outcome:
@@ -95,7 +91,7 @@ def random_search(setup: Setup) -> Outcome:
         num_threads=THREADS,
     )
     best = optimizer.compile(setup.task.program(), trainset=setup.task.train, valset=setup.task.val)
-    return {"single": best}, {"candidate_scores": [entry["score"] / 100 for entry in best.candidate_programs]}
+    return best, {"candidate_scores": [entry["score"] / 100 for entry in best.candidate_programs]}
 
 
 def knn(setup: Setup) -> Outcome:
@@ -110,7 +106,7 @@ def knn(setup: Setup) -> Outcome:
     optimizer = dspy.KNNFewShot(
         NEAREST, setup.task.train, embedder, max_bootstrapped_demos=0, max_labeled_demos=NEAREST
     )
-    return {"single": optimizer.compile(setup.task.program())}, {}
+    return optimizer.compile(setup.task.program()), {}
 
 
 class ClassifierAlone(dspy.Module):
@@ -125,13 +121,35 @@ class ClassifierAlone(dspy.Module):
 
 def classifier(setup: Setup) -> Outcome:
     """Fitted on the training and the validation rows, as the one in our vote is. It makes no call."""
-    return {"single": ClassifierAlone([*setup.task.train, *setup.task.val], setup.task.labels)}, {}
+    return ClassifierAlone([*setup.task.train, *setup.task.val], setup.task.labels), {}
 
 
-def cevolve(strategy: str, setup: Setup, **settings: Any) -> Outcome:
+class WithoutEdits(Racing):
+    """Its children differ in their demos alone."""
+
+    def start(self, *arguments: Any) -> Any:
+        search: Any = super().start(*arguments)
+        del search.breeder.kinds["edit"]
+        return search
+
+
+class WithoutRetrieval(Racing):
+    """Its children have fixed demos, or none."""
+
+    def start(self, evaluator: Any, *arguments: Any) -> Any:
+        evaluator.nearest = lambda count: ()
+        return super().start(evaluator, *arguments)
+
+
+def without_probabilities(setup: Setup) -> Outcome:
+    setup.meter.drops_logprobs = True
+    return cevolve(Racing(), setup)
+
+
+def cevolve(strategy: Racing, setup: Setup) -> Outcome:
     optimizer = dspy_cevolve.CEvolve(
         metric,
-        strategy=getattr(dspy_cevolve, strategy)(**settings),
+        strategy=strategy,
         budget=dspy_cevolve.Budget(calls=setup.calls),
         num_threads=THREADS,
         seed=setup.seed,
@@ -145,20 +163,22 @@ def cevolve(strategy: str, setup: Setup, **settings: Any) -> Outcome:
         "retrieves": [bool(prompt.nearest) for prompt in ensemble.prompts()],
         "probabilities": ensemble.calibration.reads_probabilities,
         "classifier": ensemble.calibration.classifier is not None,
+        "edited": [member.signature.instructions != setup.task.instruction for member in ensemble.members],
         "stop_reason": ensemble.run.stop_reason,
     }
-    return {"vote": ensemble}, notes
+    return ensemble, notes
 
 
 METHODS: dict[str, Callable[[Setup], Outcome]] = {
     "seed": seed_only,
+    "classifier": classifier,
     "gepa": gepa,
-    "gepa-small": partial(gepa, valset_size=SMALL_VALSET, proposals=3),
-    "paper": partial(cevolve, "Paper"),
-    "racing-instructions": partial(cevolve, "Racing", max_demos=0),
     "mipro": mipro,
     "random-search": random_search,
     "knn": knn,
-    "classifier": classifier,
-    "racing": partial(cevolve, "Racing", max_demos=DEMOS),
+    "cevolve": partial(cevolve, Racing()),
+    "no-classifier": partial(cevolve, Racing(classifier=False)),
+    "no-probabilities": without_probabilities,
+    "no-retrieval": partial(cevolve, WithoutRetrieval()),
+    "no-edits": partial(cevolve, WithoutEdits()),
 }

@@ -1,106 +1,109 @@
 """Markdown tables from the results file."""
 
+from collections.abc import Callable
 from statistics import mean
 from typing import Any
 
 import numpy as np
 
-from dspy_cevolve.comparison.intervals import mean_interval, paired_interval
+from dspy_cevolve.comparison.intervals import paired_interval
 
-from ..search.tables import points, table
+from ..search.tables import table
 
-Key = tuple[str, str]
+Run = dict[str, Any]
 
-NAMES: dict[Key, str] = {
-    ("seed", "single"): "Seed",
-    ("gepa", "single"): "GEPA",
-    ("gepa", "weighted"): "GEPA, top three under `Weighted`",
-    ("gepa-small", "single"): "GEPA-30, three proposals at a time",
-    ("gepa-small", "weighted"): "The same, top three under `Weighted`",
-    ("paper", "vote"): "`Paper`, vote",
-    ("racing-instructions", "vote"): "`Racing(max_demos=0)`, vote",
-    ("mipro", "single"): "MIPROv2",
-    ("random-search", "single"): "BootstrapFewShotWithRandomSearch",
-    ("knn", "single"): "KNNFewShot",
-    ("classifier", "single"): "The classifier alone",
-    ("racing", "vote"): "`Racing`, vote",
+OURS = "cevolve"
+BASELINES = {
+    "seed": "The seed prompt",
+    "gepa": "GEPA",
+    "mipro": "MIPROv2",
+    "random-search": "Few-shot random search",
+    "knn": "`KNNFewShot`",
+    "classifier": "The classifier alone",
 }
-CONTESTS: list[tuple[Key, Key]] = [
-    (("racing", "vote"), ("seed", "single")),
-    (("racing", "vote"), ("gepa", "single")),
-    (("racing", "vote"), ("mipro", "single")),
-    (("racing", "vote"), ("random-search", "single")),
-    (("racing", "vote"), ("knn", "single")),
-    (("racing", "vote"), ("classifier", "single")),
-    (("racing-instructions", "vote"), ("gepa", "single")),
-    (("racing-instructions", "vote"), ("paper", "vote")),
-]
+ABLATIONS = {
+    "no-classifier": "Without the classifier",
+    "no-probabilities": "Without probabilities",
+    "no-retrieval": "Without retrieved demos",
+    "no-edits": "Without evolving instructions",
+}
+NAMES = {**BASELINES, OURS: "CEvolve", **ABLATIONS}
 
 
-def render(runs: list[dict[str, Any]]) -> str:
-    """With several seeds, an example's score is its mean over the seeds; differences use the seeds that both have."""
+def render(runs: list[Run]) -> str:
+    """Accuracy and cost; the default's lead over each other method; and what its answers cost and how sure they are."""
     tasks = list(dict.fromkeys(run["task"] for run in runs))
-    by_task = {task: [run for run in runs if run["task"] == task] for task in tasks}
-    parts = [f"{task}\n\n{_scores(own)}" for task, own in by_task.items()]
-    rows = [
-        [
-            NAMES[ours],
-            NAMES[theirs],
-            *(_difference(own, ours, theirs) for own in by_task.values()),
-            points([mean(a) - mean(b) for own in by_task.values() for a, b in _pairs(own, ours, theirs)], "+"),
-        ]
-        for ours, theirs in CONTESTS
+    methods = [method for method in NAMES if any(run["method"] == method for run in runs)]
+
+    def of(method: str, *names: str) -> list[Run]:
+        return [run for run in runs if run["method"] == method and run["task"] in names]
+
+    def average(method: str, names: list[str], measure: Callable[[Run], float], style: str) -> str:
+        by_task = [of(method, name) for name in names]
+        return format(mean(mean(map(measure, own)) for own in by_task), style) if all(by_task) else ""
+
+    def by_task(method: str, measure: Callable[[Run], float], style: str) -> list[str]:
+        return [average(method, names, measure, style) for names in [*([task] for task in tasks), tasks]]
+
+    def leads(rivals: list[str]) -> list[str]:
+        pairs = [_paired(of(OURS, task), of(rival, task)) for task, rival in zip(tasks, rivals, strict=True)]
+        pooled = np.concatenate(pairs, axis=1) if all(pair.size for pair in pairs) else np.empty(0)
+        return [_lead(pair) for pair in [*pairs, pooled]]
+
+    def best_baseline(task: str) -> str:
+        return max(BASELINES, key=lambda method: mean(map(_accuracy, of(method, task))) if of(method, task) else -1)
+
+    def costs(method: str) -> list[str]:
+        return [average(method, tasks, measure, ",.0f") for measure in (_search_calls, _tokens)]
+
+    scores = [[NAMES[method], *by_task(method, _accuracy, ".1f"), *costs(method)] for method in methods]
+    contests = [["The best baseline of each set", *leads([best_baseline(task) for task in tasks])]]
+    contests += [[NAMES[method], *leads([method] * len(tasks))] for method in methods if method != OURS]
+    answers = [
+        ["Calls", *by_task(OURS, lambda run: run["answer"]["calls"], ".2f")],
+        ["Tokens", *by_task(OURS, _tokens, ",.0f")],
+        ["Tokens under random search", *by_task("random-search", _tokens, ",.0f")],
+        ["Calibration error, in points", *by_task(OURS, _calibration_error, ".1f")],
     ]
-    measured = {run["task"] for run in runs if run["method"] == "racing" and "notes" in run}
-    answers = [[task, *_answers(own)] for task, own in by_task.items() if task in measured]
-    parts.append(table(["This", "minus this", *tasks, "Over all runs"], rows))
-    return "\n\n".join(
-        [*parts, table(["`Racing`", "Calls an answer", "Tokens an answer", "Calibration error"], answers)]
-    )
+    parts = [
+        table(["Accuracy, %", *tasks, "Mean", "Calls to optimize", "Tokens an answer"], scores),
+        table(["Lead of CEvolve over", *tasks, "Pooled"], contests),
+        table(["An answer of CEvolve", *tasks, "Mean"], answers),
+    ]
+    return "\n\n".join(parts)
 
 
-def _answers(runs: list[dict[str, Any]]) -> list[str]:
-    """The means over the runs of the default search. The error is in ten bins of confidence, on each run's own rows."""
-    runs = [run for run in runs if run["method"] == "racing"]
-    costs, errors = [run["notes"]["vote answer"] for run in runs], []
-    for run in runs:
-        confidence = np.array(run["notes"]["confidences"].split(), dtype=float)
-        gaps = confidence - np.array(list(run["correct"]["vote"]), dtype=float)
-        errors.append(np.abs(np.bincount((confidence * 10).astype(int), weights=gaps)).sum() / len(gaps))
-    tokens = mean(cost["input_tokens"] + cost["output_tokens"] for cost in costs)
-    return [f"{mean(cost['calls'] for cost in costs):.2f}", f"{tokens:,.0f}", f"{100 * mean(errors):.1f}"]
+def _marks(run: Run) -> np.ndarray:
+    return np.array(list(run["correct"]), dtype=float)
 
 
-def _scores(runs: list[dict[str, Any]]) -> str:
-    rows = []
-    for key, name in NAMES.items():
-        if not (marks := _marks(runs, key)):
-            continue
-        score, low, high = mean_interval(np.mean(list(marks.values()), axis=0))
-        own = [run["spend"] for run in runs if run["method"] == key[0]]
-        calls, read, written = (mean(s.get(k, 0) for s in own) for k in ("calls", "input_tokens", "output_tokens"))
-        gain = "" if key[0] == "seed" else _difference(runs, key, ("seed", "single"))
-        accuracy = f"{100 * score:.1f} ({100 * low:.1f} to {100 * high:.1f})"
-        each = ", ".join(f"{100 * mean(marks[seed]):.1f}" for seed in sorted(marks))
-        rows.append([name, each, accuracy, gain, f"{calls:,.0f}", f"{read:,.0f}", f"{written:,.0f}"])
-    return table(["Method", "Each run", "Mean accuracy, %", "Above the seed", "Calls", "Tokens in", "Tokens out"], rows)
+def _accuracy(run: Run) -> float:
+    return 100 * float(_marks(run).mean())
 
 
-def _marks(runs: list[dict[str, Any]], key: Key) -> dict[int, list[int]]:
-    method, program = key
-    own = [run for run in runs if run["method"] == method and program in run["correct"]]
-    return {run["seed"]: [int(mark) for mark in run["correct"][program]] for run in own}
+def _search_calls(run: Run) -> float:
+    return run["spend"].get("calls", 0)
 
 
-def _pairs(runs: list[dict[str, Any]], ours: Key, theirs: Key) -> list[tuple[list[int], list[int]]]:
-    first, second = _marks(runs, ours), _marks(runs, theirs)
-    if theirs[0] == "seed" and second:  # The seed program and the test split do not depend on the random seed.
-        second = dict.fromkeys(first, next(iter(second.values())))
-    return [(first[seed], second[seed]) for seed in sorted(first.keys() & second.keys())]
+def _tokens(run: Run) -> float:
+    return run["answer"].get("input_tokens", 0) + run["answer"].get("output_tokens", 0)
 
 
-def _difference(runs: list[dict[str, Any]], ours: Key, theirs: Key) -> str:
-    if not (pairs := _pairs(runs, ours, theirs)):
-        return "not run"
-    gain, low, high = paired_interval(*np.mean(pairs, axis=0))
+def _calibration_error(run: Run) -> float:
+    """In ten bins of confidence."""
+    confidence = np.array(run["confidences"].split(), dtype=float)
+    gaps = np.bincount(np.minimum(confidence * 10, 9).astype(int), weights=confidence - _marks(run))
+    return 100 * float(np.abs(gaps).sum()) / len(confidence)
+
+
+def _paired(ours: list[Run], theirs: list[Run]) -> np.ndarray:
+    """Both sides' score on each example, as its mean over the seeds that both have."""
+    pairs = [(_marks(one), _marks(other)) for one in ours for other in theirs if one["seed"] == other["seed"]]
+    return np.mean(pairs, axis=0) if pairs else np.empty(0)
+
+
+def _lead(pair: np.ndarray) -> str:
+    if not pair.size:
+        return ""
+    gain, low, high = paired_interval(*pair)
     return f"{100 * gain:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"

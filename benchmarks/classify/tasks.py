@@ -86,8 +86,7 @@ def load(name: str, data_dir: Path, seed: int, sizes: tuple[int, int, int], *, t
 
 def banking(data_dir: Path, intents: int = 25) -> dict[str, list[str]]:
     """The messages of the first intents of Banking77 that name a card."""
-    with (data_dir / "classify" / "banking77_test.csv").open(encoding="utf-8", newline="") as file:
-        rows = _distinct([(row["text"].strip(), row["category"]) for row in csv.DictReader(file)])
+    rows, _ = _banking(data_dir / "classify")
     names = [name for name in dict.fromkeys(label for _, label in rows) if "card" in name][:intents]
     return {name: [text for text, label in rows if label == name] for name in names}
 
@@ -103,7 +102,8 @@ def _ag_news(folder: Path) -> tuple[list[Row], list[Row]]:
 
 
 def _banking(folder: Path) -> tuple[list[Row], list[Row]]:
-    rows = [(text, label) for label, texts in banking(folder.parent).items() for text in texts]
+    with (folder / "banking77_test.csv").open(encoding="utf-8", newline="") as file:
+        rows = _distinct([(row["text"].strip(), row["category"]) for row in csv.DictReader(file)])
     return rows, rows
 
 

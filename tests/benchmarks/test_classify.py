@@ -9,14 +9,15 @@ from benchmarks.classify.meter import Meter
 from tests.support.scripted import scripted_lm
 
 
-@pytest.mark.parametrize("name", ["ag_news", "trec", "sst5", "banking"])
-def test_no_seed_trains_on_the_test_split(shared_data, name):
+@pytest.mark.parametrize(("name", "classes"), [("ag_news", 4), ("trec", 6), ("sst5", 5), ("banking", 77)])
+def test_no_seed_trains_on_the_test_split(shared_data, name, classes):
     first, second = (tasks.load(name, shared_data, seed, (60, 80, 300)) for seed in (0, 1))
     assert first.test == second.test
     assert first.train != second.train
     for task in (first, second):
         assert len({example.text.casefold() for example in task.train + task.val + task.test}) == 440
-        assert {example.label for example in task.test} == set(task.labels)
+        assert {example.label for example in task.test} <= set(task.labels)
+    assert len(first.labels) == classes
 
 
 def test_tuning_never_sees_the_test_split(shared_data):
@@ -37,23 +38,27 @@ def test_stored_replies_are_counted_but_not_sent_again(tmp_path):
     assert len(model.engine.requests) == 3
 
 
-def test_differences_are_paired_over_the_seeds_that_both_have():
-    def run(method, seed, **correct):
-        return {"task": "t", "method": method, "seed": seed, "spend": {"calls": 10}, "correct": correct}
+def test_leads_are_paired_over_the_seeds_that_both_have_and_pooled_over_each_sets_best_baseline():
+    def run(task, method, seed, correct):
+        result = {"task": task, "method": method, "seed": seed, "spend": {"calls": 10}, "correct": correct}
+        return {**result, "answer": {"calls": 1, "input_tokens": 20}, "confidences": "1 1 0.5 0.5"}
 
     text = tables.render(
         [
-            run("seed", 0, single="1000"),
-            run("mipro", 0, single="1100"),
-            run("racing", 0, single="1100", vote="1110"),
-            run("racing", 1, single="1100", vote="1111"),
+            run("a", "gepa", 0, "1000"),
+            run("a", "mipro", 0, "1100"),
+            run("a", "cevolve", 0, "1110"),
+            run("a", "cevolve", 1, "1111"),
+            run("b", "gepa", 0, "1111"),
+            run("b", "mipro", 0, "0000"),
+            run("b", "cevolve", 0, "1100"),
         ]
     )
-    assert "| `Racing`, vote | 75.0, 100.0 | 87.5 (" in text
-    assert "| `Racing`, vote | Seed | +62.5 (" in text
-    assert "| `Racing`, vote | MIPROv2 | +25.0 (" in text
-    assert ") | +62.5 ± 158.8 |" in text  # 50 and 75: a standard error of 12.5, times Student's 12.71
-    assert "| GEPA | not run |" in text
+    rows = [[cell.split(" (")[0].strip() for cell in line.strip("|").split("|")] for line in text.splitlines()]
+    assert ["CEvolve", "87.5", "50.0", "68.8", "10", "20"] in rows
+    assert ["MIPROv2", "+25.0", "+50.0", "+37.5"] in rows
+    assert ["The best baseline of each set", "+25.0", "-50.0", "-12.5"] in rows
+    assert ["Calibration error, in points", "12.5", "25.0", "18.8"] in rows
 
 
 def test_every_method_runs_and_a_second_call_resumes(tmp_path, monkeypatch, capsys):
@@ -67,16 +72,22 @@ def test_every_method_runs_and_a_second_call_resumes(tmp_path, monkeypatch, caps
     (tmp_path / "classify").mkdir()
     (tmp_path / "classify" / "ag_news_test.csv").write_text("".join(f"{i % 2 + 1},title {i},\n" for i in range(40)))
     output = tmp_path / "results.json"
-    argv = f"--tasks ag_news --calls 90 --sizes 12 10 6 --data-dir {tmp_path} --work-dir {tmp_path} --output {output}"
+    argv = f"--tasks ag_news --calls 110 --sizes 12 10 6 --data-dir {tmp_path} --work-dir {tmp_path} --output {output}"
     script.main(argv.split())
     runs = json.loads(output.read_text())["runs"]
-    assert "| GEPA, top three under `Weighted` | " in capsys.readouterr().out
+    assert "| Without evolving instructions | " in capsys.readouterr().out
     assert [run["method"] for run in runs] == list(script.METHODS)
-    assert all(len(marks) == 6 for run in runs for marks in run["correct"].values())
-    assert all(run["spend"]["calls"] <= 90 for run in runs if "vote" in run["correct"])
+    assert all(len(run["correct"]) == 6 for run in runs)
+    assert all(run["spend"]["calls"] <= 110 for run in runs if "confidences" in run)
+    by_method = {run["method"]: run for run in runs}
+    wrote_more_than_labels = {
+        name: by_method[name]["spend"]["output_tokens"] > by_method[name]["spend"]["calls"]
+        for name in ("cevolve", "no-edits")
+    }
+    assert wrote_more_than_labels == {"cevolve": True, "no-edits": False}
 
     sent = len(model.engine.requests)
     output.unlink()
     script.main([*argv.split(), "--methods", "gepa"])
-    assert json.loads(output.read_text())["runs"] == [runs[1]]
+    assert json.loads(output.read_text())["runs"] == [by_method["gepa"]]
     assert len(model.engine.requests) == sent
