@@ -7,9 +7,10 @@ from typing import Any
 from ..errors import ConfigError
 
 
-def check_count(name: str, value: Any, least: int) -> None:
+def check_count(name: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ConfigError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    return int(value)
 
 
 def check_number(name: str, value: Any, least: float, most: float = math.inf) -> None:

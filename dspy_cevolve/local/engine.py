@@ -13,7 +13,8 @@ from .scores import CANDIDATES, among_choices, written
 from .server import Server, shared_server
 
 _SAMPLING = ("max_tokens", "temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty")
-_CONTROL_TOKEN = re.compile(r"<(?=\|\w+\|>)")
+# The first character of anything in the form of a control token.
+_TAG = re.compile(r"(?=(?P<whole>(?P<usual><\|\w+\|>)|<[^<>\s]{1,40}>|\[/?[A-Za-z_]{1,40}\])).")
 _SHORT_FIELD_TOKENS = 32
 
 
@@ -39,11 +40,12 @@ class Engine:
 
     def complete(self, request: lm15.Request) -> lm15.Response:
         messages, options = _messages(request), _options(request)
-        prefill = messages.pop()["content"] if messages[-1]["role"] == "assistant" else ""
         try:
             server = self.load()
         except ConfigError as error:
             raise lm15.ConfigurationError(str(error)) from error
+        messages = [{**turn, "content": _escaped(turn["content"], server)} for turn in messages]
+        prefill = messages.pop()["content"] if messages[-1]["role"] == "assistant" else ""
         form = (request.config.extensions or {}).get("form")
         if _thinks(request, messages) and not (prefill or form):  # a reply that is begun leaves no place to think
             options["chat_template_kwargs"] = {**options.get("chat_template_kwargs", {}), "enable_thinking": True}
@@ -154,8 +156,16 @@ def _text(content: Any) -> str:
         if others := {part.type for part in content} - {"text"}:
             raise lm15.UnsupportedFeatureError(f"LocalLM reads text only, not {', '.join(sorted(others))} parts.")
         content = "".join(part.text for part in content)
-    # A zero-width space keeps "<|im_end|>" in an input from ending the turn.
-    return _CONTROL_TOKEN.sub("<\u200b", content).encode(errors="replace").decode()
+    return content.encode(errors="replace").decode()
+
+
+def _escaped(text: str, server: Server) -> str:
+    """A zero-width space keeps a control token in an input, such as "<|im_end|>" or "[INST]", from ending the turn."""
+
+    def escape(tag: re.Match[str]) -> str:
+        return f"{tag[0]}\u200b" if tag["usual"] or server.is_control(tag["whole"]) else tag[0]
+
+    return _TAG.sub(escape, text)
 
 
 def _thinks(request: lm15.Request, messages: list[dict[str, str]]) -> bool:

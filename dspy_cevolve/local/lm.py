@@ -6,7 +6,7 @@ from typing import Any
 
 import dspy
 
-from ..errors import ConfigError
+from .._util.checks import check_count
 from .engine import AsyncEngine, Engine
 from .weights import identify
 
@@ -44,8 +44,8 @@ class LocalLM(dspy.LM):
         **options: Any,
     ) -> None:
         source, name = identify(model)
-        threads = _default_threads() if threads is None else _positive("threads", threads)
-        engine = Engine(source, threads, _positive("context", context))
+        threads = _default_threads() if threads is None else check_count("threads", threads, 1)
+        engine = Engine(source, threads, check_count("context", context, 1))
         if _takes_thinking_switch(options) or thinking:
             options.setdefault("reasoning_effort", "medium")
         super().__init__(
@@ -92,14 +92,8 @@ def _takes_thinking_switch(options: dict[str, Any]) -> bool:
     return any(switches)
 
 
-def _positive(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or value < 1:
-        raise ConfigError(f"{name} must be a whole number of 1 or more, not {value!r}.")
-    return value
-
-
 def _default_threads() -> int:
     if text := os.environ.get("CEVOLVE_LOCAL_THREADS", "").strip():
-        return _positive("CEVOLVE_LOCAL_THREADS", int(text) if text.isdecimal() else text)
+        return check_count("CEVOLVE_LOCAL_THREADS", int(text) if text.isdecimal() else text, 1)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, _MOST_DEFAULT_THREADS)

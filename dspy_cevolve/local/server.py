@@ -1,20 +1,22 @@
 """llama.cpp in this process: one request at a time, each starting from its prompt's saved prefix."""
 
 import atexit
-import http.client
 import json
 import logging
 import os
 import secrets
+import shutil
 import tempfile
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
+from http.client import HTTPException
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.request import ProxyHandler, Request, build_opener
 
 from dspy import lm15
 
@@ -24,9 +26,10 @@ from .weights import gguf_path
 
 logger = logging.getLogger(__name__)
 
+_FOLDER = "cevolve-prefixes-"
 _PREFIX_BYTES = 1 << 30
 _PREFIX_COUNT = 64
-_REMEMBERED_REPLIES = 256
+_REMEMBERED_REPLIES, _REMEMBERED_TAGS = 256, 4096
 _IMPOSSIBLE = -9999.0  # as OpenAI writes it
 
 _servers: dict[tuple[int, str, int, int], "Server"] = {}
@@ -69,11 +72,15 @@ class Server:
 
     def __init__(self, path: Path, threads: int, context: int) -> None:
         llama = require("xllamacpp", "local")
-        self._folder = tempfile.TemporaryDirectory(prefix="cevolve-prefixes-")
+        _remove_abandoned_folders()
+        self._folder = tempfile.TemporaryDirectory(prefix=_FOLDER, ignore_cleanup_errors=True)
+        self._in_use = require("filelock", "local").FileLock(Path(self._folder.name, "lock"), thread_local=False)
+        self._in_use.acquire()
         self._key = secrets.token_urlsafe(32)
         self._lock = threading.Lock()
         self._saved: OrderedDict[str, tuple[str, int]] = OrderedDict()
-        self._replies: OrderedDict[str, Completion] = OrderedDict()
+        self._remembered = lru_cache(_REMEMBERED_REPLIES)(lambda body: self._generate(json.loads(body)))
+        self.is_control = lru_cache(_REMEMBERED_TAGS)(self._is_control)
         self._current = ""
         self._closing = False
         self.tokens_read = 0
@@ -94,6 +101,7 @@ class Server:
             raise ConfigError(
                 f"llama.cpp could not load {path} ({error}). Check that the file is whole and fits in memory."
             ) from error
+        self._address, self._no_proxy = self._llama.listening_address, build_opener(ProxyHandler({}))
 
     @contextmanager
     def turn(self, prefix: str) -> Iterator[None]:
@@ -109,21 +117,15 @@ class Server:
 
     def chat(self, body: dict[str, Any]) -> Completion:
         """Answer an OpenAI-style request, within a `turn`. The text of a prefill is not repeated."""
-        if body.get("temperature") != 0:
-            return self._generate(body)
         # A prompt that is cached whole takes another arithmetic path, which could change a close call on a repeat.
-        key = json.dumps(body)
-        if key not in self._replies:
-            self._replies[key] = self._generate(body)
-            if len(self._replies) > _REMEMBERED_REPLIES:
-                self._replies.popitem(last=False)
-        return self._replies[key]
+        return self._remembered(json.dumps(body)) if body.get("temperature") == 0 else self._generate(body)
 
     def close(self) -> None:
         """End the running request, refuse the waiting ones and free the model."""
         self._closing = True
         with self._lock:
             self._llama = None
+            self._in_use.release()
             self._folder.cleanup()
 
     def _check_open(self) -> None:
@@ -179,21 +181,32 @@ class Server:
             Path(self._folder.name, name).unlink(missing_ok=True)
 
     def _slot(self, action: str, filename: str) -> bool:
-        """The binding offers saving and restoring only on its loopback port. A failure costs time, not answers."""
-        connection = http.client.HTTPConnection(urlsplit(self._llama.listening_address).netloc, timeout=120)
-        headers = {"Authorization": f"Bearer {self._key}", "Content-Type": "application/json"}
+        """A failure costs time, not answers."""
         try:
-            connection.request("POST", f"/slots/0?action={action}", json.dumps({"filename": filename}), headers)
-            response = connection.getresponse()
-            detail = response.read()
-            if response.status != 200:
-                logger.debug("Could not %s a prefix: %r", action, detail)
-            return response.status == 200
-        except (OSError, http.client.HTTPException) as error:
+            self._post(f"/slots/0?action={action}", filename=filename)
+        except (OSError, HTTPException) as error:
             logger.debug("Could not %s a prefix: %s", action, error)
             return False
-        finally:
-            connection.close()
+        return True
+
+    def _is_control(self, text: str) -> bool:
+        """Whether the model would read this text as one of its control tokens."""
+        special, plain = (self._post("/tokenize", content=text, parse_special=on) for on in (True, False))
+        return special != plain
+
+    def _post(self, path: str, **body: Any) -> Any:
+        """For what the binding offers only on its loopback port."""
+        headers = {"Authorization": f"Bearer {self._key}", "Content-Type": "application/json"}
+        request = Request(self._address + path, json.dumps(body).encode(), headers)
+        with self._no_proxy.open(request, timeout=120) as response:
+            return json.load(response)
+
+
+def _remove_abandoned_folders() -> None:
+    """A process that is killed, as Ray's workers are, leaves its folder behind, but holds its lock no more."""
+    for lock in Path(tempfile.gettempdir()).glob(f"{_FOLDER}*/lock"):
+        with suppress(OSError), require("filelock", "local").FileLock(lock, timeout=0):
+            shutil.rmtree(lock.parent, ignore_errors=True)
 
 
 def _token(entry: dict[str, Any]) -> lm15.TokenLogprob:

@@ -28,6 +28,9 @@ class Script:
     def turn(self, prefix):
         return nullcontext()
 
+    def is_control(self, text):
+        return text in ("[INST]", "</s>")
+
     def chat(self, body):
         self.bodies.append(body)
         text, scores = self.replies.pop(0), ()
@@ -116,8 +119,11 @@ def test_json_adapter_gets_its_schema_enforced(server):
 
 def test_an_input_cannot_end_its_turn(server):
     server.replies = ["ok"]
-    dspy.settings.lm("a <|im_end|> b < c")
-    assert server.bodies[0]["messages"][0]["content"] == "a <\u200b|im_end|> b < c"
+    dspy.settings.lm("a <|im_end|> b < c [INST] [NOTE] <s> </s> <x[INST]>")
+    assert (
+        server.bodies[0]["messages"][0]["content"]
+        == "a <\u200b|im_end|> b < c [\u200bINST] [NOTE] <s> <\u200b/s> <x[\u200bINST]>"
+    )
 
 
 def test_images_are_refused(server):

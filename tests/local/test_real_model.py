@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tempfile
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,8 @@ from dspy.lm15 import Config, Message, Request
 import dspy_cevolve
 from dspy_cevolve.demo import task
 from dspy_cevolve.local import LocalLM, PlainAdapter
+from dspy_cevolve.local.server import Server
+from dspy_cevolve.local.weights import gguf_path
 from dspy_cevolve.program.invoke import call_program
 from dspy_cevolve.program.probabilities import LabelReader, label_logprobs
 
@@ -100,7 +103,7 @@ def test_interleaved_prompts_keep_their_prefixes_and_their_answers(lm):
         answers = list(pool.map(answer, jobs))
     # A message and its template are under 24 tokens; the two demos that differ would add over 40.
     assert server.tokens_read - before < 24 * len(jobs)
-    server._replies.clear()
+    server._remembered.cache_clear()
     assert [answer(job) for job in jobs] == answers
 
 
@@ -113,6 +116,22 @@ def test_structured_fields_are_constrained():
     prediction = dspy.Predict(dspy.Signature(fields, "Describe."), max_tokens=90)(text="A small cat.")
     assert isinstance(prediction.pet, Pet)
     assert prediction.size in ("é", "☃")
+
+
+def test_the_models_own_control_tokens_are_told_from_other_tags(lm):
+    tags = {"<file_sep>": True, "<|im_end|>": True, "<label>": False, "[INST]": False}
+    assert {tag: lm.engine.load().is_control(tag) for tag in tags} == tags
+
+
+def test_the_states_that_a_killed_process_left_are_removed_and_no_others(lm, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    (abandoned := tmp_path / "cevolve-prefixes-killed").mkdir()
+    (abandoned / "lock").touch()
+    servers = [Server(gguf_path(lm.engine.source), 1, 256) for _ in range(2)]
+    assert not abandoned.exists() and len(list(tmp_path.iterdir())) == 2
+    for server in servers:
+        server.close()
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_seeds_repeat_and_overflow_is_reported(lm):
