@@ -17,6 +17,7 @@ from dspy.clients import call_result, execution
 import dspy_cevolve
 from dspy_cevolve import Budget, BudgetError, StoreError
 from dspy_cevolve._util import dspy_internals
+from dspy_cevolve._util.patch import Patch
 from dspy_cevolve.lm.replies import dump_reply, load_reply
 from dspy_cevolve.spend import Spend
 from tests.support import quiz
@@ -85,8 +86,9 @@ def untouched_dspy(monkeypatch):
     """As in a new process. Here a thread of an earlier test may still be winding down."""
     with dspy_internals.intercepting(), monkeypatch.context() as patches:
         for name in ("execute", "aexecute"):
-            patches.setattr(execution, name, getattr(dspy_internals._patch, name))
-        patches.setattr(dspy_internals, "_patch", dspy_internals._Patch())
+            patches.setattr(execution, name, dspy_internals._patch.original[name])
+        patches.setattr(dspy_internals, "_patch", Patch(*dspy_internals._patch._replacements))
+        dspy_internals._test_dspy.cache_clear()
         yield patches
 
 

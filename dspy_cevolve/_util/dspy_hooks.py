@@ -7,7 +7,6 @@ context they do exactly what they did before.
 
 import copy
 import inspect
-import threading
 import types
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -16,6 +15,8 @@ from functools import partial
 from typing import Any, Protocol
 
 import dspy
+
+from .patch import Patch
 
 _HOOKS = "cevolve_hooks"  # in DSPy's context, which reaches its threads too
 _KNN_FORWARD = "KNNFewShot.compile.<locals>.forward_pass"
@@ -43,35 +44,8 @@ def hooked(hooks: Hooks, **settings: Any) -> Iterator[None]:
         yield
 
 
-class _Patch:
-    """In place while anyone holds it. `prepare` and `parse` are the methods that it replaced."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
-        self._classes = dspy.Predict, dspy.Adapter
-
-    def __enter__(self) -> None:
-        predict, adapter = self._classes
-        with self._lock:
-            if not self._holders:
-                self.prepare, self.parse = predict._forward_preprocess, adapter._call_postprocess
-                predict._forward_preprocess, adapter._call_postprocess = _prepare, _parse
-            self._holders += 1
-
-    def __exit__(self, *exception: object) -> None:
-        predict, adapter = self._classes
-        with self._lock:
-            self._holders -= 1
-            if not self._holders:
-                predict._forward_preprocess, adapter._call_postprocess = self.prepare, self.parse
-
-
-_patch = _Patch()
-
-
 def _prepare(predictor: dspy.Predict, *args: Any, **kwargs: Any) -> Any:
-    prepared = _patch.prepare(predictor, *args, **kwargs)
+    prepared = _patch.original["_forward_preprocess"](predictor, *args, **kwargs)
     hooks = dspy.settings.get(_HOOKS)
     if hooks is None or hooks.listener is None:
         return prepared
@@ -95,19 +69,24 @@ class _Followed:
 
 
 def _parse(adapter: dspy.Adapter, processed_signature: Any, original_signature: Any, responses: Any) -> Outputs:
+    parse = _patch.original["_call_postprocess"]
+
     def parse_as(types: Mapping[str, Any]) -> Outputs:
         signature = processed_signature
         for name in types.keys() & signature.output_fields.keys():
             signature = signature.with_updated_fields(name, type_=types[name])
-        return _patch.parse(adapter, signature, original_signature, responses)
+        return parse(adapter, signature, original_signature, responses)
 
     try:
-        return _patch.parse(adapter, processed_signature, original_signature, responses)
+        return parse(adapter, processed_signature, original_signature, responses)
     except dspy.AdapterParseError:
         hooks = dspy.settings.get(_HOOKS)
         if hooks is None or (rescued := hooks.rescue(original_signature, parse_as)) is None:
             raise
         return rescued
+
+
+_patch = Patch((dspy.Predict, "_forward_preprocess", _prepare), (dspy.Adapter, "_call_postprocess", _parse))
 
 
 def program_inputs() -> Mapping[str, Any]:

@@ -14,9 +14,9 @@ import traceback
 import weakref
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Protocol
 
 import dspy
@@ -24,7 +24,9 @@ from dspy import lm15
 
 from ..errors import BudgetError
 from .cancellation import Cancellation
+from .patch import Patch
 from .refused_options import Negotiation
+from .threads import passed_on, passing_on
 
 _UNSUPPORTED = (
     f"DSPy {dspy.__version__} works in a way that this version of dspy-cevolve does not know ({{}}). Upgrade "
@@ -34,6 +36,8 @@ _UNSUPPORTED = (
 try:
     from dspy._vendor.lm15.providers.base import HttpResponse
     from dspy._vendor.lm15.serde import request_to_dict
+    from dspy._vendor.lm15.serde import response_from_dict as response_from_dict
+    from dspy._vendor.lm15.serde import response_to_dict as response_to_dict
     from dspy._vendor.lm15.types import EFFORT_THINKING_BUDGETS as EFFORT_THINKING_BUDGETS
     from dspy.adapters.base import user_message as user_message
     from dspy.adapters.utils import apply_output_field_defaults as apply_output_field_defaults
@@ -58,8 +62,7 @@ _HANDLER, _CANCELLATION = "cevolve_handler", "cevolve_cancellation"  # in DSPy's
 _MOST_CONNECTIONS = 100_000  # in effect no limit: the user's threads and tasks set it
 _LITELLM_SYNC_POOL = threading.Semaphore(100)  # its async client has room for more
 _IMPORTING = threading.Lock()
-# An engine that calls another LM makes one request, not two: the inner could wait for ever on the outer's reservation.
-_SENDING = ContextVar("cevolve_sending", default=False)
+_NO_HANDLER = object()
 
 
 def input_keys(example: dspy.Example) -> set[str] | None:
@@ -167,12 +170,14 @@ class Call:
         """Make one attempt, past DSPy's cache and retries."""
         lm, prepared = self._next_attempt(num_retries=0)
         prepared.cache = False
-        token, unrelated = _SENDING.set(True), sys.exc_info()[1]
+        unrelated = sys.exc_info()[1]
         try:
-            if prepared.asynchronous and not isinstance(lm.engine, str) and lm.async_engine is not None:
-                result = asyncio.run(_patch.aexecute(lm, prepared))
-            else:
-                result = _transmit(lm, prepared)  # for an async caller too, to share the open connections
+            # An engine that calls another LM makes one request: the inner could wait for ever on this reservation.
+            with unhandled():
+                if prepared.asynchronous and not isinstance(lm.engine, str) and lm.async_engine is not None:
+                    result = asyncio.run(_patch.original["aexecute"](lm, prepared))
+                else:
+                    result = _transmit(lm, prepared)  # for an async caller too, to share the open connections
         except Exception as error:
             for cause in causes(error):
                 if cause.__context__ is unrelated:  # what the caller was handling says nothing of this request
@@ -180,8 +185,6 @@ class Call:
             if _was_never_sent(error) and self.changes_options_after(error):
                 return self.send()
             raise
-        finally:
-            _SENDING.reset(token)
         self.negotiation.answered()
         return Reply(result)
 
@@ -202,32 +205,31 @@ class Call:
         request = self.negotiation.next_request()
         return _stand_in(self.lm, model=request.model, **changes), replace(self._prepared, request=request)
 
+    @contextmanager
+    def _negotiating(self) -> Iterator[None]:
+        """Swallows the error of an attempt that is worth repeating with other options."""
+        try:
+            yield
+        except dspy.LMError as error:
+            if not self.changes_options_after(error):
+                raise
+        else:
+            self.negotiation.answered()
+
     def _serve(self) -> CallResult:
         """For an ensemble's member outside a run, with DSPy's own cache and retries."""
         while True:
-            try:
-                result = _transmit(*self._next_attempt())
-            except dspy.LMError as error:
-                if not self.changes_options_after(error):
-                    raise
-            else:
-                self.negotiation.answered()
-                return result
+            with self._negotiating():
+                return _transmit(*self._next_attempt())
 
     async def _aserve(self, cancellation: Cancellation) -> CallResult:
         # This loop may be a member's own, which nobody can cancel.
         elsewhere = cancellation.timed and isinstance(self.lm.engine, str)
         while True:
             cancellation.check()
-            request = _patch.aexecute(*self._next_attempt())
-            try:
-                result = await (asyncio.wrap_future(cancellation.submit(request)) if elsewhere else request)
-            except dspy.LMError as error:
-                if not self.changes_options_after(error):
-                    raise
-            else:
-                self.negotiation.answered()
-                return result
+            with self._negotiating():
+                request = _patch.original["aexecute"](*self._next_attempt())
+                return await (asyncio.wrap_future(cancellation.submit(request)) if elsewhere else request)
 
 
 @dataclass(frozen=True)
@@ -304,17 +306,15 @@ def _transmit(lm: dspy.BaseLM, prepared: Any) -> CallResult:
     """On this thread, unless a timeout must be able to end the request or litellm's pool would hold it back."""
     cancellation = current_cancellation() or Cancellation()
     cancellation.check()
-    if not isinstance(lm.engine, str):
-        return _patch.execute(lm, prepared)
-    if not cancellation.timed:
-        if _is_native(lm, prepared):
-            return _patch.execute(lm, prepared)
-        if _LITELLM_SYNC_POOL.acquire(blocking=False):
-            try:
-                return _patch.execute(lm, prepared)
-            finally:
-                _LITELLM_SYNC_POOL.release()
-    return cancellation.run(_patch.aexecute(lm, prepared))
+    execute = _patch.original["execute"]
+    if not isinstance(lm.engine, str) or (not cancellation.timed and _is_native(lm, prepared)):
+        return execute(lm, prepared)
+    if not cancellation.timed and _LITELLM_SYNC_POOL.acquire(blocking=False):
+        try:
+            return execute(lm, prepared)
+        finally:
+            _LITELLM_SYNC_POOL.release()
+    return cancellation.run(_patch.original["aexecute"](lm, prepared))
 
 
 def _is_native(lm: dspy.BaseLM, prepared: Any) -> bool:
@@ -328,15 +328,20 @@ class Handler(Protocol):
         """Takes the place of DSPy's cache, retries and sending."""
 
 
-# A plain thread that a program starts has no context, but its predictors' `stage` can be "<key here>:<any text>".
+# A thread that a program keeps from call to call has no handler, but its predictors' `stage` can be "<key>:<text>".
 STRAY_HANDLERS: "weakref.WeakValueDictionary[str, Handler]" = weakref.WeakValueDictionary()
 
 
 @contextmanager
 def handling(handler: Handler, **settings: Any) -> Iterator[None]:
     """A `dspy.context` in which `handler` answers every LM."""
-    with intercepting(), dspy.context(**{_HANDLER: handler}, **settings):
+    with intercepting(), passing_on(handler), dspy.context(**{_HANDLER: handler}, **settings):
         yield
+
+
+def unhandled() -> AbstractContextManager[None]:
+    """A block whose requests go straight to their LM, and count in no budget."""
+    return passing_on(_NO_HANDLER)
 
 
 def is_handled() -> bool:
@@ -357,56 +362,24 @@ def current_cancellation() -> Cancellation | None:
 @contextmanager
 def intercepting() -> Iterator[None]:
     """Keep DSPy wrapped. Raises a `BudgetError` if this version of DSPy would let requests pass uncounted."""
+    _test_dspy()
     with _patch:
         yield
 
 
-class _Patch:
-    """In place while anyone holds it. `execute` and `aexecute` are the functions that it replaced."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
-        self._tested = False
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._holders:
-                try:
-                    self._install()
-                except Exception as error:
-                    raise BudgetError(_UNSUPPORTED.format(f"{type(error).__name__}: {error}")) from error
-            self._holders += 1
-
-    def __exit__(self, *exception: object) -> None:
-        with self._lock:
-            self._holders -= 1
-            if not self._holders:
-                self._remove()
-
-    def _install(self) -> None:
-        self.execute, self.aexecute = execution.execute, execution.aexecute
-        execution.execute, execution.aexecute = _execute, _aexecute
-        try:
-            if not self._tested:
-                with ThreadPoolExecutor(1) as thread:  # which has neither the caller's context nor a running loop
-                    thread.submit(_SelfTest().run).result()
-        except BaseException:
-            self._remove()
-            raise
-        self._tested = True
-
-    def _remove(self) -> None:
-        execution.execute, execution.aexecute = self.execute, self.aexecute
-
-
-_patch = _Patch()
+@cache
+def _test_dspy() -> None:
+    try:
+        with _patch, ThreadPoolExecutor(1) as thread:  # which has neither the caller's context nor a running loop
+            thread.submit(_SelfTest().run).result()
+    except Exception as error:
+        raise BudgetError(_UNSUPPORTED.format(f"{type(error).__name__}: {error}")) from error
 
 
 def _current_handler() -> Handler | None:
-    if _SENDING.get():
+    if (inherited := passed_on()) is _NO_HANDLER:
         return None
-    handler = dspy.settings.get(_HANDLER)
+    handler = dspy.settings.get(_HANDLER) or inherited
     if handler is None and STRAY_HANDLERS and (callers := dspy.settings.caller_modules):
         return STRAY_HANDLERS.get(str(getattr(callers[-1], "stage", "")).partition(":")[0])
     return handler
@@ -414,7 +387,7 @@ def _current_handler() -> Handler | None:
 
 def _execute(lm: dspy.BaseLM, prepared: Any) -> CallResult:
     if (handler := _current_handler()) is None:
-        return Call(lm, prepared)._serve() if current_cancellation() else _patch.execute(lm, prepared)
+        return Call(lm, prepared)._serve() if current_cancellation() else _patch.original["execute"](lm, prepared)
     if prepared.n == 1:
         return handler.answer(Call(lm, prepared))._result
     results = []
@@ -428,8 +401,11 @@ async def _aexecute(lm: dspy.BaseLM, prepared: Any) -> CallResult:
     if is_handled():  # on a thread of its own, a request is charged and stored even if the program cancels it
         return await asyncio.to_thread(_execute, lm, prepared)
     if (cancellation := current_cancellation()) is None:
-        return await _patch.aexecute(lm, prepared)
+        return await _patch.original["aexecute"](lm, prepared)
     return await Call(lm, prepared)._aserve(cancellation)
+
+
+_patch = Patch((execution, "execute", _execute), (execution, "aexecute", _aexecute))
 
 
 class _SelfTest:

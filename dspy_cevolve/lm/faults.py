@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass, replace
 from typing import Any, Literal
+from urllib.parse import parse_qsl, urlsplit
 
 import dspy
 
@@ -160,10 +161,12 @@ def for_the_caller(error: BaseException, fault: Fault) -> BaseException:
 def redact(text: str, lm: dspy.BaseLM | None) -> str:
     """Some servers repeat the key or the address in their error."""
     given = getattr(lm, "kwargs", {})
-    options = {**given, **(given.get("extra_headers") or {}), **(given.get("headers") or {})}
+    url = given.get("api_base") or given.get("base_url") or ""
+    in_url = {"password": urlsplit(url).password, **dict(parse_qsl(urlsplit(url).query))}
+    options = {**given, **(given.get("extra_headers") or {}), **(given.get("headers") or {}), **in_url}
     secrets = [value for name, value in options.items() if is_secret(name) and isinstance(value, str)]
     secrets += [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
-    secrets += path_tokens(given.get("api_base") or given.get("base_url") or "")
+    secrets += path_tokens(url)
     for secret in secrets:
         if len(token := secret.rpartition(" ")[2]) >= 8:  # without a header's "Bearer "
             text = text.replace(token, "[key]")

@@ -10,6 +10,7 @@ import dspy
 import pydantic
 
 from .._util.digest import digest
+from .._util.dspy_internals import unhandled
 from .._util.text import show, show_fields
 from ..program.copying import all_predictors
 from ..program.nearest import nearest_of
@@ -149,7 +150,7 @@ def _messages(predictor: dspy.Predict) -> list[dict[str, str]]:
     lm = dspy.LM("local/prompt", engine=_CapturingEngine(), cache=False, num_retries=0)
     adapter = dspy.settings.adapter or dspy.XMLAdapter()
     try:
-        with dspy.context(callbacks=[], send_stream=None):
+        with unhandled(), dspy.context(callbacks=[], send_stream=None):
             adapter(lm, {}, predictor.signature, predictor.demos, inputs)
     except _Captured as captured:
         request = captured.args[0]
