@@ -12,7 +12,7 @@ import sys
 import threading
 import traceback
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -24,6 +24,7 @@ from dspy import lm15
 
 from ..errors import BudgetError
 from .cancellation import Cancellation
+from .digest import digest
 from .patch import Patch
 from .refused_options import Negotiation
 from .threads import passed_on, passing_on
@@ -59,6 +60,8 @@ except ImportError as missing:
     raise ImportError(_UNSUPPORTED.format(missing)) from missing
 
 _HANDLER, _CANCELLATION = "cevolve_handler", "cevolve_cancellation"  # in DSPy's context, which reaches its threads too
+SHARER = "cevolve_sharer"  # there too: a member's `MemberRequests`
+_NOT_OF_THE_ENDPOINT = {"api_key", "azure_ad_token_provider", "timeout"}
 _MOST_CONNECTIONS = 100_000  # in effect no limit: the user's threads and tasks set it
 _LITELLM_SYNC_POOL = threading.Semaphore(100)  # its async client has room for more
 _IMPORTING = threading.Lock()
@@ -117,6 +120,14 @@ def route_of(lm: dspy.BaseLM) -> str | None:
     return getattr(lm, "cevolve_route", None)
 
 
+def endpoint_of(lm: dspy.BaseLM, options: Mapping[str, Any] | None = None) -> str | int:
+    """Equal where requests go to the same place. That of a custom engine is a number, which holds in this process."""
+    if not isinstance(lm.engine, str):
+        return id(lm.engine)
+    given = {**lm.kwargs, **(options or {})}
+    return digest({name: given.get(name) for name in CLIENT_KEYS - _NOT_OF_THE_ENDPOINT})
+
+
 @dataclass(frozen=True)
 class Reply:
     """The answer to a `Call`."""
@@ -132,6 +143,11 @@ class Reply:
         """DSPy's own figure, which knows of cached input."""
         return self._result.cost
 
+    def again(self) -> "Reply":
+        """A copy for another caller, which DSPy counts no usage for."""
+        outputs = copy.deepcopy(self._result.outputs)
+        return Reply(replace(self._result, outputs=outputs, usage={}, cost=None, cost_details={}, cache_hit=True))
+
 
 class Call:
     """One request that an LM is about to send. A call with `n=3` is three of these."""
@@ -139,13 +155,27 @@ class Call:
     def __init__(self, lm: dspy.BaseLM, prepared: Any) -> None:
         self.lm, self._prepared = lm, prepared
         self.request: lm15.Request = prepared.request
-        self.rollout_id = prepared.rollout_id
+        self.rollout_id, self.is_async = prepared.rollout_id, prepared.asynchronous
         route = route_of(lm)
         self.negotiation = Negotiation(lm, replace(self.request, model=route) if route else self.request)
 
     def content(self) -> dict[str, Any]:
         """The request as JSON values. Stored replies are found by it."""
         return request_to_dict(self.request)
+
+    @property
+    def uses_cache(self) -> bool:
+        return self._prepared.cache and (dspy.cache.enable_memory_cache or dspy.cache.enable_disk_cache)
+
+    @property
+    def endpoint(self) -> str | int:
+        return endpoint_of(self.lm, self._prepared.options)
+
+    def sample(self) -> str | None:
+        """At one endpoint, equal for requests that get the same sample. None if each repeat gets a new one."""
+        if self.request.config.temperature != 0 and not self.uses_cache:
+            return None
+        return digest(self.content(), self.rollout_id, self._prepared.n, self.lm.model_type)
 
     def with_prompt(self, text: str) -> "Call":
         """The same model and options, with one message. It asks for no token probabilities, which may be refused."""
@@ -405,7 +435,21 @@ async def _aexecute(lm: dspy.BaseLM, prepared: Any) -> CallResult:
     return await Call(lm, prepared)._aserve(cancellation)
 
 
-_patch = Patch((execution, "execute", _execute), (execution, "aexecute", _aexecute))
+def _execute_once(lm: dspy.BaseLM, prepared: Any) -> CallResult:
+    if (sharer := dspy.settings.get(SHARER)) is None:
+        return _execute(lm, prepared)
+    return sharer.reply(Call(lm, prepared), lambda: Reply(_execute(lm, prepared)))._result
+
+
+async def _aexecute_once(lm: dspy.BaseLM, prepared: Any) -> CallResult:
+    async def send() -> Reply:
+        return Reply(await _aexecute(lm, prepared))
+
+    sharer = dspy.settings.get(SHARER)
+    return (await (sharer.areply(Call(lm, prepared), send) if sharer else send()))._result
+
+
+_patch = Patch((execution, "execute", _execute_once), (execution, "aexecute", _aexecute_once))
 
 
 class _SelfTest:
