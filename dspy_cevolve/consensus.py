@@ -13,14 +13,17 @@ from typing import Any
 
 import dspy
 
+from ._util.checks import check_number
 from ._util.dspy_internals import Parameter, get_dependency_versions, is_compiled, set_compiled
 from .aggregators import Aggregator, as_rule, dump_rule, load_rule, resolve_rule
 from .aggregators.registry import needs_code
 from .errors import ConfigError, StoreError
-from .program.copying import all_predictors, copy_program, output_types, tool_names
+from .program.copying import all_predictors, copy_program, tool_names
 from .program.invoke import in_thread
+from .store.upgrade import ENSEMBLE_FORMAT, ENSEMBLE_VERSION, upgraded_ensemble
 from .voting import pickling, serialization
-from .voting.calibrated import Calibrated, read_calibration
+from .voting.calibrated import Calibrated
+from .voting.calibration import Calibration
 from .voting.fanout import Question, apoll, poll
 from .voting.member_models import check_lms, dump_models, restore_models
 from .voting.prompts import Prompts, prompts_of
@@ -105,11 +108,10 @@ class Consensus(Calibrated, dspy.Module, Parameter):
 
     def _tally(self, args: tuple[Any, ...], inputs: dict[str, Any]) -> Tally:
         _check(len(self.members), self.timeout, self.min_votes)  # they may have been set since
-        rule, calibration = as_rule(self._aggregator, output_types(self.members[0])), self.calibration
-        if calibration:
+        if calibration := self.calibration:
             self._warn_of_other_models(calibration)
         named = self._named(args, inputs)
-        return Tally(rule, named, len(self.members), self.lazy, self.min_votes, calibration, self._stop_at)
+        return Tally(self._rule(), named, len(self.members), self.min_votes, calibration, self._stopping)
 
     def _named(self, args: tuple[Any, ...], inputs: dict[str, Any]) -> dict[str, Any]:
         """The inputs by name, so that a rule sees the same whichever way they were passed."""
@@ -204,8 +206,8 @@ class Consensus(Calibrated, dspy.Module, Parameter):
     def dump_state(self, json_mode: bool = True) -> dict[str, Any]:
         calibration = self.calibration
         return {
-            "format": serialization.FORMAT,
-            "version": serialization.VERSION,
+            "format": ENSEMBLE_FORMAT,
+            "version": ENSEMBLE_VERSION,
             "aggregator": dump_rule(self._aggregator),
             "lazy": bool(self.lazy),
             "timeout": self.timeout,
@@ -224,23 +226,24 @@ class Consensus(Calibrated, dspy.Module, Parameter):
             self._restore(state)
 
     def _restore(self, state: dict[str, Any], aggregator: Any = None, lms: Sequence[dspy.BaseLM] = ()) -> None:
-        state = serialization.upgrade(state)
+        state = upgraded_ensemble(state)
         if aggregator is None and needs_code(state["aggregator"]) and needs_code(dump_rule(self._aggregator)):
             aggregator = self._aggregator
         rule = load_rule(state["aggregator"], aggregator)
         present = as_rule(self._aggregator)
         if not (as_rule(rule).custom or present.custom):
             rule = resolve_rule(rule, lm=present.lm)
-        banks = state.get("banks", {})
+        banks = state["banks"]
         members = [
             serialization.load_member(member, [*self.members[index : index + 1], *self.members], Consensus, lms, banks)
             for index, member in enumerate(state["members"])
         ]
         lazy, timeout, min_votes = state["lazy"], state["timeout"], state["min_votes"]
         seen = tuple(state["seen"].split())
+        calibration, stop_at = state["calibration"] and Calibration.load(state["calibration"]), state["stop_at"]
         try:
             _check(len(members), timeout, min_votes)
-            calibration, stop_at = read_calibration(state["calibration"], state["stop_at"])
+            check_number("stop_at", stop_at or 0, 0, 1)
         except ConfigError as error:
             raise StoreError(f"It is damaged: {error}") from None
         restore_models(state["models"], members, as_rule(rule), self.members, lms)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import fields
+from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, Literal
 
 import dspy
@@ -23,6 +23,7 @@ from .session.options import Options, as_tuple, strategy_named
 from .session.preflight import preflight
 
 
+@dataclass(eq=False, repr=False)
 class CEvolve(Teleprompter):
     """Evolves instruction sets on islands, scores each by how well it votes, and returns a `Consensus`.
 
@@ -60,63 +61,36 @@ class CEvolve(Teleprompter):
         progress: Whether to show the bar and the closing summary.
     """
 
-    def __init__(
-        self,
-        metric: Callable[..., Any],
-        *,
-        objective: str | Callable[..., Any] = "mean",
-        task_lms: Sequence[dspy.BaseLM] = (),
-        evolver_lm: dspy.BaseLM | None = None,
-        aggregator_lm: dspy.BaseLM | None = None,
-        aggregator: str | Aggregator = "auto",
-        strategy: Literal["racing", "paper"] | Racing | Paper = "racing",
-        auto: Literal["light", "medium", "heavy"] | None = None,
-        budget: Budget | None = None,
-        num_islands: int = 3,
-        num_threads: int = 16,
-        seed: int = 0,
-        max_errors: int | None = None,
-        score_range: tuple[float, float] = (0, 1),
-        frozen: Collection[str] = (),
-        max_instruction_chars: int = 8000,
-        log_dir: str | os.PathLike[str] | None = None,
-        run_tag: str | None = None,
-        task_description: str | None = None,
-        protected: Collection[str] = (),
-        guidance: str | None = None,
-        max_answer_cost: float | None = None,
-        repeat_tools: bool = False,
-        executor: Executor | None = None,
-        callbacks: Sequence[ProgressCallback] = (),
-        progress: bool = True,
-    ) -> None:
-        super().__init__()
-        self.metric = metric
-        self.objective = objective
-        self.task_lms = task_lms
-        self.evolver_lm = evolver_lm
-        self.aggregator_lm = aggregator_lm
-        self.aggregator = aggregator
-        self.strategy = strategy
-        self.auto = auto
-        self.budget = budget
-        self.num_islands = num_islands
-        self.num_threads = num_threads
-        self.seed = seed
-        self.max_errors = max_errors
-        self.score_range = score_range
-        self.frozen = frozen
-        self.max_instruction_chars = max_instruction_chars
-        self.log_dir = log_dir
-        self.run_tag = run_tag
-        self.task_description = task_description
-        self.protected = protected
-        self.guidance = guidance
-        self.max_answer_cost = max_answer_cost
-        self.repeat_tools = repeat_tools
-        self.executor = executor
-        self.callbacks = list(as_tuple(callbacks))  # DSPy reads this too, and takes it for a list
-        self.progress = progress
+    metric: Callable[..., Any]
+    _: KW_ONLY
+    objective: str | Callable[..., Any] = "mean"
+    task_lms: Sequence[dspy.BaseLM] = ()
+    evolver_lm: dspy.BaseLM | None = None
+    aggregator_lm: dspy.BaseLM | None = None
+    aggregator: str | Aggregator = "auto"
+    strategy: Literal["racing", "paper"] | Racing | Paper = "racing"
+    auto: Literal["light", "medium", "heavy"] | None = None
+    budget: Budget | None = None
+    num_islands: int = 3
+    num_threads: int = 16
+    seed: int = 0
+    max_errors: int | None = None
+    score_range: tuple[float, float] = (0, 1)
+    frozen: Collection[str] = ()
+    max_instruction_chars: int = 8000
+    log_dir: str | os.PathLike[str] | None = None
+    run_tag: str | None = None
+    task_description: str | None = None
+    protected: Collection[str] = ()
+    guidance: str | None = None
+    max_answer_cost: float | None = None
+    repeat_tools: bool = False
+    executor: Executor | None = None
+    callbacks: Sequence[ProgressCallback] = ()
+    progress: bool = True
+
+    def __post_init__(self) -> None:
+        self.callbacks = list(as_tuple(self.callbacks))  # DSPy reads this too, and takes it for a list
         self._options()  # a wrong argument is reported here, not at `compile`
 
     def compile(
@@ -162,10 +136,6 @@ class CEvolve(Teleprompter):
         return estimate_run(
             preflight(self._options(), student, trainset, valset, teacher, testset, corrections, program)
         )
-
-    def get_params(self) -> dict[str, Any]:
-        as_given = {name: getattr(self, name) for name in ("metric", "objective", "score_range")}
-        return {**vars(self._options()), **as_given}
 
     def _options(self) -> Options:
         """The attributes as they are now, checked."""

@@ -14,12 +14,11 @@ from .errors import ConfigError, StoreError
 from .program.copying import copy_program
 from .program.template import field_names, with_prompts
 from .store.folder import read_folder
-from .store.held_out import with_holdout_file
 from .store.record import Birth, RunRecord
 from .text.bank import Nearest
-from .voting.calibrated import read_calibration
 from .voting.calibration import Calibration
 from .voting.member_models import check_lms, put_on_models
+from .voting.plan import stopping
 from .voting.prompts import Prompt, Prompts
 from .voting.tradeoffs import Tradeoffs
 
@@ -72,13 +71,29 @@ class Run(RunRecord):
             put_on_models(members, names, self.settings["task_model"], check_lms(lms))
         ensemble = Consensus(members, aggregator=load_rule(self.aggregator, aggregator))
         if iteration is None:
-            serving = self.settings.get("serving", {})  # of the ensemble that the run started from
-            ensemble.lazy, ensemble.timeout = serving.get("lazy", False), serving.get("timeout")
-            ensemble.min_votes = min(serving.get("min_votes", 1), len(members))
-            ensemble._use(*read_calibration(plan.calibration, plan.stop_at))
+            ensemble.lazy, ensemble.timeout = self._serving["lazy"], self._serving["timeout"]
+            ensemble.min_votes = plan.min_votes
+            ensemble._use(plan._calibration(), plan.stop_at)
             ensemble.run = self
         ensemble.seen = self.seen
         return ensemble
+
+    @property
+    def _serving(self) -> dict[str, Any]:
+        """The settings of the ensemble that the run started from, which its result keeps."""
+        return self.settings.get("serving", {"lazy": False, "timeout": None, "min_votes": 1})
+
+    @property
+    def stopping(self) -> float | None:
+        """The `stop_at` that gives the confidences as they are served."""
+        return stopping(self.stop_at, self._serving["lazy"])
+
+    @property
+    def min_votes(self) -> int:
+        return min(self._serving["min_votes"], len(self.members))
+
+    def _calibration(self) -> Calibration | None:
+        return Calibration.load(self.calibration) if self.calibration else None
 
     def _member(self, program: dspy.Module, birth: Birth) -> dspy.Module:
         nearest = {name: Nearest.load(state, self.banks) for name, state in birth.nearest.items()}
@@ -105,14 +120,14 @@ class Run(RunRecord):
     def tradeoffs(self) -> Tradeoffs | None:
         """As `Consensus.tradeoffs`, or None for a run without calibration."""
         plan = self.deployed()
-        return Calibration.load(plan.calibration).tradeoffs(plan.stop_at) if plan.calibration else None
+        calibration = plan._calibration()
+        return calibration.tradeoffs(plan.stopping, plan.min_votes) if calibration else None
 
     def threshold(self, precision: float | None = None, *, recall: Mapping[Any, float] | None = None) -> float | None:
         """As `Consensus.threshold`, and also None for a run without calibration."""
         plan = self.deployed()
-        if not plan.calibration:
-            return None
-        return Calibration.load(plan.calibration).threshold(precision, plan.stopping, recall=recall)
+        calibration = plan._calibration()
+        return calibration.threshold(precision, plan.stopping, plan.min_votes, recall) if calibration else None
 
     def prompts(self) -> Prompts:
         """As `Consensus.prompts`, under the adapter of the run. Empty for a run that did not store them."""
@@ -130,4 +145,4 @@ def load_run(log_dir: str | os.PathLike[str]) -> Run:
     run = load_run("runs/triage")
     best_so_far = run.ensemble(program)
     """
-    return Run.of(with_holdout_file(read_folder(log_dir), log_dir))
+    return Run.of(read_folder(log_dir))

@@ -5,7 +5,7 @@ Answers are numbers here (`answer_code`), in arrays with a row for each example 
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import combinations
 from typing import Any
@@ -36,9 +36,9 @@ class Trust:
     labels: list[int]  # the right answers, if they seem to be all there are; `invalid` then has all others seen
     distinct: int = 2  # right answers seen
     shrinkage: float = 1.0
-    classes: tuple[int, ...] = ()  # the right answers that recur, sorted; none if the members show no leanings
-    sizes: tuple[int, ...] = ()  # examples of each class
-    confusions: tuple[list[int], ...] = ()  # member, index of the right class, index of its answer, count
+    classes: list[int] = field(default_factory=list)  # the right answers that recur, sorted, if members have leanings
+    sizes: list[int] = field(default_factory=list)  # examples of each class
+    confusions: list[list[int]] = field(default_factory=list)  # member, index of the class and of its answer, count
 
     @classmethod
     def fit(cls, answers: np.ndarray, scores: np.ndarray, labels: np.ndarray, declared: Sequence[int] = ()) -> "Trust":
@@ -62,16 +62,6 @@ class Trust:
         if closed:
             invalid = np.setdiff1d([EMPTY, *answers[answers != ABSENT]], [*right, *declared]).tolist()
         return cls(accuracy.tolist(), _collision(answers, wrong), invalid, right.tolist() if closed else [], **leanings)
-
-    def dump(self) -> dict[str, Any]:
-        values = {name: getattr(self, name) for name in self.__dataclass_fields__}
-        return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
-
-    @classmethod
-    def load(cls, state: dict[str, Any]) -> "Trust":
-        trust = cls(**state)
-        trust.winners(np.full((1, trust.size), _NEW[0]))  # a damaged file fails here, and not while serving
-        return trust
 
     @property
     def size(self) -> int:
@@ -231,9 +221,9 @@ def _leanings(
     return {
         "distinct": distinct,
         "shrinkage": CLASS_SHRINKAGES[gains.argmax()],
-        "classes": tuple(classes.tolist()),
-        "sizes": tuple(counts[kept].tolist()),
-        "confusions": tuple(confusions.tolist()),
+        "classes": classes.tolist(),
+        "sizes": counts[kept].tolist(),
+        "confusions": confusions.tolist(),
     }
 
 

@@ -39,7 +39,7 @@ def answer_row(
     votes = [Vote("failed") if one is None else Vote("voted", one) for one in predictions]
     calibration, inputs = serving.calibration, scorer.inputs_of(*row)
     rule = scorer.rule.trusting(calibration.trust)
-    tally = Tally(rule, inputs, len(group), False, 1, calibration, serving.stop_at, classified)
+    tally = Tally(rule, inputs, len(group), 1, calibration, serving.stop_at, classified)
     while batch := tally.next_members():
         tally.add([votes[member] for member in batch])
     spend = sum((rollouts[member].bill.own for member in tally.asked), Spend())

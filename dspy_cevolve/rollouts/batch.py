@@ -69,11 +69,6 @@ def answer_on(
     return answer
 
 
-def spent_in(database: Database) -> Spend:
-    roles, seconds = database.spend()
-    return sum(roles.values(), Spend(rollouts=database.count_results("rollout"), seconds=seconds))
-
-
 class _ReplayingLedger(Ledger):
     """Gives stored replies even after a cap is reached, so that every answer that was paid for is finished."""
 

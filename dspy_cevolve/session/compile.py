@@ -22,8 +22,7 @@ from ..search.scheduler import drive
 from ..spend import NOTHING, Spend
 from ..store.budgets import TEST_SHARE, is_over, mark_live, to_enforce
 from ..store.database import Database
-from ..store.folder import working_in
-from ..store.held_out import adopt_spend, with_holdout_file
+from ..store.folder import finish_upgrade, working_in
 from ..store.record import Birth
 from ..store.snapshot import read_run
 from .carry_over import carry_over
@@ -46,7 +45,7 @@ def compile_ensemble(setup: Setup) -> Consensus:
     with sigterm_as_ctrl_c(), working_in(setup.options.log_dir) as database:
         check_resumable(database, setup)
         _check_testset(database, setup)
-        adopt_spend(database)
+        finish_upgrade(database)
         caps = to_enforce(database, setup.planned, setup.caps)
         return Session(replace(setup, caps=caps), database).compile()
 
@@ -107,7 +106,7 @@ class Session:
         return None if is_untested else run
 
     def _stored(self) -> Run:
-        run = Run.of(with_holdout_file(read_run(self._database), self._options.log_dir))
+        run = Run.of(read_run(self._database))
         serving = self._settings.get("serving")
         return replace(run, settings={**run.settings, "serving": serving}) if serving else run
 

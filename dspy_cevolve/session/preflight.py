@@ -17,7 +17,6 @@ from ..evolver.request import TaskView
 from ..lm.pricing import MESSAGE_TOKENS, Pricing, max_tokens_of
 from ..program.copying import all_predictors, tool_names
 from ..program.template import ProgramTemplate
-from ..search.racing.search import Racing
 from ..spend import Spend
 from ..store.budgets import TEST_SHARE
 from .data import Data, class_labels, no_classes, prepare, shared_inputs
@@ -92,7 +91,7 @@ def preflight(
         options.seed,
         testset=testset,
         corrections=corrections,
-        spare=isinstance(options.strategy, Racing),
+        spare=options.strategy.confirms,
         favour_rare=options.favours_rare,
         log_dir=options.log_dir,
     )
@@ -116,7 +115,7 @@ def preflight(
             template = template.starting_from(template.initial_group[:1])
         program = template.program
     teacher = _checked_teacher(teacher, template)
-    if ensemble is not None and isinstance(options.strategy, Racing) and options.strategy.max_demos:
+    if ensemble is not None and options.strategy.max_demos:
         template = refreshed(template, teacher, data.training)
     _check_lengths(template, options.max_instruction_chars)
     task_lms = {name: _lm_of(name, predictor) for name, predictor in template.predictors.items()}

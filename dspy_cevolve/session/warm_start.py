@@ -40,7 +40,7 @@ def brought_up_to_date(student: dspy.Module, data: Data, options: Options, progr
     if not isinstance(student, Consensus):
         return student
     changes = output_changes(student.members[0], [*data.feedback, *data.metric], program)
-    return revised(student, changes, data.corrections, data.to_show[: getattr(options.strategy, "max_demos", 0)])
+    return revised(student, changes, data.corrections, data.to_show[: options.strategy.max_demos])
 
 
 def with_ensembles_rule(options: Options, ensemble: Consensus) -> Options:

@@ -132,7 +132,7 @@ def build_evaluator(
         setup.data.training,
     )
     drive(evaluator.run(evaluator.seed, "metric", range(len(rollouts))))
-    if getattr(options.strategy, "max_demos", 0):
+    if options.strategy.max_demos:
         evaluator.takes_demos, demo_notes = check_demos(setup.template.names, rollouts)
         notes += demo_notes
     for warning in check_predictors_are_used(evaluator, setup.template.names, rollouts):
@@ -152,8 +152,8 @@ def _aims(setup: Setup, rollouts: Sequence[Rollout]) -> Aims:
         max_answer_cost=options.max_answer_cost or math.inf,
         stops_early=not options.strategy.votes_as_published,
         classes=data.metric_classes[: len(data.validation)] if options.favours_rare else (),
-        classifier=bool(getattr(options.strategy, "classifier", False) and getattr(options.strategy, "max_demos", 0)),
-        keeps_text=getattr(options.strategy, "max_demos", None) != 0,
+        classifier=options.strategy.classifier and options.strategy.keeps_text,
+        keeps_text=options.strategy.keeps_text,
         reviewed=data.reviewed,
         outputs=sorted({name for sample in samples for name in sample.keys()}),  # noqa: SIM118
         prices=setup.pricing.per_million(lms) if setup.template.lms else {},

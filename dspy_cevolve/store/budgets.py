@@ -11,7 +11,7 @@ TEST_SHARE = 0.25  # of a cap, the most that the search leaves for the test exam
 def is_over(database: Database, planned: Caps, enforced: Caps) -> bool:
     """Whether the run has ended, and this budget gives it no more to do."""
     budgets, reason = database.meta("legs"), (database.meta("snapshot") or {}).get("stop_reason")
-    if not budgets or reason in (None, "interrupted") or _raises(_last_given(database), planned):
+    if not budgets or reason in (None, "interrupted") or _raises(database.meta("given", budgets[-1]), planned):
         return False
     return not (reason == "budget" and _raises(database.meta("caps"), enforced))
 
@@ -26,16 +26,11 @@ def to_enforce(database: Database, planned: Caps, caps: Caps) -> Caps:
 def mark_live(database: Database, planned: Caps, enforced: Caps, for_search: Caps) -> list[Caps]:
     """Mark the run as live, and return the search's part of each budget. `for_search` is that of `planned`."""
     budgets, snapshot = database.meta("legs", []), database.meta("snapshot")
-    given = budgets and _last_given(database)
+    given = budgets and database.meta("given", budgets[-1])
     if not budgets or _raises(given, planned):
         budgets, given = [*budgets, for_search], planned
     database.set_meta(legs=budgets, given=given, caps=enforced, snapshot=snapshot and {**snapshot, "stop_reason": None})
     return budgets
-
-
-def _last_given(database: Database) -> Caps:
-    """Before there were test examples, the search had the whole budget."""
-    return database.meta("given") or database.meta("legs")[-1]
 
 
 def _raises(old: Caps, new: Caps) -> bool:

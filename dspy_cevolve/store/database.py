@@ -27,6 +27,7 @@ CREATE TABLE events (kind TEXT NOT NULL, number INTEGER NOT NULL, body TEXT NOT 
 """
 
 _SLOTS = 1 << 21
+_SIGNS_OF_DAMAGE = ("no such", "Could not decode", "unsupported file format")
 
 Statement = tuple[str, Sequence[Any]]
 
@@ -62,7 +63,9 @@ class Database:
         return self.parse(rows[0][0]) if rows else default
 
     def set_meta(self, **values: Any) -> None:
-        self._write(*(("REPLACE INTO meta VALUES (?, ?)", (key, json.dumps(value))) for key, value in values.items()))
+        """A dataclass is stored as its fields."""
+        rows = [(key, json.dumps(value, default=vars)) for key, value in values.items()]
+        self._write(*(("REPLACE INTO meta VALUES (?, ?)", row) for row in rows))
 
     def upgrade_meta(self, values: dict[str, Any]) -> None:
         """They can be read at once, but reach the file only with the first write, as does the format's version."""
@@ -76,6 +79,10 @@ class Database:
             for role, calls, tokens, dollars, unpriced, _ in rows
         }
         return roles, max([self.meta("seconds", 0.0), *(row[-1] for row in rows)])
+
+    def spent(self) -> Spend:
+        roles, seconds = self.spend()
+        return sum(roles.values(), Spend(rollouts=self.count_results("rollout"), seconds=seconds))
 
     def lost(self) -> dict[str, Spend]:
         """The part of each role's spend that brought no reply."""
@@ -148,6 +155,17 @@ class Database:
         except sqlite3.Error as error:
             raise self._failure("read", error) from error
 
+    def check_contents(self) -> None:
+        """All of them, so that damage is found before anything is written or paid."""
+        if (verdict := self.read("PRAGMA quick_check(1)")[0][0]) != "ok":
+            raise damaged(self.path, " ".join(verdict.split()))
+        try:
+            for table in ("meta", "replies", "results", "events"):
+                for (body,) in self._connection.execute(f"SELECT body FROM {table}"):
+                    self.parse(body)
+        except sqlite3.Error as error:
+            raise self._failure("read", error) from error
+
     def parse(self, body: str) -> Any:
         try:
             return json.loads(body)
@@ -206,7 +224,8 @@ class Database:
                 self._connection.execute(*statement)
 
     def _failure(self, verb: str, error: sqlite3.Error) -> StoreError:
-        if type(error) is sqlite3.DatabaseError:  # its subclasses are for other causes
+        # The subclasses of that error are for other causes.
+        if type(error) is sqlite3.DatabaseError or str(error).startswith(_SIGNS_OF_DAMAGE):
             return damaged(self.path, error)
         name = self.path or "a temporary file"
         return StoreError(f"Could not {verb} {name}: {error}. If the disk is full, free some space.")

@@ -10,6 +10,7 @@ from ..search.protocols import StopReason
 from ..spend import Spend
 from .verdict import Verdict
 
+HOLDOUT_FILE, HOLDOUT_VERSION = "holdout.json", 2  # the command's copy of `holdout`
 CLEAR_LOSS = 0.2  # of a class's mean score
 AnyRun = TypeVar("AnyRun", bound="RunRecord")
 
@@ -147,12 +148,6 @@ class RunRecord:
 
     def __repr__(self) -> str:
         return f"Run(stop_reason={self.stop_reason!r}, scores={self.scores}, spend={self.spend})"
-
-    @property
-    def stopping(self) -> float | None:
-        """The `stop_at` that gives the confidences as they are served. A lazy vote is one that no confidence ends."""
-        is_lazy = self.settings.get("serving", {}).get("lazy")
-        return 1.0 if is_lazy and self.stop_at is None else self.stop_at
 
     def deployed(self: AnyRun) -> AnyRun:
         """The record with the members and the calibration that the verdict chose."""

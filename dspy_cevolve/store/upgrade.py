@@ -1,21 +1,68 @@
-"""All that is known of run folders of earlier formats. The rest of the package sees only the present one.
+"""All that is known of earlier formats. The rest of the package sees only the present ones.
 
-Formats 1 and 2 have the same tables as 3. But their results name an example by its place in a split that is no longer
-made, and the folder does not hold the examples. So such a run is marked, and keeps that split for good. The functions
-below make it again, and must never change.
+Run folders of formats 1 and 2 have the same tables as 3. But their results name an example by its place in a split that
+is no longer made, and the folder does not hold the examples. So such a run is marked, and keeps that split for good.
+The functions that make it again must never change.
 """
 
+import json
+import math
 import random
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
-from dataclasses import asdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
+from ..errors import StoreError
 from ..search.protocols import seeded_rng
 from ..search.racing.search import Racing
+from ..spend import NOTHING, Spend
+from .budgets import TEST_SHARE, Caps
 from .database import Database
+from .record import HOLDOUT_FILE, HOLDOUT_VERSION, RunRecord
 
+ENSEMBLE_FORMAT, ENSEMBLE_VERSION = "dspy-cevolve-ensemble", 3
 OLD_SPLIT = "old_split"  # the mark, a key of the table `meta`
+
+
+def check_ensemble_format(state: Any) -> None:
+    if not isinstance(state, dict) or state.get("format") != ENSEMBLE_FORMAT:
+        raise StoreError("It is not a saved ensemble. A single program's file is loaded with program.load(path).")
+    if state["version"] > ENSEMBLE_VERSION:
+        raise StoreError(
+            f"It has format version {state['version']}, and this dspy-cevolve reads up to {ENSEMBLE_VERSION}. "
+            "Upgrade dspy-cevolve."
+        )
+
+
+def upgraded_ensemble(state: Any) -> dict[str, Any]:
+    """Before format 3, only some of a predictor's settings were saved, and the program supplied the others."""
+    check_ensemble_format(state)
+    if state["version"] < 3:
+        members = [
+            {name: {**part, "config_is_partial": True} for name, part in member.items()} for member in state["members"]
+        ]
+        models: dict[str, Any] = {"members": [{} for _ in members], "aggregator": None, "configured": None}
+        state = {**state, "members": members, "models": models}
+    return {"calibration": None, "stop_at": None, "seen": "", "banks": {}, **state}
+
+
+def upgraded_calibration(state: Mapping[str, Any]) -> Mapping[str, Any]:
+    """In format 2, each stage holds its model. A member that is left alone gets its score as confidence."""
+    if "vote_models" in state:
+        return state
+    stages = [stage if isinstance(stage, dict) else vars(stage) for stage in state["stages"]]  # a pickle has objects
+    models = [(list(range(asked)), stage["model"]) for asked, stage in enumerate(stages, 1)]
+    for member, score in list(enumerate(state["member_scores"]))[1:]:
+        log_odds = math.log((score + 0.01) / (1.01 - score))
+        models.append(([member], {"coefficients": [log_odds, 0.0, 0.0, -4.0, 0.0], "classes": []}))
+    return {
+        **state,
+        "labels": None,
+        "vote_models": [{"voters": voters, "confidence": model} for voters, model in models],
+        "stages": [{**stage, "rights": stage["scores"], "answers": []} for stage in stages],
+    }
 
 
 def upgraded_meta(database: Database) -> dict[str, Any]:
@@ -27,6 +74,45 @@ def upgraded_meta(database: Database) -> dict[str, Any]:
     if identity["strategy"]["name"] == "Racing":  # it has gained settings
         identity["strategy"] = {**asdict(Racing()), **identity["strategy"]}
     return {"identity": identity, "search_revision": database.meta("search_revision", 1), OLD_SPLIT: True}
+
+
+def with_holdout_file(run: RunRecord, folder: Path) -> RunRecord:
+    """With the held-out scores that the command kept beside the run, unless it has moved on to other members since."""
+    path = folder / HOLDOUT_FILE
+    try:
+        holdout = json.loads(path.read_bytes())
+        version, members = holdout["version"], tuple(holdout["members"])
+    except (OSError, ValueError, KeyError, TypeError):  # there is none, or the command did not write it
+        return run
+    try:
+        if version > HOLDOUT_VERSION:
+            raise StoreError(f"{path} was written by a newer cevolve. Upgrade dspy-cevolve.")
+        sizes = {row["name"]: len(row["scores"]) for row in holdout["rows"]}
+        if not sizes["seed"] == sizes["best member"] == sizes["vote"] > 0:
+            raise ValueError("its rows differ in length")
+    except (ValueError, KeyError, TypeError) as error:
+        raise StoreError(f"{path} is damaged ({error!r}). Restore it from a copy, or move it away.") from error
+    return replace(run, holdout=holdout) if members == run.members else run
+
+
+def adopt_test_spend(database: Database, spent: Spend) -> None:
+    """Makes what the command `spent` on held-out rows, in a store of their own, a part of the run's spend."""
+    budgets = database.meta("legs")
+    with database.transaction():
+        if spent.calls:
+            paid = replace(spent, rollouts=0, seconds=0)
+            database.charge("held-out", paid, NOTHING, database.spend()[1] + spent.seconds, None)
+        for number in range(int(spent.rollouts)):
+            database.add_result(f"held-out/{number}", "rollout", True)
+        database.set_meta(test_spend=spent.row())
+        if budgets:
+            database.set_meta(given=_whole(budgets[-1]), caps=_whole(database.meta("caps")))
+
+
+def _whole(part: Caps) -> Caps:
+    """Only the search's part of each cap was stored. This is the most that the command can have been given."""
+    whole = {name: cap / (1 - TEST_SHARE) for name, cap in part.items()}
+    return {name: cap * 1.001 if name in ("dollars", "seconds") else math.ceil(cap) + 1 for name, cap in whole.items()}
 
 
 def old_split(classes: Sequence[str], seed: int) -> tuple[list[int], list[int]]:

@@ -1,7 +1,7 @@
 """What to deploy, and the figures that say so. The summary, the command and the report all show this."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from ..spend import money
 
@@ -52,16 +52,6 @@ class Verdict:
     changes: tuple[str, ...] = ()  # lines that say how its prompts became the evolved ones
     several_models: bool = False  # so that dollars are compared, not tokens
     seed_too_dear: bool = False  # for the limit on an answer's cost, so that it cannot be deployed
-
-    @classmethod
-    def load(cls, data: dict[str, Any]) -> "Verdict":
-        measured = {
-            name: Measured(**{**data[name], "interval": _interval(data[name]["interval"])})
-            for name in ("seed", "evolved")
-            if data[name]
-        }
-        tuples = {"gain_interval": _interval(data["gain_interval"]), "changes": tuple(data.get("changes", ()))}
-        return cls(**{**data, **measured, **tuples})
 
     @property
     def deployed(self) -> Measured:
@@ -171,7 +161,3 @@ class Verdict:
     def __str__(self) -> str:
         lines = [f"{self.headline}.", self.scores_text(), self.cost_text(), *self.cautions(), *self.changes]
         return "\n".join(filter(None, lines))
-
-
-def _interval(ends: Any) -> Interval | None:
-    return None if ends is None else (ends[0], ends[1])

@@ -19,7 +19,7 @@ from .drift import Drift
 from .fitting import Fit
 from .likeness import KnownText
 from .measuring import run_members
-from .plan import UNTIL_SETTLED
+from .plan import stopping
 from .prompts import lm_sampling, model_names, prompt_digest, types_digest
 from .tradeoffs import Tradeoffs
 from .watch import Watch
@@ -38,15 +38,6 @@ def made_for(calibration: Calibration, members: Sequence[dspy.Module]) -> Calibr
         models=list(map(model_names, members)),
         sampling=list(map(lm_sampling, members)),
     )
-
-
-def read_calibration(state: dict[str, Any] | None, stop_at: Any) -> tuple[Calibration | None, float | None]:
-    """A saved calibration and its `stop_at`. Files and runs from before calibration have neither."""
-    if state is None:
-        return None, None
-    if stop_at is not None:
-        check_number("stop_at", stop_at, 0, 1)
-    return Calibration.load(state), stop_at
 
 
 def _difference(calibration: Calibration, members: Sequence[dspy.Module], rule: Rule) -> str:
@@ -100,12 +91,12 @@ class Calibrated:
         examples = list(examples)
         if not examples:
             raise ConfigError("examples is empty. Pass labelled examples to calibrate on; 100 or more work well.")
-        rule = as_rule(self._aggregator, output_types(self.members[0]))
         earlier = self._require_calibration("add=True") if add else self.calibration
         if earlier and add:
             check_can_add(earlier)
         elif earlier and not earlier.classifier and earlier.objective == "mean":
             earlier = None  # it has nothing that the new examples could not give
+        rule = self._rule()
         table = run_members(self.members, rule, examples, metric, score_range, num_threads, prices or {}, earlier)
         if earlier is None:
             calibration = replace(Fit(table).confirmed(), known_text=KnownText.fit(table.inputs))
@@ -149,16 +140,18 @@ class Calibrated:
 
     @property
     def _stopping(self) -> float | None:
-        """The `stop_at` that gives the confidences as they are served."""
-        return UNTIL_SETTLED if self.lazy and self._stop_at is None else self._stop_at
+        return stopping(self._stop_at, self.lazy)
+
+    def _rule(self) -> Rule:
+        return as_rule(self._aggregator, output_types(self.members[0]))
 
     def _drift(self) -> Drift | None:
-        rule, calibration = as_rule(self._aggregator, output_types(self.members[0])), self.calibration
-        return Drift(calibration, rule, self._stopping, self.min_votes) if calibration else None
+        calibration = self.calibration
+        return Drift(calibration, self._rule(), self._stopping, self.min_votes) if calibration else None
 
     def tradeoffs(self) -> Tradeoffs:
         """The expected score and cost of the best member, of some values of `stop_at` and of the full vote."""
-        return self._require_calibration("tradeoffs").tradeoffs(self._stop_at, self.min_votes)
+        return self._require_calibration("tradeoffs").tradeoffs(self._stopping, self.min_votes)
 
     def _check_calibration(self) -> None:
         calibration = self._calibration
@@ -182,7 +175,7 @@ class Calibrated:
 
     def _use(self, calibration: Calibration | None, stop_at: float | None) -> None:
         self._calibrated_members = tuple(self.members) if calibration else ()
-        self._calibration, self._stop_at = calibration, stop_at
+        self._calibration, self._stop_at = calibration, stop_at if calibration else None
         self._watch, self._warned_of = None, ()
         self._set_trust(None)
         self._check_calibration()

@@ -1,33 +1,34 @@
 """What labelled examples show about an ensemble: its serving plan, and how each way to serve it did on them."""
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pydantic
 
 from .._util.checks import check_number
+from .._util.records import rebuilt
 from ..aggregators import Rule
 from ..aggregators.rule import given
 from ..aggregators.trust import Trust
 from ..comparison.objective import Graded, Objective
 from ..errors import ConfigError
 from ..spend import Spend
+from ..store.upgrade import upgraded_calibration
 from .cascade import Gain, ticket
 from .classifier import InputClassifier
-from .confidence import ConfidenceModel
 from .labels import Labels
 from .likeness import KnownText
 from .plan import UNTIL_SETTLED, Results, VoteModel, decide, features_of, may_stop, model_for
-from .pool import Pool
 from .table import Answers
 from .threshold import find_threshold, recall_threshold
 from .tradeoffs import Tradeoff, Tradeoffs, unbeaten
 
 NO_STOP = -1.0  # in place of a confidence, where the vote cannot end
 EARLY_STOPS_SHOWN = 5
+_SELF_SAVING: dict[str, Any] = {"labels": Labels, "classifier": InputClassifier, "known_text": KnownText}
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Served:
     answers: np.ndarray  # empty unless they are classes
 
 
+@pydantic.with_config(pydantic.ConfigDict(arbitrary_types_allowed=True))
 @dataclass(frozen=True)
 class Calibration:
     """Plain values, which are saved with the ensemble and in the run's record."""
@@ -91,36 +93,20 @@ class Calibration:
     sampling: list[dict[str, Any]] = field(default_factory=list)  # of each member's LMs
 
     def dump(self) -> dict[str, Any]:
-        parts = {name: getattr(self, name) for name in ("trust", "labels", "classifier", "known_text")}
-        state = asdict(replace(self, trust=None, labels=None, classifier=None, known_text=None))
+        parts = {name: getattr(self, name) for name in _SELF_SAVING}
+        state = asdict(replace(self, labels=None, classifier=None, known_text=None))
         return {**state, **{name: part and part.dump() for name, part in parts.items()}}
 
     @classmethod
     def load(cls, state: Mapping[str, Any]) -> "Calibration":
-        state = state if "vote_models" in state else _upgraded(state)
-        calibration = cls(
-            **{
-                **state,
-                "trust": state["trust"] and Trust.load(state["trust"]),
-                "labels": state["labels"] and Labels.load(state["labels"]),
-                "classifier": state["classifier"] and InputClassifier.load(state["classifier"]),
-                "known_text": KnownText.load(state["known_text"]) if state.get("known_text") else None,
-                "vote_models": [
-                    VoteModel(one["voters"], ConfidenceModel(**one["confidence"]), one["pool"] and Pool(**one["pool"]))
-                    for one in state["vote_models"]
-                ],
-                "stages": [PartialVote(**stage) for stage in state["stages"]],
-                "gains": [Gain(**gain) for gain in state.get("gains", ())],
-            }
-        )
+        state = upgraded_calibration(state)
+        parts = {name: kind.load(state[name]) for name, kind in _SELF_SAVING.items() if state.get(name)}
+        calibration = rebuilt(cls, {**state, **parts})
         calibration._try_out()
         return calibration
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "vote_models" not in state:  # a pickle of format 2
-            stages = [{**vars(stage), "model": vars(vars(stage)["model"])} for stage in state["stages"]]
-            state = vars(self.load({**state, "trust": state["trust"] and state["trust"].dump(), "stages": stages}))
-        vars(self).update(state)
+        vars(self).update(vars(rebuilt(Calibration, upgraded_calibration(state))))
 
     def _try_out(self) -> None:
         """A damaged file fails here, and not while serving."""
@@ -299,22 +285,3 @@ class Calibration:
     @property
     def _weights(self) -> np.ndarray | None:
         return np.array(self.weights) if self.weights else None
-
-
-def _upgraded(state: Mapping[str, Any]) -> dict[str, Any]:
-    """From format 2, in which each stage holds its model. A member that is left alone gets its score as confidence."""
-    models = [(list(range(asked)), stage["model"]) for asked, stage in enumerate(state["stages"], 1)]
-    for member, score in list(enumerate(state["member_scores"]))[1:]:
-        log_odds = math.log((score + 0.01) / (1.01 - score))
-        models.append(([member], {"coefficients": [log_odds, 0.0, 0.0, -4.0, 0.0], "classes": []}))
-    known = {one.name for one in fields(Calibration)}
-    return {
-        **{name: value for name, value in state.items() if name in known},
-        "labels": None,
-        "classifier": None,
-        "vote_models": [{"voters": voters, "confidence": model, "pool": None} for voters, model in models],
-        "stages": [
-            {"scores": one["scores"], "confidences": one["confidences"], "rights": one["scores"], "answers": []}
-            for one in state["stages"]
-        ],
-    }

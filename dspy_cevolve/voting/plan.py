@@ -121,6 +121,11 @@ def is_settled(rule: Rule, answers: Sequence[Hashable], order: Sequence[int]) ->
     return not rule.learns and rule.settled(answers, waiting + 1)  # a stronger member waits, and would win a tie
 
 
+def stopping(stop_at: float | None, lazy: bool) -> float | None:
+    """The `stop_at` that an ensemble is served with. A lazy vote is one that no confidence ends."""
+    return UNTIL_SETTLED if lazy and stop_at is None else stop_at
+
+
 def may_stop(voted: Any, settled: Any, firmness: Any, stop_at: float, min_votes: int) -> Any:
     """Whether a vote ends, with `voted` answers in. `firmness` is the confidence, except in a cascade."""
     return (settled | (firmness >= stop_at)) & (voted >= min_votes)

@@ -18,7 +18,6 @@ from ..text.bank import Nearest
 from .settings import is_private, request_settings, with_saved
 
 logger = logging.getLogger(__name__)
-FORMAT, VERSION = "dspy-cevolve-ensemble", 3
 
 
 def dump_member(member: dspy.Module, ensemble: type) -> dict[str, Any]:
@@ -57,31 +56,6 @@ def load_member(
                 part._restore(state[name], lms=lms)
         return member
     raise StoreError(f"It was saved from another program: {differences[0]}. Load it with the program it was made from.")
-
-
-def check_format(state: Any) -> None:
-    if not isinstance(state, dict) or state.get("format") != FORMAT:
-        raise StoreError("It is not a saved ensemble. A single program's file is loaded with program.load(path).")
-    if state["version"] > VERSION:
-        raise StoreError(
-            f"It has format version {state['version']}, and this dspy-cevolve reads up to {VERSION}. "
-            "Upgrade dspy-cevolve."
-        )
-
-
-def upgrade(state: Any) -> dict[str, Any]:
-    """A saved ensemble of any format, in the present one."""
-    check_format(state)
-    if state["version"] < 3:
-        members = [{name: _upgrade_part(part) for name, part in member.items()} for member in state["members"]]
-        models: dict[str, Any] = {"members": [{} for _ in members], "aggregator": None, "configured": None}
-        state = {"calibration": None, "stop_at": None, "seen": "", **state, "members": members, "models": models}
-    return state
-
-
-def _upgrade_part(part: dict[str, Any]) -> dict[str, Any]:
-    """Only some of a predictor's settings used to be saved, and the program supplied the others."""
-    return part if "format" in part else {**part, "config_is_partial": True}
 
 
 @contextmanager

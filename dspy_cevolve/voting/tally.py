@@ -34,7 +34,6 @@ class Tally:
     rule: Rule
     inputs: Mapping[str, Any]
     size: int
-    lazy: bool
     min_votes: int
     calibration: Calibration | None
     stop_at: float | None
@@ -63,7 +62,7 @@ class Tally:
     def next_members(self) -> list[int]:
         """The members to ask now: all, one while stopping early, or if lazy the fewest that could settle the vote."""
         asked, waiting = len(self.votes), self.size - len(self.votes)
-        stop_at = UNTIL_SETTLED if self.stop_at is None and self.lazy else self.stop_at
+        stop_at = self.stop_at
         if not waiting or stop_at is None or self.rule.custom:
             count = waiting
         elif self._classifier_is_enough(stop_at) or (given(self.answers) and self._may_stop(stop_at)):

@@ -14,7 +14,7 @@ from ...errors import CEvolveError, Interrupted
 from ...program.describe import type_name
 from ...run import Run
 from ...session.corrections import Changes, output_changes, revised
-from ...store.held_out import HOLDOUT_FILE, VERSION
+from ...store.record import HOLDOUT_FILE, HOLDOUT_VERSION
 from ...voting import serialization
 from ..console import Console, Result
 from ..destination import report_file, run_file
@@ -69,7 +69,7 @@ class _Files:
         paths["ensemble"] = self._served.write(partial(save, ensemble, _served_config(setup, search)))
         self._save_rows()
         if search.holdout:
-            holdout = {"version": VERSION, "members": search.members, **search.holdout}
+            holdout = {"version": HOLDOUT_VERSION, "members": search.members, **search.holdout}
             self._holdout.write(lambda draft: serialization.write(draft, holdout))
         return paths
 

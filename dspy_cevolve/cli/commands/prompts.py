@@ -10,6 +10,7 @@ from ...consensus import Consensus
 from ...errors import ConfigError
 from ...store.folder import FILE_NAME, read_folder
 from ...store.record import describe_nearest
+from ...store.upgrade import upgraded_ensemble
 from ...voting import serialization
 from ...voting.member_models import saved_names
 from ...voting.prompts import Prompt, Prompts
@@ -28,7 +29,7 @@ def run(args: Namespace, console: Console) -> Result:
     else:
         program, fields = saved_task(path, read_config(path), args)
         with serialization.loading(path):  # no model is called, so its name is enough
-            lms = list(map(dspy.BaseLM, saved_names(serialization.upgrade(serialization.read(path))["models"])))
+            lms = list(map(dspy.BaseLM, saved_names(upgraded_ensemble(serialization.read(path))["models"])))
         with dspy.context(adapter=config.model.make_adapter() if config else None):
             prompts = Consensus.from_file(path, program or signature_program(fields), lms=lms).prompts()
     return Result([str(prompts)], {"prompts": [asdict(prompt) for prompt in prompts]})

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from ...errors import ConfigError
+from ...store.upgrade import upgraded_ensemble
 from ...voting import serialization
-from ...voting.calibrated import read_calibration
+from ...voting.calibration import Calibration
+from ...voting.plan import stopping
 from ...voting.threshold import rows_needed
 from ..console import Console, Result
 from ..task.predict_config import ensemble_path, read_config, uncalibrated
@@ -21,9 +23,12 @@ def run(args: Namespace, console: Console) -> Result:
     path = ensemble_path(args.ensemble)
     config = read_config(path)
     with serialization.loading(path):
-        state = serialization.read(path)
-        calibration, stop_at = read_calibration(state.get("calibration"), state.get("stop_at"))
-        min_votes = int(state["min_votes"])
+        state = upgraded_ensemble(serialization.read(path))
+        calibration = Calibration.load(state["calibration"]) if state["calibration"] else None
+        stop_at, min_votes = (
+            stopping(state["stop_at"] and float(state["stop_at"]), state["lazy"]),
+            int(state["min_votes"]),
+        )
     if calibration is None:
         raise uncalibrated(path)
     program = f" --program {shlex.quote(config.program)}" if config and config.program else ""
@@ -32,8 +37,6 @@ def run(args: Namespace, console: Console) -> Result:
         stop_at, stop_option = None, " --stop-at never"
     elif args.stop_at is not None:
         stop_at, stop_option = args.stop_at, f" --stop-at {args.stop_at}"
-    elif stop_at is None and state["lazy"]:
-        stop_at = 1.0  # a lazy vote ends where it is settled
     recall = dict(args.recall)
     threshold = calibration.threshold(args.precision, stop_at, min_votes, recall)
     tradeoffs = calibration.tradeoffs(stop_at, min_votes)

@@ -15,7 +15,7 @@ from ..._util.files import remove_drafts
 from ...budget import caps_of
 from ...consensus import Consensus
 from ...errors import ConfigError
-from ...rollouts.batch import BatchRunner, spent_in
+from ...rollouts.batch import BatchRunner
 from ...spend import Spend
 from ...store.database import Database
 from ...store.folder import FILE_NAME, working_in
@@ -47,12 +47,12 @@ def answering(
         raise ConfigError(f"Cannot make the folder {progress} ({error.strerror}). Choose another --output.") from error
     with working_in(progress) as database, dspy.context(lm=lm, adapter=config.model.make_adapter()):
         remove_drafts(output)
-        before = spent_in(database)
+        before = database.spent()
         caps = {name: cap + getattr(before, name) for name, cap in caps_of(budget).items()}
         at_once = 1 if ensemble.lazy or ensemble.stop_at is not None else len(ensemble.members)
         try:
             with BatchRunner(database, caps, budget.prices, (args.threads or THREADS) // at_once).running() as runner:
-                yield runner, lambda: spent_in(database) - before
+                yield runner, lambda: database.spent() - before
         except KeyboardInterrupt:
             raise KeyboardInterrupt(
                 f"Interrupted. The answers so far are in {progress}; the same command resumes."

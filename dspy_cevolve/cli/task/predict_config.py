@@ -12,6 +12,7 @@ import pydantic
 
 from ...consensus import Consensus
 from ...errors import ConfigError, StoreError
+from ...store.upgrade import check_ensemble_format
 from ...voting import serialization
 from ..data.fields import Fields, parse_signature
 from .kept import KeptOptions
@@ -52,7 +53,7 @@ def read_config(path: Path) -> PredictConfig | None:
     """None for an ensemble that was saved from Python."""
     with serialization.loading(path):
         state = serialization.read(path)
-        serialization.check_format(state)
+        check_ensemble_format(state)
         return _config(state[_KEY]) if _KEY in state else None
 
 

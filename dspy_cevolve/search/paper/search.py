@@ -28,6 +28,10 @@ class Paper(PaperSettings):
 
     has_schedule: ClassVar[bool] = True  # so it says itself whether a budget cut it short
     votes_as_published: ClassVar[bool] = True  # the paper's rules, and its lots where there is no majority
+    confirms: ClassVar[bool] = False
+    max_demos: ClassVar[int] = 0
+    classifier: ClassVar[bool] = False
+    keeps_text: ClassVar[bool] = True
     revision: ClassVar[int] = 1  # raise it when stored runs can no longer be replayed
 
     def start(self, evaluator: Evaluator, observer: SearchObserver, num_islands: int, seed: int) -> Search:

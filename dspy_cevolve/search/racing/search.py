@@ -39,11 +39,17 @@ class Racing:
 
     has_schedule: ClassVar[bool] = False
     votes_as_published: ClassVar[bool] = False
+    confirms: ClassVar[bool] = True  # its choice, on rows that are kept from it
     revision: ClassVar[int] = 4
 
     def __post_init__(self) -> None:
         check_count("max_demos", self.max_demos, 0)
         check_choice("classifier", self.classifier, (True, False))
+
+    @property
+    def keeps_text(self) -> bool:
+        """Whether hashes of the rows' wording may reach the ensemble."""
+        return self.max_demos > 0
 
     def start(self, evaluator: Evaluator, observer: SearchObserver, num_islands: int, seed: int) -> Search:
         return RacingSearch(self, evaluator, observer, num_islands, seed)
