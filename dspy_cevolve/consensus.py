@@ -109,7 +109,7 @@ class Consensus(Calibrated, dspy.Module, Parameter):
     def _tally(self, args: tuple[Any, ...], inputs: dict[str, Any]) -> Tally:
         _check(len(self.members), self.timeout, self.min_votes)  # they may have been set since
         if calibration := self.calibration:
-            self._warn_of_other_models(calibration)
+            self._check_models(calibration)
         named = self._named(args, inputs)
         return Tally(self._rule(), named, len(self.members), self.min_votes, calibration, self._stopping)
 

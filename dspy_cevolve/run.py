@@ -131,7 +131,7 @@ class Run(RunRecord):
 
     def prompts(self) -> Prompts:
         """As `Consensus.prompts`, under the adapter of the run. Empty for a run that did not store them."""
-        return Prompts(tuple(Prompt(**prompt) for prompt in self.deployed().member_prompts))
+        return Prompts(Prompt(**prompt) for prompt in self.deployed().member_prompts)
 
     def _repr_html_(self) -> str:
         from .report.notebook import notebook_html

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import pickle
 import statistics
 
 import dspy
@@ -175,6 +176,22 @@ def test_a_member_on_the_configured_model_is_not_loaded_onto_another(tmp_path):
         Consensus([on(mini), program()]).save(path := tmp_path / "pair.json")
     with dspy.context(lm=mini), pytest.raises(StoreError, match="scripted/large"):
         Consensus.from_file(path, program(), lms=[mini])
+
+
+def test_an_unpickled_cascade_answers_only_once_its_members_have_their_models(pair):
+    loaded = pickle.loads(pickle.dumps(pair))
+    with dspy.context(lm=model("mini", cheap)), pytest.raises(ConfigError, match="set_lm"):
+        serve(loaded, NEW)
+    for member, original in zip(loaded.members, pair.members, strict=True):
+        member.set_lm(original.lm)
+    assert serve(loaded, NEW[:10]) == serve(pair, NEW[:10])
+
+
+def test_cached_answers_cost_what_they_did_when_they_were_sent():
+    members = [on(model("large", dear, cache=True)), on(model("mini", cheap, cache=True))]
+    first, again = (calibrated(*members, examples=KNOWN[:30]).calibration for _ in range(2))
+    assert len(members[0].lm.engine.requests) == 30
+    assert (again.tokens, again.dollars, again.order) == (first.tokens, first.dollars, [1, 0])
 
 
 def test_added_rows_keep_the_order_and_the_prices(pair):

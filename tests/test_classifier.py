@@ -99,12 +99,6 @@ def test_something_else_is_a_value_error(state):
         Classifier.load(state)
 
 
-@pytest.mark.parametrize(("texts", "labels"), [([], []), (["a"], [0, 1]), (["a"], [2]), (["a"], [-1]), (["a"], ["x"])])
-def test_bad_rows_are_refused(texts, labels):
-    with pytest.raises(ValueError, match="label"):
-        Classifier.fit(texts, labels, 2)
-
-
 @pytest.mark.parametrize("classes", [2, 12])
 def test_beyond_the_limits_it_samples_rows_and_features_and_keeps_a_rare_class(monkeypatch, classes):
     monkeypatch.setattr(fitting, "_MAX_BYTES", 50_000)

@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 
 from dspy_cevolve import ProgramError
 from dspy_cevolve._util.digest import digest
-from dspy_cevolve.aggregators import answer_of, dump_rule
+from dspy_cevolve.aggregators import as_rule, dump_rule
 from dspy_cevolve.lm.meter import JobCost
 from dspy_cevolve.rollouts.batch import Answer, BatchRunner
 from dspy_cevolve.spend import Spend
@@ -94,9 +94,11 @@ def _islands(trial: Trial, scorer: Scorer, found: Found, examples: Examples) -> 
     """Each island's fittest alone and in a vote, and how many of the group gave its commonest answer."""
     rule, metric = trial.rule(), trial.task.metric
     group = [scorer.answers(member, examples) for member in found.island_group]
+    answer_of = as_rule(rule).answer
     blocs = [
         max(
-            Counter(answer_of(rule, one.prediction) for one in ballot if one.prediction is not None).values(), default=0
+            Counter(answer_of(one.prediction) for one in ballot if one.prediction is not None).values(),
+            default=0,
         )
         for ballot in zip(*group, strict=True)
     ]

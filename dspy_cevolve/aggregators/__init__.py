@@ -6,7 +6,7 @@ from .fieldwise import Fieldwise
 from .majority import Majority
 from .median import Median
 from .medoid import Medoid
-from .registry import answer_of, as_rule, dump_rule, load_rule, resolve_rule
+from .registry import as_rule, dump_rule, load_rule, resolve_rule
 from .rule import Aggregator, Rule
 from .select import Select
 from .setvote import SetVote
@@ -24,7 +24,6 @@ __all__ = [
     "SetVote",
     "Summary",
     "Weighted",
-    "answer_of",
     "as_rule",
     "choose_rule",
     "dump_rule",

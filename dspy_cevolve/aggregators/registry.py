@@ -1,10 +1,8 @@
 """Rules by name, and their saved form."""
 
 import copy
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
-
-import dspy
 
 from ..errors import ConfigError, StoreError
 from .asking import check_lm
@@ -77,11 +75,6 @@ def resolve_rule(
         f"aggregator must be one of {', '.join(map(repr, RULES))}, or a function (inputs, predictions) -> Prediction; "
         f"got {spec!r}."
     )
-
-
-def answer_of(aggregator: Any, prediction: dspy.Prediction) -> Hashable:
-    """A form of the prediction's answer that equal answers share. A function is taken to use the default fields."""
-    return as_rule(aggregator).answer(prediction)
 
 
 def dump_rule(aggregator: Any) -> dict[str, Any]:

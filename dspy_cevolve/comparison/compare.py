@@ -46,9 +46,9 @@ def compare(
     An example is left out for every program if the provider keeps failing on it, or one holds its answer: as a demo,
     or in an ensemble's classifier.
     """
-    examples, threads = list(testset), dspy.settings.num_threads if num_threads is None else num_threads
-    _check(programs, examples, threads)
-    aim = Objective(objective)
+    threads = dspy.settings.num_threads if num_threads is None else num_threads
+    _check(programs, threads)
+    examples, aim = checked_examples("testset", testset), Objective(objective)
     if aim.needs_labels and not any(example.labels() for example in examples):
         raise ConfigError(f'objective="{aim.name}" needs examples that have the expected answer as a label.')
     in_prompt = set().union(*(in_own_prompt(program, examples) for program in programs.values()))
@@ -126,14 +126,25 @@ def check_that_it_ran(name: str, answers: list[Answer]) -> None:
         raise kind(f"{name!r} failed on every example. {answers[0].error}")
 
 
-def _check(programs: Any, examples: list[Any], threads: Any) -> None:
+def _check(programs: Any, threads: Any) -> None:
     if not isinstance(programs, Mapping) or not programs or not all(map(callable, programs.values())):
         raise ConfigError('programs must be a dict of names and programs, such as {"seed": program, "vote": ensemble}.')
-    if not examples:
-        raise ConfigError("testset is empty. Pass the examples to score on.")
-    for index, example in enumerate(examples):
-        if not isinstance(example, dspy.Example) or not input_keys(example):
-            raise ConfigError(
-                f"testset[{index}] does not say which fields are inputs. Use dspy.Example(...).with_inputs('...')."
-            )
     check_count("num_threads", threads, 1)
+
+
+def checked_examples(name: str, given: Any) -> list[dspy.Example]:
+    """The argument of this `name` as a list."""
+    if isinstance(given, dspy.Example | str | dict) or not isinstance(given, Iterable):
+        raise ConfigError(f"{name} must be a list of dspy.Example, not {type(given).__name__}.")
+    examples = list(given)
+    if not examples:
+        raise ConfigError(f"{name} is empty. Pass examples such as dspy.Example(...).with_inputs(...).")
+    for index, example in enumerate(examples):
+        where = f"{name}[{index}]"
+        if not isinstance(example, dspy.Example):
+            raise ConfigError(f"{where} is a {type(example).__name__}. Use dspy.Example(...).with_inputs(...).")
+        if not (inputs := input_keys(example)):
+            raise ConfigError(f"{where} has no inputs marked. Call example.with_inputs(...) with the input fields.")
+        if absent := inputs - set(example.inputs().keys()):
+            raise ConfigError(f"{where}: with_inputs names {sorted(absent)}, but its fields are {example.keys()}.")
+    return examples

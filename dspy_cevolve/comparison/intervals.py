@@ -1,4 +1,4 @@
-"""95% intervals for a mean score, and for a difference between two programs on the same examples.
+"""95% intervals for a mean score on 0 to 1, and for a difference between two programs on the same examples.
 
 `groups` gives each score the key of its input (see `copy_key`). Copies of an input count once towards the width.
 """
@@ -8,8 +8,6 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-
-from ..errors import ConfigError
 
 Z = 1.959963984540054
 Scores = Sequence[float] | np.ndarray
@@ -25,45 +23,23 @@ class _Sample(NamedTuple):
 def mean_interval(scores: Scores, groups: Groups = None) -> tuple[float, float, float]:
     """The mean, and its interval.
 
-    Pass/fail scores get Wilson's interval. Others on 0 to 1 get a normal interval after adding Z²/2 imaginary scores
-    at each end (Agresti and Coull's adjustment), so that a few alike scores do not pass for certainty. Scores on any
-    other scale get Student's interval.
+    Pass/fail scores get Wilson's interval. Others get a normal interval after adding Z²/2 imaginary scores at each end
+    (Agresti and Coull's adjustment), so that a few alike scores do not pass for certainty.
     """
-    values = _checked(scores)
-    sample = _sample(values, groups)
-    if values.min() < 0 or values.max() > 1:
-        return _student(sample)
-    if np.isin(values, (0, 1)).all():
-        return _wilson(sample)
-    return _padded(sample, 0.0, Z * Z / 2)
+    sample = _sample(np.asarray(scores, dtype=float), groups)
+    return _wilson(sample) if np.isin(scores, (0, 1)).all() else _padded(sample, 0.0, Z * Z / 2)
 
 
 def paired_interval(scores: Scores, baseline: Scores, groups: Groups = None) -> tuple[float, float, float]:
     """The mean of `scores - baseline`, and its interval.
 
-    On 0 to 1, one imaginary win and one imaginary loss are added (for pass/fail scores, Bonett and Price's interval).
-    Scores on any other scale get Student's interval.
+    One imaginary win and one imaginary loss are added (for pass/fail scores, Bonett and Price's interval).
     """
-    ours, theirs = _checked(scores), _checked(baseline)
-    if len(ours) != len(theirs):
-        raise ConfigError(f"Paired scores must be equally many; got {len(ours)} and {len(theirs)}.")
-    sample = _sample(ours - theirs, groups)
-    if min(ours.min(), theirs.min()) < 0 or max(ours.max(), theirs.max()) > 1:
-        return _student(sample)
-    return _padded(sample, -1.0, 1.0)
-
-
-def _checked(scores: Scores) -> np.ndarray:
-    values = np.asarray(scores, dtype=float)
-    if values.ndim != 1 or not len(values) or not np.isfinite(values).all():
-        raise ConfigError("An interval needs a list of one or more finite scores.")
-    return values
+    return _padded(_sample(np.subtract(scores, baseline, dtype=float), groups), -1.0, 1.0)
 
 
 def _sample(values: np.ndarray, groups: Groups) -> _Sample:
     keys = range(len(values)) if groups is None else groups
-    if len(keys) != len(values):
-        raise ConfigError(f"Each score needs one group; got {len(values)} scores and {len(keys)} groups.")
     numbers: dict[Hashable, int] = {}
     members = [numbers.setdefault(key, len(numbers)) for key in keys]
     sizes, mean = np.bincount(members), float(values.mean())
@@ -88,11 +64,3 @@ def _padded(sample: _Sample, floor: float, weight: float) -> tuple[float, float,
     squares = (size * (variance + mean**2) + weight * (floor**2 + 1)) / n
     half = Z * math.sqrt(max(0.0, squares - centre**2) / n)
     return mean, max(floor, min(mean, centre - half)), min(1.0, max(mean, centre + half))
-
-
-def _student(sample: _Sample) -> tuple[float, float, float]:
-    from scipy.special import stdtrit  # the quantile of Student's t; `scipy.stats` takes much longer to import
-
-    mean, variance, n = sample
-    half = float(stdtrit(n - 1, 0.975)) * math.sqrt(variance / (n - 1)) if n > 1 else math.inf
-    return mean, mean - half, mean + half

@@ -69,7 +69,7 @@ def answer_on(
     return answer
 
 
-class _ReplayingLedger(Ledger):
+class ReplayingLedger(Ledger):
     """Gives stored replies even after a cap is reached, so that every answer that was paid for is finished."""
 
     def open(self, reservation: Reservation) -> str | None:
@@ -86,7 +86,7 @@ class BatchRunner:
         self, database: Database, caps: Mapping[str, float], prices: Mapping[str, tuple[float, float]], threads: int
     ) -> None:
         self.database = database
-        self.ledger = _ReplayingLedger(database, caps)
+        self.ledger = ReplayingLedger(database, caps)
         self.meter = Meter(self.ledger, Pricing(caps, prices), keeps_replies=database.durable)
         self._threads = max(1, threads)
 

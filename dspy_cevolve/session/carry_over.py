@@ -1,8 +1,7 @@
 """Continuing a stored run that an earlier version of its strategy began, and that therefore cannot be replayed."""
 
-import json
 from dataclasses import dataclass, replace
-from itertools import zip_longest
+from typing import Any
 
 from ..evaluation.worker import RolloutJob
 from ..program.template import ProgramTemplate, with_prompts
@@ -10,8 +9,10 @@ from ..search.individual import NO_EXAMPLE, Demo, Group, Individual
 from ..spend import NOTHING, Spend
 from ..store.database import Database
 from ..store.record import Birth
-from ..store.snapshot import read_run
+from ..store.snapshot import read_bank, read_run
+from ..text.bank import Nearest
 from .preflight import Setup
+from .warm_start import as_demos
 
 
 @dataclass(frozen=True)
@@ -30,38 +31,42 @@ def carry_over(database: Database, setup: Setup) -> CarriedOver:
     """Sets the earlier search's record aside, the first time. Its replies and results stay in use."""
     revision = setup.options.strategy.revision
     if database.meta("legs") and database.meta("search_revision") != revision:
-        run = read_run(database)
-        births = {birth.id: birth for birth in run.lineage}
-        members = [_individual(setup.template, births[member]) for member in run.members]
-        scored = {setup.template.seed, *members}
-        examples = 0
-        while all(database.result(RolloutJob(one, "metric", examples).key) is not None for one in scored):
-            examples += 1
-        searched = replace(run.spend - run.test_spend, seconds=0)  # the tests and the clock are counted elsewhere
-        spent = searched * (1 - examples * len(scored) / max(1, searched.rollouts))
-        stored = [[one.instructions, [demo.steps for demo in one.demos], one.model] for one in members]
-        carried = {"members": stored, "examples": examples, "spent": spent.row()}
+        carried = _to_carry(database, setup.template)
         with database.transaction():
             database.archive_search()
             database.set_meta(search_revision=revision, carried_over=carried)
     elif database.meta("search_revision") is None:
         database.set_meta(search_revision=revision)
-    carried = database.meta("carried_over")
-    if carried is None:
+    if (carried := database.meta("carried_over")) is None:
         return CarriedOver()
-    group = tuple(
-        Individual(
-            tuple(instructions),
-            tuple(Demo(NO_EXAMPLE, tuple(map(tuple, steps))) for steps in demos),
-            model="".join(model),
-        )
-        for instructions, demos, *model in carried["members"]
-    )
+    group = tuple(_individual(database, *member) for member in carried["members"])
     return CarriedOver(group, carried["examples"], Spend(*carried["spent"]))
 
 
-def _individual(template: ProgramTemplate, birth: Birth) -> Individual:
+def _to_carry(database: Database, template: ProgramTemplate) -> dict[str, Any]:
+    run = read_run(database)
+    births = {birth.id: birth for birth in run.lineage}
+    members = [_stored_form(template, births[member]) for member in run.members]
+    scored = {template.seed, *(_individual(database, *member) for member in members)}
+    examples = 0
+    while all(database.result(RolloutJob(one, "metric", examples).key) is not None for one in scored):
+        examples += 1
+    searched = replace(run.spend - run.test_spend, seconds=0)  # the tests and the clock are counted elsewhere
+    spent = searched * (1 - examples * len(scored) / max(1, searched.rollouts))
+    return {"members": members, "examples": examples, "spent": spent.row()}
+
+
+def _stored_form(template: ProgramTemplate, birth: Birth) -> list[Any]:
     instructions = template.instructions_of(with_prompts(template.program, birth.instructions, {}, {}))
-    steps = [[(name, json.dumps(demo, ensure_ascii=False)) for demo in demos] for name, demos in birth.demos.items()]
-    demos = tuple(Demo(NO_EXAMPLE, tuple(filter(None, row))) for row in zip_longest(*steps))
-    return Individual(instructions, demos, model=birth.model)
+    nearest = [(name, birth.nearest[name]) for name in sorted(template.names) if name in birth.nearest]
+    return [instructions, [demo.steps for demo in as_demos(birth.demos)], birth.model, nearest]
+
+
+def _individual(database: Database, instructions: Any, demos: Any, model: str = "", nearest: Any = ()) -> Individual:
+    banks = {state["bank"]: read_bank(database, state["bank"]) for _, state in nearest}
+    return Individual(
+        tuple(instructions),
+        tuple(Demo(NO_EXAMPLE, tuple(map(tuple, steps))) for steps in demos),
+        tuple((name, Nearest.load(state, banks)) for name, state in nearest),
+        model,
+    )

@@ -23,13 +23,12 @@ from ..spend import NOTHING, Spend
 from ..store.budgets import TEST_SHARE, is_over, mark_live, to_enforce
 from ..store.database import Database
 from ..store.folder import finish_upgrade, working_in
-from ..store.record import Birth
 from ..store.snapshot import read_run
 from .carry_over import carry_over
 from .data import examples_digest
 from .preflight import Setup, auto_rollouts
 from .progress import Bar
-from .recorder import Recorder, notify
+from .recorder import Recorder, birth_of, notify
 from .resume import check_resumable
 from .verdict import Judge
 from .wiring import Runtime, build_evaluator, probe, running
@@ -44,7 +43,6 @@ def compile_ensemble(setup: Setup) -> Consensus:
         logger.warning(warning)
     with sigterm_as_ctrl_c(), working_in(setup.options.log_dir) as database:
         check_resumable(database, setup)
-        _check_testset(database, setup)
         finish_upgrade(database)
         caps = to_enforce(database, setup.planned, setup.caps)
         return Session(replace(setup, caps=caps), database).compile()
@@ -129,7 +127,7 @@ class Session:
         for individual in founders(evaluator):
             drive(evaluator.run(individual, "metric", range(carried.examples)))
         budgets = mark_live(
-            self._database, setup.planned, setup.caps, search_caps(setup, evaluator, self._test_spend())
+            self._database, setup.planned, setup.caps, search_caps(setup, evaluator, self._database.test_spend())
         )
         if setup.data.test:
             self._database.set_meta(testset=examples_digest(setup.data.test))
@@ -158,9 +156,6 @@ class Session:
         judge = Judge(setup, runtime, evaluator, recorder.choice, self._settings)
         judge.test()
         return self._record(runtime, reason, judge=judge)
-
-    def _test_spend(self) -> Spend:
-        return Spend(*self._database.meta("test_spend", ()))
 
     def _stop(self, runtime: Runtime, error: BaseException) -> Run:
         """Returns the run after a cap or Ctrl-C, and raises any other cause."""
@@ -193,22 +188,19 @@ class Session:
             )
         recorder.notes += notes
         self._bar.show(recorder.progress())
-        run = replace(recorder.run(reason), test_spend=self._test_spend(), seen=self._setup.data.seen)
+        run = replace(recorder.run(reason), test_spend=self._database.test_spend(), seen=self._setup.data.seen)
         run = judge.conclude(run) if judge else Run.of(run)
         recorder.store(run)
         return run
 
     def _seed_alone(self) -> Run:
         template = self._setup.template
-        seed = template.seed
-        birth = Birth(seed.id, (), None, "seed", 0, "seed", template.instructions(seed), template.demos(seed))
-        nearest = template.nearest(seed)
         return Run(
             settings=self._settings,
-            members=(seed.id,),
-            lineage=(replace(birth, nearest={name: one.dump() for name, one in nearest.items()}),),
+            members=(template.seed.id,),
+            lineage=(birth_of(template, template.seed),),
             aggregator={"name": "majority"},
-            banks={one.bank.id: one.bank.dump() for one in nearest.values()},
+            banks={one.bank.id: one.bank.dump() for one in template.nearest(template.seed).values()},
         )
 
     def _ensemble(self, run: Run) -> Consensus:
@@ -229,16 +221,6 @@ class Session:
         if self._options.log_dir is None:
             return "Pass log_dir=... to make a run resumable."
         return f"{subject} resumes the run from {self._options.log_dir}."
-
-
-def _check_testset(database: Database, setup: Setup) -> None:
-    """A test set can be added to a stored run, or left out. Its results are stored by position, so it cannot change."""
-    stored = database.meta("testset")
-    if setup.data.test and stored and stored != examples_digest(setup.data.test):
-        raise StoreError(
-            f"The folder holds another run. It differs in: test data. Nothing in {database.path} was changed.",
-            "Restore that to resume it, or use another $log_dir.",
-        )
 
 
 def _settings(setup: Setup) -> dict[str, Any]:

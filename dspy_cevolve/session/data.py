@@ -4,7 +4,7 @@ import enum
 import inspect
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +13,10 @@ import numpy as np
 
 from .._util.copies import copy_keys
 from .._util.digest import digest
-from .._util.dspy_internals import input_keys
 from .._util.equality import declared_labels
 from .._util.text import show
 from .._util.values import Unencodable, encode
+from ..comparison.compare import checked_examples
 from ..comparison.objective import Objective
 from ..consensus import Consensus
 from ..errors import ConfigError
@@ -263,21 +263,10 @@ def examples_digest(examples: Sequence[dspy.Example]) -> str:
 
 
 def _checked(name: str, given: Any, program: dspy.Module) -> list[dspy.Example]:
-    if isinstance(given, dspy.Example | str | dict) or not isinstance(given, Iterable):
-        raise ConfigError(f"{name} must be a list of dspy.Example, not {type(given).__name__}.")
-    examples = list(given)
-    if not examples:
-        raise ConfigError(f"{name} is empty. Pass examples such as dspy.Example(...).with_inputs(...).")
+    examples = checked_examples(name, given)
     accepted, required = _parameters(program)
     for index, example in enumerate(examples):
-        where = f"{name}[{index}]"
-        if not isinstance(example, dspy.Example):
-            raise ConfigError(f"{where} is a {type(example).__name__}. Use dspy.Example(...).with_inputs(...).")
-        if not input_keys(example):
-            raise ConfigError(f"{where} has no inputs marked. Call example.with_inputs(...) with the input fields.")
-        inputs = set(example.inputs().keys())
-        if absent := (input_keys(example) or set()) - inputs:
-            raise ConfigError(f"{where}: with_inputs names {sorted(absent)}, but its fields are {example.keys()}.")
+        where, inputs = f"{name}[{index}]", set(example.inputs().keys())
         if accepted is not None and (extra := inputs - accepted):
             raise ConfigError(
                 f"{where} has the inputs {sorted(extra)}, which the program does not take: it takes "

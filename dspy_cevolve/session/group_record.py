@@ -10,7 +10,7 @@ from .._util.text import clip, show, show_fields
 from ..aggregators.answers import ABSENT
 from ..evaluation.evaluator import ProgramEvaluator
 from ..evaluation.group_scorer import ANSWER_CHARS
-from ..evaluation.serving import rows_of
+from ..evaluation.serving import Serving, rows_of
 from ..evaluation.worker import RolloutContext, RolloutJob
 from ..search.individual import Group
 from ..search.protocols import CALL_PRICE
@@ -24,26 +24,25 @@ from ..voting.table import AnswerTable
 CLASSES_NAMED = 5
 
 
-def describe_group(
-    task: RolloutContext,
-    evaluator: ProgramEvaluator,
-    group: Group,
-    examples: Sequence[int],
-    fresh: Sequence[int] = (),
-    tested: Sequence[int] = (),
-    *,
-    plain: bool = False,
-) -> dict[str, Any]:
-    """Fields of a `RunRecord`. The validation `examples` chose the group; `fresh` and test examples calibrate it."""
+def plan_fields(task: RolloutContext, group: Group, serving: Serving | None) -> dict[str, Any]:
+    """The fields of a `RunRecord` that serve the group."""
     members = [task.template.build(member) for member in group]
-    fields: dict[str, Any] = {
+    return {
         "members": tuple(member.id for member in group),
         "member_prompts": tuple(map(asdict, prompts_of(members))),
+        "calibration": serving and made_for(serving.calibration, members).dump(),
+        "stop_at": serving and serving.stop_at,
     }
+
+
+def describe_group(
+    task: RolloutContext, evaluator: ProgramEvaluator, group: Group, examples: Sequence[int], fresh: Sequence[int]
+) -> dict[str, Any]:
+    """Those, and the scores and cases. The validation `examples` chose the group; `fresh` ones calibrate it."""
     if not len(examples):
-        return fields
+        return plan_fields(task, group, None)
     chosen, estimator = rows_of("metric", examples), evaluator.estimator
-    serving = estimator.serving(group, chosen, [*rows_of("metric", fresh), *rows_of("test", tested)], plain=plain)
+    serving = estimator.serving(group, chosen, rows_of("metric", fresh))
     fit, stop_at = serving.fit, serving.stop_at
     results, vote_scores = fit.served(stop_at)
     served = fit.calibration.served(stop_at)
@@ -64,8 +63,7 @@ def describe_group(
     if evaluator.models:
         seed_dollars = evaluator.rollout_scores.mean_spend(evaluator.seed).dollars
         scores = replace(scores, seed_dollars=seed_dollars, vote_dollars=fit.dollars(stop_at))
-    calibration = made_for(serving.calibration, members)
-    return {**fields, "cases": tuple(cases), "scores": scores, "calibration": calibration.dump(), "stop_at": stop_at}
+    return {**plan_fields(task, group, serving), "cases": tuple(cases), "scores": scores}
 
 
 def _case(task: RolloutContext, evaluator: ProgramEvaluator, group: Group, index: int) -> Case:
@@ -167,26 +165,3 @@ def _notes_on_aids(calibration: Calibration, run: RunRecord, evaluator: ProgramE
         if alone >= run.scores.vote - CALL_PRICE:
             notes.append("The classifier is as good alone: on these examples, the model's calls add nothing to it.")
     return notes
-
-
-def notes_on_start(
-    run: RunRecord, task: RolloutContext, evaluator: ProgramEvaluator, examples: Sequence[int]
-) -> list[str]:
-    """The score of the ensemble that was compiled, if the search got as far as comparing its result with it."""
-    indices = [int(index) for index in examples]
-    if len(task.template.initial_group) < 2 or run.scores is None or run.stop_reason in ("budget", "interrupted"):
-        return []
-    means = {one: float(evaluator.cached_scores(one, "metric")[indices].mean()) for one in task.template.initial_group}
-    if np.isnan(list(means.values())).any():
-        return []
-    group = tuple(sorted(means, key=lambda member: -round(means[member], 9)))
-    start = evaluator.estimator.serving(group, rows_of("metric", indices))
-    if not start.fits:
-        return [
-            "The ensemble that the run started from does not keep to max_answer_cost, so the result may score below it."
-        ]
-    score = start.fit.score(*start.fit.served(start.stop_at))
-    return [
-        f"The ensemble that the run started from scores {score:.1%} on the same examples, and the result "
-        f"{run.scores.vote:.1%}. The seed is its first member."
-    ]

@@ -14,13 +14,14 @@ from ..callbacks import Progress, ProgressCallback
 from ..evaluation.evaluator import ProgramEvaluator
 from ..evaluation.worker import RolloutContext
 from ..lm.ledger import Ledger
+from ..program.template import ProgramTemplate
 from ..run import Run
 from ..search.individual import Group, Individual
 from ..search.protocols import Draft, Origin, StopReason, founders
 from ..store.database import Database
 from ..store.record import Birth, Migration, Step
 from ..store.snapshot import KINDS, write_bank, write_event, write_snapshot
-from .group_record import describe_group, notes_on_group, notes_on_start
+from .group_record import describe_group, notes_on_group
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +34,15 @@ def notify(callbacks: Sequence[ProgressCallback], event: str, value: Any) -> Non
             getattr(callback, event)(value)
         except Exception:
             logger.exception("%s.%s failed; the run goes on.", type(callback).__name__, event)
+
+
+def birth_of(template: ProgramTemplate, individual: Individual) -> Birth:
+    """As that of a seed, which has no parents and no island."""
+    instructions, demos = template.instructions(individual), template.demos(individual)
+    nearest = {name: one.dump() for name, one in template.nearest(individual).items()}
+    return Birth(
+        individual.id, (), None, "seed", 0, "seed", instructions, demos, nearest=nearest, model=individual.model
+    )
 
 
 @dataclass(frozen=True)
@@ -71,7 +81,7 @@ class Recorder:
         # While a resumed run replays, the stored record is further on than this one.
         self._replayed_steps = len(self._database.events("step"))
         for member in founders(evaluator):
-            self._add_birth(member, Birth(member.id, (), None, "seed", 0, "seed", {}))
+            self._add_birth(member, birth_of(task.template, member))
 
     def on_child(
         self,
@@ -88,9 +98,8 @@ class Recorder:
                 self._keep(self._places[child])
             return
         self._parents[child] = origin.parents[0]
-        parents = tuple(parent.id for parent in origin.parents)
-        birth = Birth(child.id, parents, origin.island, origin.stage, origin.iteration, origin.operator, {})
-        birth = replace(birth, kept=kept, estimate=estimate, reason=reason)
+        came_from = {**vars(origin), "parents": tuple(parent.id for parent in origin.parents)}
+        birth = replace(birth_of(self._task.template, child), **came_from, kept=kept, estimate=estimate, reason=reason)
         if draft:
             birth = replace(birth, reply=draft.reply, feedback=draft.feedback)
         notify(self._callbacks, "on_child", self._add_birth(child, birth))
@@ -154,24 +163,19 @@ class Recorder:
         if stop_reason is None:
             return run
         notes = [*run.notes, *self._problems(stop_reason), *notes_on_group(run, self._evaluator)]
-        notes += notes_on_start(run, self._task, self._evaluator, self.choice.examples)
         return replace(run, notes=tuple(notes))
 
     def _add(self, event: Birth | Migration | Step) -> None:
         events = self._events[type(event)]
-        if self._database.durable:
-            write_event(self._database, len(events), event)
+        write_event(self._database, len(events), event)
         events.append(event)
 
     def _add_birth(self, individual: Individual, birth: Birth) -> Birth:
-        template = self._task.template
-        birth = replace(birth, instructions=template.instructions(individual), demos=template.demos(individual))
-        birth, nearest = replace(birth, model=individual.model), template.nearest(individual)
-        for bank in (one.bank for one in nearest.values() if one.bank.id not in self._banks):
-            self._banks[bank.id] = bank.dump()
-            if self._database.durable:
-                write_bank(self._database, bank.id, self._banks[bank.id])
-        birth = self._measured(individual, replace(birth, nearest={name: one.dump() for name, one in nearest.items()}))
+        for nearest in self._task.template.nearest(individual).values():
+            if (name := nearest.bank.id) not in self._banks:
+                self._banks[name] = nearest.bank.dump()
+                write_bank(self._database, name, self._banks[name])
+        birth = self._measured(individual, birth)
         self._places[individual] = len(self._places)
         self._add(birth)
         return birth
@@ -180,8 +184,7 @@ class Recorder:
         """A child that was dropped can win later, as when the budget is raised."""
         births = self._events[Birth]
         births[place] = replace(births[place], kept=True, reason="")
-        if self._database.durable:
-            write_event(self._database, place, births[place])
+        write_event(self._database, place, births[place])
 
     def _measured(self, individual: Individual, birth: Birth) -> Birth:
         own, parents = (

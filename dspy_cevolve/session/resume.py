@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import logging
 from dataclasses import asdict
 from typing import Any
 
@@ -18,9 +17,8 @@ from ..program.copying import all_predictors
 from ..program.template import describe_signature
 from ..store.database import Database
 from .data import examples_digest, fingerprint
+from .edited_code import scores_as_stored
 from .preflight import Setup
-
-logger = logging.getLogger(__name__)
 
 _BY_ROLE = {"evolver model": ("evolver", "compressor"), "aggregator model": ("aggregator",)}
 _HASHED = ("data", "demos", "options", "instructions", "description")
@@ -37,6 +35,9 @@ def check_resumable(database: Database, setup: Setup) -> None:
 def _claim(database: Database, setup: Setup) -> None:
     ours, sources = json.loads(json.dumps(_identity(setup), default=str)), _sources(setup)  # as it is read back
     theirs = database.meta("identity")
+    edited = [name for name, code in database.meta("sources", {}).items() if sources.get(name) != code]
+    if theirs == ours and not edited and not _has_other_testset(database, setup):
+        return
     # Until the search has results, a mistake in the call can be mended; so can a model that has never answered.
     if theirs is not None and database.meta("legs") and database.count_results("rollout"):
         differences = [
@@ -44,23 +45,24 @@ def _claim(database: Database, setup: Setup) -> None:
             for name, value in ours.items()
             if theirs.get(name) != value and _has_mattered(name, database)
         ]
+        differences += ["test data"] * _has_other_testset(database, setup)
+        if not differences and edited and not scores_as_stored(database, setup, rerun="program" in edited):
+            differences = [f"the code of the {' and the '.join(edited)}, which no longer gives the stored scores"]
         if differences:
             raise StoreError(
                 f"The folder holds another run. It differs in: {'; '.join(differences)}. Nothing in "
                 f"{database.path} was changed.",
                 "Restore those to resume it, or use another $log_dir.",
             )
-        if changed := [name for name, code in database.meta("sources", {}).items() if sources.get(name) != code]:
-            logger.warning(
-                "The source code of the %s has changed since this run began, and its stored scores are used as they "
-                "are. If the change affects them, start again in another folder.",
-                " and the ".join(changed),
-            )
-        sources = database.meta("sources", sources)
-    elif theirs is not None and theirs != ours:
+    elif theirs is not None:
         database.start_over()
-    if theirs != ours or sources != database.meta("sources"):
-        database.set_meta(identity=ours, sources=sources)
+    database.set_meta(identity=ours, sources=sources)
+
+
+def _has_other_testset(database: Database, setup: Setup) -> bool:
+    """A test set can be added to a stored run, or left out. Its results are stored by position, so it cannot change."""
+    stored = database.meta("testset")
+    return bool(setup.data.test and stored) and stored != examples_digest(setup.data.test)
 
 
 def _has_mattered(name: str, database: Database) -> bool:

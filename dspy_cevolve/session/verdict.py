@@ -30,17 +30,20 @@ from ..search.scheduler import drive
 from ..spend import Spend
 from ..store.verdict import Basis, Verdict
 from .earlier import Earlier
-from .group_record import describe_group
+from .group_record import plan_fields
 from .preflight import Setup
 from .recorder import Choice
 from .wiring import Runtime
 
 FEWEST = 10  # a verdict rests on no smaller part of a larger set
 COST_MARGIN = 1.1  # a plan that kept to a limit on its own rows may pass it by this much on others
-_PLAN_FIELDS = ("members", "member_prompts", "calibration", "stop_at")
 _NOT_AS_DEPLOYED = (
     "Without test examples, the seed is the earlier members with a vote that is fitted anew. The earlier ensemble has "
     "not been scored as it is deployed."
+)
+_FIRST_MEMBER_ONLY = (
+    "The ensemble that the run started from does not keep to max_answer_cost, or the budget did not cover it. So the "
+    "seed is its first member, and the result may score below it."
 )
 
 Answers = dict[str, list[Answer]]  # by the name of a comparison's row
@@ -85,11 +88,13 @@ class Judge:
                 if not self._test_batch(range(first, min(first + self._runtime.slots, size))):
                     break
         finally:
-            database.set_meta(test_spend=(Spend(*database.meta("test_spend", ())) + spent() - before).row())
+            database.set_meta(test_spend=(database.test_spend() + spent() - before).row())
 
     def conclude(self, run: Run) -> Run:
         """The run with its verdict. Once that is made, the test examples also calibrate what is served."""
         size, tested = len(self._setup.data.test), range(len(self._tested[VOTE]))
+        if len(self._entrants[SEED].group) < len(self._setup.template.initial_group):
+            run = replace(run, notes=(*run.notes, _FIRST_MEMBER_ONLY))
         if len(tested) < size:
             too_few = ", too few to judge by" if len(tested) < FEWEST else ""
             note = f"The budget covered {len(tested):,} of the {size:,} held-out examples{too_few}."
@@ -125,23 +130,21 @@ class Judge:
         multiple = cost.dollars / seed.dollars if in_dollars else cost.tokens / max(1.0, seed.tokens)
         return multiple <= COST_MARGIN * evaluator.max_answer_cost
 
-    def _fit(self, entrant: Entrant) -> Serving:
+    def _fit(self, entrant: Entrant, tested: Sequence[int] = ()) -> Serving:
         chosen, fresh = (rows_of("metric", part) for part in self._fitted_on(entrant))
+        fresh += rows_of("test", tested)
         return self._evaluator.estimator.serving(entrant.group, chosen, fresh, plain=entrant.plain)
 
     def _fitted_on(self, entrant: Entrant) -> tuple[list[int], list[int]]:
         """Of the examples that chose the result, and of the fresh ones, those on which every member has been run."""
         tables = [self._evaluator.rollout_scores.entries(member, "metric") for member in entrant.group]
         known = set.intersection(*map(set, tables))
-        return [one for one in self._choice.examples if one in known], [
-            one for one in self._choice.fresh if one in known
-        ]
+        chosen = [one for one in self._choice.examples if one in known]
+        return chosen, [one for one in self._choice.fresh if one in known]
 
     def _plan(self, entrant: Entrant, tested: Sequence[int]) -> dict[str, Any]:
         """The fields of a run that serve it."""
-        task, (chosen, fresh) = self._runtime.worker.task, self._fitted_on(entrant)
-        fields = describe_group(task, self._evaluator, entrant.group, chosen, fresh, tested, plain=entrant.plain)
-        return {name: fields[name] for name in _PLAN_FIELDS}
+        return plan_fields(self._runtime.worker.task, entrant.group, self._fit(entrant, tested))
 
     def _within_rollouts(self) -> int:
         """The test examples that a cap on rollouts allows. To ask for more would stop those in progress as well."""
@@ -208,9 +211,9 @@ class Judge:
         rows = rows_of("metric", [*chosen, *fresh])
         results, scores = serving.fit.served(serving.stop_at)
         predictions, asked = evaluator.estimator.predictions(group, rows, results), serving.fit.asked(serving.stop_at)
-        answers = {}
+        in_order, answers = [group[member] for member in serving.fit.table.order], {}
         for row, prediction, score, count in zip(rows, predictions, scores, asked, strict=True):
-            spends = [evaluator.rollout_scores.rollout(RolloutJob(member, *row)).bill.own for member in group[:count]]
+            spends = [evaluator.rollout_scores.rollout(RolloutJob(one, *row)).bill.own for one in in_order[:count]]
             if count == len(group) > 1:  # only then can the rule make requests of its own
                 spends.append(Spend(calls=serving.calibration.calls[-1], tokens=serving.calibration.tokens[-1]))
             answers[row[1]] = Answer(float(score), prediction=prediction, bill=JobCost(sum(spends, Spend())))

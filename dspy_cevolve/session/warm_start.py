@@ -1,6 +1,7 @@
 """From an ensemble that is compiled again to one program, and an individual for each member."""
 
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
@@ -76,15 +77,14 @@ def ensemble_template(ensemble: Consensus, first: ProgramTemplate) -> ProgramTem
 def _individual(template: ProgramTemplate, member: dspy.Module, number: int) -> Individual:
     predictors = dict(copy_program(member).named_predictors())
     try:
-        steps = [[(name, _demo_text(demo)) for demo in predictors[name].demos] for name in template.names]
+        demos = {name: [encode(dict(demo.items())) for demo in predictors[name].demos] for name in template.names}
     except Unencodable as error:
         raise ConfigError(
             f"A demo of members[{number}] of the ensemble cannot be stored as JSON ({error}). Remove that demo, or "
             "add its predictor to frozen."
         ) from error
-    demos = [Demo(NO_EXAMPLE, tuple(filter(None, row))) for row in zip_longest(*steps)]
     return Individual(
-        template.instructions_of(member), tuple(demos), template.retrieved_by(member), _model_of(template, member)
+        template.instructions_of(member), as_demos(demos), template.retrieved_by(member), _model_of(template, member)
     )
 
 
@@ -93,8 +93,10 @@ def _model_of(template: ProgramTemplate, member: dspy.Module) -> str:
     return name if name in template.lms else SEEDS_MODEL
 
 
-def _demo_text(demo: Any) -> str:
-    return json.dumps(encode(dict(demo.items())), ensure_ascii=False)
+def as_demos(by_predictor: Mapping[str, Sequence[Any]]) -> tuple[Demo, ...]:
+    """From each predictor's demos as JSON values."""
+    steps = [[(name, json.dumps(demo, ensure_ascii=False)) for demo in demos] for name, demos in by_predictor.items()]
+    return tuple(Demo(NO_EXAMPLE, tuple(filter(None, row))) for row in zip_longest(*steps))
 
 
 def _difference(template: ProgramTemplate, member: dspy.Module) -> str:

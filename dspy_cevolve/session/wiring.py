@@ -52,13 +52,16 @@ class Runtime:
         return replace(self.ledger.total(), rollouts=self.database.count_results("rollout"))
 
 
+def rollout_context(setup: Setup, database: Database) -> RolloutContext:
+    examples: Any = {"feedback": setup.data.feedback, "metric": setup.data.metric, "test": setup.data.test}
+    return RolloutContext(
+        setup.template, setup.teacher, setup.options.metric, examples, setup.pricing, database.durable, _reader(setup)
+    )
+
+
 @contextmanager
 def running(setup: Setup, database: Database) -> Iterator[Runtime]:
-    options = setup.options
-    examples: Any = {"feedback": setup.data.feedback, "metric": setup.data.metric, "test": setup.data.test}
-    task = RolloutContext(
-        setup.template, setup.teacher, options.metric, examples, setup.pricing, database.durable, _reader(setup)
-    )
+    options, task = setup.options, rollout_context(setup, database)
     ledger, threads = Ledger(database, setup.caps), Threads(options.num_threads)
     worker = Worker(task, ledger)
     runner = options.executor.start(task, ledger) if options.executor else ThreadRunner(worker, threads)

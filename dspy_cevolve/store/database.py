@@ -84,6 +84,10 @@ class Database:
         roles, seconds = self.spend()
         return sum(roles.values(), Spend(rollouts=self.count_results("rollout"), seconds=seconds))
 
+    def test_spend(self) -> Spend:
+        """The part of that which went to test examples."""
+        return Spend(*self.meta("test_spend", ()))
+
     def lost(self) -> dict[str, Spend]:
         """The part of each role's spend that brought no reply."""
         rows = self.read("SELECT role, lost_calls, lost_tokens, lost_dollars FROM spend")
@@ -115,6 +119,11 @@ class Database:
     def add_result(self, key: str, kind: str, body: Any, *, failed: bool = False) -> None:
         self._keys()[hash(key) % _SLOTS] = 1
         self._write(("REPLACE INTO results VALUES (?, ?, ?, ?)", (key, kind, failed, json.dumps(body))))
+
+    def successes(self, kind: str, pattern: str) -> Iterator[tuple[str, Any]]:
+        """The results that did not fail, and whose keys are LIKE the pattern."""
+        for (key,) in self.read("SELECT key FROM results WHERE kind = ? AND key LIKE ? AND NOT failed", kind, pattern):
+            yield key, self.result(key)
 
     def count_results(self, kind: str) -> int:
         return self.read("SELECT count(*) FROM results WHERE kind = ?", kind)[0][0]

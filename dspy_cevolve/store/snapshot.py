@@ -3,7 +3,6 @@
 from typing import Any
 
 from .._util.records import rebuilt
-from ..spend import Spend
 from .database import Database, damaged
 from .record import Birth, Migration, RunRecord, Step
 from .upgrade import with_holdout_file
@@ -20,6 +19,10 @@ def write_event(database: Database, number: int, event: Birth | Migration | Step
 def write_bank(database: Database, name: str, bank: dict[str, Any]) -> None:
     """Before the first birth that names it."""
     database.set_meta(**{f"bank {name}": bank})
+
+
+def read_bank(database: Database, name: str) -> dict[str, Any]:
+    return database.meta(f"bank {name}")
 
 
 def write_snapshot(database: Database, run: RunRecord) -> None:
@@ -52,8 +55,8 @@ def _read(database: Database) -> RunRecord:
         "history": database.events("step"),
         "spend": spend,
         "spend_by_role": roles,
-        "test_spend": Spend(*database.meta("test_spend", ())),
+        "test_spend": database.test_spend(),
         "seen": database.meta("seen", ()),
-        "banks": {name: database.meta(f"bank {name}") for name in banks},
+        "banks": {name: read_bank(database, name) for name in banks},
     }
     return rebuilt(RunRecord, {**snapshot, **stored_apart})

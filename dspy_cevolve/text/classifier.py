@@ -35,13 +35,7 @@ class Classifier:
     @classmethod
     def fit(cls, texts: Sequence[str], labels: Sequence[int], classes: int) -> "Classifier":
         """`labels` are numbers from 0 up to `classes`, not all of which need occur."""
-        if not len(texts) or len(texts) != len(labels):
-            raise ValueError(
-                f"There must be a label for each of one or more texts; got {len(labels)} for {len(texts)}."
-            )
         numbers = np.asarray(labels)
-        if numbers.dtype.kind not in "iu" or numbers.min() < 0 or numbers.max() >= classes:
-            raise ValueError(f"The labels must be whole numbers from 0 to {classes - 1}.")
         rows = choose_rows(texts, numbers)
         seen, targets = np.unique(numbers[rows], return_inverse=True)
         counts = count_features([texts[row] for row in rows])
@@ -55,8 +49,6 @@ class Classifier:
 
     def log_probabilities(self, texts: Sequence[str]) -> np.ndarray:
         """A row for each text and a column for each class. A class that had no row gets the chance of one more row."""
-        if isinstance(texts, str):
-            raise TypeError("texts must be a list of texts, not one text.")
         vectors = self.vectorizer.vectors(count_features(list(texts)))
         logits = (vectors @ self._scaled_weights).astype(np.float64) + self.biases
         logits -= np.logaddexp.reduce(logits, axis=1, keepdims=True)

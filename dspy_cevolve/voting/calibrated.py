@@ -11,6 +11,7 @@ import dspy
 from .._util.checks import check_number
 from ..aggregators import Rule, as_rule
 from ..aggregators.trust import Trust
+from ..comparison.compare import checked_examples
 from ..errors import ConfigError
 from ..program.copying import output_types
 from .adding import check_can_add, on_other_rows, with_rows
@@ -88,9 +89,7 @@ class Calibrated:
 
         Members on different models are then asked cheapest first. `prices` are as for `Budget`.
         """
-        examples = list(examples)
-        if not examples:
-            raise ConfigError("examples is empty. Pass labelled examples to calibrate on; 100 or more work well.")
+        examples = checked_examples("examples", examples)
         earlier = self._require_calibration("add=True") if add else self.calibration
         if earlier and add:
             check_can_add(earlier)
@@ -189,9 +188,14 @@ class Calibrated:
             return calibration
         raise ConfigError(f"{wanted} needs a calibrated ensemble. Call ensemble.calibrate(examples, metric) first.")
 
-    def _warn_of_other_models(self, calibration: Calibration) -> None:
+    def _check_models(self, calibration: Calibration) -> None:
         """The calibration stays: one model can go by several names, and a `dspy.context` may last for one call."""
         models, sampling = list(map(model_names, self.members)), list(map(lm_sampling, self.members))
+        if calibration.order and len(set(models)) < len(set(calibration.models)):
+            raise ConfigError(
+                f"The members are asked cheapest first on {calibration.models}, but now run on {models}. Give each its "
+                "model with ensemble.members[i].set_lm(...), or call calibrate(examples, metric)."
+            )
         if models != calibration.models and _served_as(models) != _served_as(calibration.models):
             change = f"on {calibration.models}, and now run on {models}. If these are other models"
         elif calibration.sampling and sampling != calibration.sampling:

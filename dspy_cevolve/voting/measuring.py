@@ -8,7 +8,6 @@ from typing import Any
 import dspy
 import numpy as np
 
-from .._util.dspy_internals import input_keys
 from ..aggregators import Rule, voting_fields
 from ..aggregators.rule import given
 from ..budget import Budget
@@ -101,8 +100,6 @@ def _mean_spend(row: Row) -> Spend:
 
 
 def _outside_the_prompts(members: Sequence[dspy.Module], examples: Sequence[dspy.Example]) -> list[dspy.Example]:
-    if not all(isinstance(example, dspy.Example) and input_keys(example) for example in examples):
-        raise ConfigError("Each example must say which fields are inputs. Use dspy.Example(...).with_inputs('...').")
     held = set().union(*(in_own_prompt(member, examples) for member in members))
     if len(held) == len(examples):
         raise ConfigError("Every example is among the members' demos, so none can be scored. Calibrate on others.")

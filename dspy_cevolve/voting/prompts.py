@@ -2,7 +2,7 @@
 
 import json
 import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,24 +39,12 @@ class Prompt:
         return "\n\n".join([self.instructions, *demos, *([f"[{self.nearest}]"] if self.nearest else [])])
 
 
-@dataclass(frozen=True)
-class Prompts:
+class Prompts(tuple[Prompt, ...]):
     """The prompts of all members, strongest first. Prints as plain text."""
-
-    prompts: tuple[Prompt, ...]
-
-    def __iter__(self) -> Iterator[Prompt]:
-        return iter(self.prompts)
-
-    def __getitem__(self, index: int) -> Prompt:
-        return self.prompts[index]
-
-    def __len__(self) -> int:
-        return len(self.prompts)
 
     def __repr__(self) -> str:
         sections = []
-        for prompt in self.prompts:
+        for prompt in self:
             predictor = "" if prompt.predictor == "self" else f".{prompt.predictor}"
             sections.append(f"=== members[{prompt.member}]{predictor} ===\n{prompt.text}")
         return "\n\n".join(sections)
@@ -64,11 +52,9 @@ class Prompts:
 
 def prompts_of(members: Sequence[dspy.Module]) -> Prompts:
     return Prompts(
-        tuple(
-            Prompt(index, name, one.signature.instructions, _demos(one), _messages(one), _nearest(one))
-            for index, member in enumerate(members)
-            for name, one in all_predictors(member).items()
-        )
+        Prompt(index, name, one.signature.instructions, _demos(one), _messages(one), _nearest(one))
+        for index, member in enumerate(members)
+        for name, one in all_predictors(member).items()
     )
 
 

@@ -68,6 +68,4 @@ class Tradeoffs:
                 cost += f", {money(1000 * member.dollars)} per 1,000"
             lines.append(f"The best member, {member.name}, scores {member.score:.1%} ({cost}) and has no confidence.")
         lines.append(f"Scores are cross-validated on {self.examples:,} examples. Calls and tokens are per answer.")
-        if any(row.calls and not row.tokens for row in self.rows):
-            lines.append("Some calls reported no tokens, as cached ones do. Calibrate with an LM that has cache=False.")
         return "\n".join(lines)

@@ -13,7 +13,7 @@ import pytest
 
 from dspy_cevolve import ConfigError, Majority, Median, Medoid, Select, SetVote, Summary, Weighted
 from dspy_cevolve._util.final_answer import final_answer
-from dspy_cevolve.aggregators import answer_of, choose_rule, dump_rule, load_rule, resolve_rule, voting_fields
+from dspy_cevolve.aggregators import as_rule, choose_rule, dump_rule, load_rule, resolve_rule, voting_fields
 from tests.support.scripted import scripted_lm
 from tests.support.voters import predictions
 
@@ -277,7 +277,7 @@ def test_resolving_fills_only_what_is_unset():
     assert resolve_rule("select", lm=lm).lm is lm
     assert resolve_rule("majority", ties="lot").ties == "lot"
     assert resolve_rule(winner) is winner
-    assert answer_of(winner, predictions("A.")[0]) == answer_of(winner, predictions("b", "a")[1])
+    assert as_rule(winner).answer(predictions("A.")[0]) == as_rule(winner).answer(predictions("b", "a")[1])
 
 
 @pytest.mark.parametrize(

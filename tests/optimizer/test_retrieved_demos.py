@@ -6,6 +6,7 @@ import json
 import pickle
 import random
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -146,6 +147,12 @@ def test_a_raised_budget_replays_the_run_and_pays_for_nothing_twice(tmp_path):
         result = compiled(rows(200), lm=lm, calls=calls, log_dir=tmp_path)
     assert len(held(result)) == 200
     assert len(set(map(str, lm.engine.requests))) == len(lm.engine.requests)
+
+
+def test_a_run_that_cannot_be_replayed_goes_on_with_its_retrieved_demos(ensemble, folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(Racing, "revision", Racing.revision + 1)
+    run = compiled(rows(200), testset=rows(20, 500), calls=340, log_dir=shutil.copytree(folder, tmp_path / "run")).run
+    assert run.members == ensemble.run.members == tuple(birth.id for birth in run.lineage[1:] if not birth.parents)
 
 
 def test_the_file_has_the_rows_once_after_the_prompts(ensemble, tmp_path):

@@ -64,6 +64,12 @@ def test_the_verdict_is_in_dollars_and_never_falls_back_on_a_seed_that_costs_too
     assert f"1,000 answers cost ${1000 * verdict.evolved.dollars:.2f}, 0." in str(verdict)
 
 
+def test_without_test_examples_the_verdict_charges_the_members_in_the_order_of_asking():
+    start = Consensus([on(model("large", dear)), on(model("mini", cheap))], "weighted")
+    run = compiled(pair(), start, max_answer_cost=0.5, calls=500).run
+    assert run.verdict.deployed.dollars == pytest.approx(run.scores.vote_dollars, rel=0.35)
+
+
 def test_the_saved_file_and_the_run_give_each_member_its_model_or_name_the_missing_one(half, tmp_path):
     ensemble, lms, folder, _ = half
     ensemble.save(path := tmp_path / "saved.json")

@@ -1,7 +1,5 @@
 """`compile` of an ensemble, whose members seed the islands."""
 
-import re
-
 import dspy
 import pytest
 
@@ -110,10 +108,9 @@ def test_the_result_is_served_like_its_start_and_the_summary_compares_them(strat
     last_month, bench = Consensus(members, lazy=True, timeout=30, min_votes=3), Bench()
     ensemble = bench.compile(last_month, strategy=strategy)
     assert (ensemble.lazy, ensemble.timeout, ensemble.min_votes) == (True, 30, len(ensemble.members))
-    scores = re.search(
-        r"started from scores ([\d.]+)% on the same examples, and the result ([\d.]+)%", ensemble.run.summary()
-    )
-    assert 50 <= float(scores[1]) <= float(scores[2]) == round(100 * ensemble.run.scores.vote, 1)
+    verdict = ensemble.run.verdict
+    assert ensemble.run.scores.seed < 0.5 <= verdict.seed.score <= verdict.deployed.score
+    assert all(f"{one.score:.1%}" in ensemble.run.summary() for one in (verdict.seed, verdict.deployed))
 
 
 @pytest.mark.parametrize("strategy", ["racing", Paper(2, 2)])

@@ -152,9 +152,49 @@ def test_another_adapter_is_refused(folder, server):
         quiz.run(server.lm(), log_dir=folder)
 
 
-def test_other_source_code_only_warns(folder, server, caplog):
-    quiz.run(server.lm(), log_dir=folder, metric=lambda example, prediction: example.answer == prediction.answer)
-    assert "source code of the metric has changed" in caplog.text
+def test_an_edited_metric_resumes_only_if_it_gives_the_stored_scores(folder, server):
+    before = contents(folder)
+    with pytest.raises(StoreError, match="differs in: the code of the metric"):
+        quiz.run(server.lm(), log_dir=folder, metric=lambda example, prediction: prediction.answer == "A")
+    assert contents(folder) == before
+    same = quiz.run(server.lm(), log_dir=folder, metric=lambda example, prediction: example.answer == prediction.answer)
+    assert (server.requests, quiz.outcome(same)) == (0, clean().outcome)
+
+
+def test_an_edited_program_resumes_only_if_it_asks_and_scores_as_it_did(server, tmp_path):
+    class Program(dspy.Module):
+        def __init__(self):
+            self.step = quiz.program()
+
+        def forward(self, question):
+            return self.step(question=question)
+
+    class Reworded(Program):
+        def forward(self, question):
+            return self.step(question=f"{question}")
+
+    class AsksMore(Program):
+        def forward(self, question):
+            return self.step(question=f"Please: {question}")
+
+    class Spoils(Program):
+        def forward(self, question):
+            return self.step(question=question).copy(answer="")
+
+    def run(kind):
+        return quiz.run(server.lm(), Budget(rollouts=40), student=kind(), log_dir=tmp_path).run
+
+    first = run(Program)
+    for kind in (AsksMore, Spoils):
+        with pytest.raises(StoreError, match="differs in: the code of the program"):
+            run(kind)
+    assert (run(Reworded).scores, server.requests) == (first.scores, first.spend.calls)
+
+
+def test_the_scores_of_an_estimate_are_not_kept_for_another_metric(server, tmp_path):
+    quiz.run(server.lm(), log_dir=tmp_path, action="estimate", metric=lambda example, prediction: 1)
+    assert quiz.outcome(quiz.run(server.lm(), log_dir=tmp_path)) == clean().outcome
+    assert quiz.requests(server) == clean().requests
 
 
 def test_a_call_that_got_no_result_can_be_mended_in_any_way(tmp_path):

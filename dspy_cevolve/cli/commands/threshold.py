@@ -25,10 +25,7 @@ def run(args: Namespace, console: Console) -> Result:
     with serialization.loading(path):
         state = upgraded_ensemble(serialization.read(path))
         calibration = Calibration.load(state["calibration"]) if state["calibration"] else None
-        stop_at, min_votes = (
-            stopping(state["stop_at"] and float(state["stop_at"]), state["lazy"]),
-            int(state["min_votes"]),
-        )
+        stop_at, min_votes = stopping(state["stop_at"], state["lazy"]), int(state["min_votes"])
     if calibration is None:
         raise uncalibrated(path)
     program = f" --program {shlex.quote(config.program)}" if config and config.program else ""
