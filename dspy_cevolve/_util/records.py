@@ -1,13 +1,13 @@
 """Dataclasses from the JSON that they were stored as."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, TypeVar
 
 import pydantic
 
 T = TypeVar("T")
-_adapter = cache(pydantic.TypeAdapter)
+_adapter: Callable[[Any], Any] = cache(pydantic.TypeAdapter)
 
 
 def rebuilt(kind: type[T], data: Mapping[str, Any]) -> T:
