@@ -5,6 +5,7 @@ import dataclasses
 import json
 import os
 import re
+import socket
 import sys
 import tempfile
 import threading
@@ -31,9 +32,9 @@ from dspy_cevolve import (
     RayExecutor,
     load_run,
 )
-from dspy_cevolve.evaluation.ray.connection import LOOPBACK, loopback_only
+from dspy_cevolve.evaluation.ray.connection import LOOPBACK, Connection, loopback_only
 from tests.evaluation import ray_labels
-from tests.evaluation.ray_task import Sorter, make_locked, metric, optimize, outcome, private_ray, reply
+from tests.evaluation.ray_task import Index, Sorter, make_locked, metric, optimize, outcome, private_ray, reply
 
 ray = pytest.importorskip("ray")
 from ray.cluster_utils import Cluster  # noqa: E402
@@ -254,6 +255,31 @@ def test_a_worker_that_cannot_build_the_program_says_why(cluster):
         optimize(Sorter(), RayExecutor(cluster.address, resources=FIRST, factory=factory))
     assert "a_module_that_no_node_has" in str(raised.value) and "every node" in str(raised.value)
     assert server.requests == 0
+
+
+def test_a_factory_must_set_what_cannot_be_pickled_and_nothing_else(cluster):
+    def factory():
+        dspy.configure(index=Index())
+        return Sorter()
+
+    adapter, program = dspy.ChatAdapter(), Sorter()
+    with Server(reply) as server, dspy.context(lm=server.lm(), adapter=adapter, index=Index()):
+        program.sort.lm = server.lm("own")
+        adapter.session = program.sort.lm.session = Index()
+        with pytest.raises(ConfigError, match=r"workers: dspy\.configure\(adapter=\.\.\.\), sort\.lm\.$"):
+            optimize(program, RayExecutor(cluster.address, resources=FIRST, factory=factory))
+    assert server.requests == 0
+
+
+def test_a_run_is_not_sent_to_another_cluster_than_the_one_named(cluster):
+    with loopback_only():
+        ray.init(cluster.address)
+    try:
+        Connection(cluster.address.replace(LOOPBACK, "localhost")).close()
+        with socket.create_server((LOOPBACK, 0)) as other, pytest.raises(ConfigError, match="already joined"):
+            Connection(f"{LOOPBACK}:{other.getsockname()[1]}")
+    finally:
+        ray.shutdown()
 
 
 def test_resources_that_no_node_has_are_refused(cluster):

@@ -26,7 +26,7 @@ def server():
         ({"address": 6379}, "address must be"),
         ({"address": ""}, "address must be"),
         ({"threads": 0}, "threads must be a whole number"),
-        ({"workers_per_node": "all"}, 'workers_per_node must be a whole number of 1 or more, or "max"'),
+        ({"workers_per_node": "all"}, 'workers_per_node, unless it is "max", must be a whole number'),
         ({"num_gpus": -1}, "num_gpus must be a number"),
         ({"timeout": float("nan")}, "timeout must be a number"),
         ({"resources": {"GPU": 1}}, "arguments of their own"),
@@ -62,6 +62,11 @@ def test_an_unpicklable_lm_is_named(server):
     lm = server.lm()
     lm.session = Index()
     with dspy.context(lm=lm), pytest.raises(ConfigError, match=r"dspy\.settings\.lm\.session\.lock.*dspy\.configure"):
+        optimize(Sorter(), RayExecutor())
+
+
+def test_an_unpicklable_setting_of_the_users_own_is_named(server):
+    with dspy.context(index=Index()), pytest.raises(ConfigError, match=r"dspy\.settings\.index\.lock"):
         optimize(Sorter(), RayExecutor())
 
 

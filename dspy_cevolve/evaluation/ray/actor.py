@@ -1,10 +1,9 @@
 """A worker process: one `Worker`, many threads, and a mailbox that the driver fills and empties in batches.
 
 To the worker:  ("individual", id, individual), ("forget",), ("job", number, id, split, example),
-                ("answer", ticket, stored reply or None), ("halt", ticket).
-To the driver:  ("open", ticket, *the reservation's fields), ("charge", key, paid, reply), ("fail", key, fault),
-                ("note", text), ("usage", model, entries),
-                ("done", number, rollout, pickled prediction), ("raised", number, error).
+                ("answer", ticket, a stored reply or None or `Halt`).
+To the driver:  ("open", ticket, reservation), ("charge", key, paid, reply), ("fail", key, fault), ("note", text),
+                ("usage", model, entries), ("done", number, rollout, pickled prediction), ("raised", number, error).
 
 Each direction keeps its order, so a reply is stored before its rollout is done, without a wait for the receipt.
 """
@@ -12,7 +11,6 @@ Each direction keeps its order, so a reply is stored before its rollout is done,
 import itertools
 import pickle
 import queue
-import threading
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -43,21 +41,19 @@ class Mailbox:
     def __init__(self) -> None:
         self._outbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._tickets = itertools.count()
-        self._waiting: dict[int, queue.SimpleQueue[Message]] = {}
+        self._waiting: dict[int, queue.SimpleQueue[str | Halt | None]] = {}
         self.post = self._outbox.put
 
     def open(self, reservation: Reservation) -> str | None:
         ticket = next(self._tickets)
         answers = self._waiting[ticket] = queue.SimpleQueue()
-        fields = {**vars(reservation), "ceiling": reservation.ceiling.row()}  # plain values pickle faster
-        self.post(("open", ticket, *fields.values()))
-        answer = answers.get()
-        if answer[0] == "halt":
-            raise Halt
-        return answer[2]
+        self.post(("open", ticket, reservation))
+        if isinstance(answer := answers.get(), Halt):
+            raise answer
+        return answer
 
     def charge(self, reservation: Reservation, paid: Spend, reply: str | None) -> None:
-        self.post(("charge", reservation.key, paid.row(), reply))
+        self.post(("charge", reservation.key, paid, reply))
 
     def fail(self, reservation: Reservation, fault: Fault) -> None:
         self.post(("fail", reservation.key, fault))  # if that ends the run, the next `open` says so
@@ -65,8 +61,8 @@ class Mailbox:
     def note(self, text: str) -> None:
         self.post(("note", text))
 
-    def deliver(self, answer: Message) -> None:
-        self._waiting.pop(answer[1]).put(answer)
+    def deliver(self, ticket: int, answer: str | Halt | None) -> None:
+        self._waiting.pop(ticket).put(answer)
 
     def collect(self) -> list[Message]:
         try:
@@ -81,20 +77,17 @@ class RolloutWorker:
     """The constructor takes nothing, since Ray keeps an actor's arguments in its cluster-wide store."""
 
     def __init__(self) -> None:
-        self._pieces: dict[int, Sequence[bytes]] = {}
+        self._pieces: list[bytes] = []
         self._mailbox, self._usage = Mailbox(), UsageTracker()
         self._individuals: dict[str, Individual] = {}
-        self._early: dict[int, bytes] = {}  # batches that overtook an earlier one
-        self._next = 0
-        self._lock = threading.Lock()
         self._lifetime = ExitStack()  # never closed: the process ends with the run
 
-    def receive(self, number: int, *pieces: bytes) -> None:
-        self._pieces[number] = pieces
+    def receive(self, *pieces: bytes) -> None:
+        self._pieces += pieces
 
     def load(self, arrays: Any, paths: Sequence[str], threads: int, tracks_usage: bool) -> CEvolveError | None:
         """Returns its error, so that Ray does not write it to a log."""
-        secret = b"".join(piece for number in sorted(self._pieces) for piece in self._pieces.pop(number))
+        secret, self._pieces = b"".join(self._pieces), []
         try:
             task, self._classes = unpack(secret, arrays, paths)
             if tracks_usage:
@@ -110,35 +103,27 @@ class RolloutWorker:
             )
         return None
 
-    def push(self, number: int, batch: bytes) -> None:
-        with self._lock:
-            self._early[number] = batch
-            while self._next in self._early:
-                for message in pickle.loads(self._early.pop(self._next)):
-                    self._take(message)
-                self._next += 1
+    def push(self, batch: bytes) -> None:
+        for message in pickle.loads(batch):
+            match message:
+                case ("job", number, name, split, example):
+                    job = RolloutJob(self._individuals.get(name), split, example)
+                    self._threads.submit(partial(self._roll, job), partial(self._report, number))
+                case ("individual", name, individual):
+                    self._individuals[name] = individual
+                case ("forget",):
+                    self._individuals.clear()
+                case ("answer", ticket, answer):
+                    self._mailbox.deliver(ticket, answer)
 
-    def exchange(self, number: int, batch: bytes) -> bytes:
-        """`push`, then wait for something to say."""
-        self.push(number, batch)
+    def collect(self) -> bytes:
+        """Waits for something to say."""
         messages, usage = self._mailbox.collect(), []
         for model, entries in list(self._usage.usage_data.items()):
             if count := len(entries):
                 usage.append(("usage", model, entries[:count]))
                 del entries[:count]
         return pickle.dumps(usage + messages)
-
-    def _take(self, message: Message) -> None:
-        match message:
-            case ("job", number, name, split, example):
-                job = RolloutJob(self._individuals.get(name), split, example)
-                self._threads.submit(partial(self._roll, job), partial(self._report, number))
-            case ("individual", name, individual):
-                self._individuals[name] = individual
-            case ("forget",):
-                self._individuals.clear()
-            case _:
-                self._mailbox.deliver(message)
 
     def _roll(self, job: RolloutJob) -> tuple[dict[str, Any], bytes | None]:
         rollout: Rollout = self._worker.roll(job)

@@ -7,14 +7,11 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeGuard
 from unittest.mock import patch
-from urllib.parse import urlsplit
 
 from ..._util.extras import require
 from ...errors import ConfigError
-
-logger = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
 REACH_SECONDS = 5.0
@@ -33,8 +30,11 @@ class Connection:
             self._ours = not joined or Connection._runs > 0
             if not joined:
                 _join(ray, address or os.environ.get("RAY_ADDRESS") or "local")
-            elif address not in (None, "auto") and address != (present := ray.get_runtime_context().gcs_address):
-                logger.warning("This process has already joined the Ray at %s, which is used for %s.", present, address)
+            elif _is_head(address) and _reach(address) != _reach(present := ray.get_runtime_context().gcs_address):
+                raise ConfigError(
+                    f"This process has already joined the Ray at {present}, and not {address}. Call ray.shutdown() "
+                    "first, or leave out the address."
+                )
             Connection._runs += self._ours
 
     def close(self) -> None:
@@ -77,9 +77,10 @@ def _join(ray: Any, address: str) -> None:
     if address == "local":
         # With no TPU, Ray has no reason to ask Google's metadata service about it.
         options.update(include_dashboard=False, _node_ip_address=LOOPBACK, resources={"TPU": 0})
-    host = None if address in ("local", "auto") else _reach(address)
+    elif _is_head(address):
+        _reach(address)
     with ExitStack() as stack:
-        if address == "local" or host in (LOOPBACK, "localhost"):
+        if address == "local" or address.rpartition("//")[2].partition(":")[0] in (LOOPBACK, "localhost"):
             stack.enter_context(loopback_only())
         on_term = signal.getsignal(signal.SIGTERM)
         if on_term is not None and threading.current_thread() is threading.main_thread():
@@ -92,22 +93,22 @@ def _join(ray: Any, address: str) -> None:
             raise ConfigError(f"Could not {action}: {error}") from error
 
 
-def _reach(address: str) -> str | None:
-    """The address's host. Ray itself retries a wrong address for minutes."""
-    try:
-        parts = urlsplit(address if "://" in address else f"//{address}")
-        host, port = parts.hostname, parts.port
-    except ValueError:
-        host = port = None
-    if not host or not port:
-        if "://" in address:
-            return host
+def _reach(address: str) -> str:
+    """Where the address leads, however it is spelt. Ray itself retries a wrong address for minutes."""
+    host, _, port = address.rpartition(":")
+    if not host or not port.isdecimal():
         raise ConfigError(f'The Ray address {address!r} must be "HOST:PORT", such as "head:6379", or "auto".')
     try:
-        socket.create_connection((host, port), REACH_SECONDS).close()
+        with socket.create_connection((host.strip("[]"), int(port)), REACH_SECONDS) as line:
+            here, there = line.getsockname()[0], line.getpeername()[0]
     except OSError as error:
         raise ConfigError(
             f"No Ray cluster answers at {address} ({error}). Start one there with `ray start --head`, or leave out "
             "the address for a local Ray."
         ) from error
-    return host
+    return f"{LOOPBACK if here == there else there}:{port}"
+
+
+def _is_head(address: str | None) -> TypeGuard[str]:
+    """Whether it names a cluster's head, and is not a word or a URL that Ray looks up."""
+    return address not in (None, "local", "auto") and "://" not in str(address)

@@ -1,12 +1,12 @@
 """The public face: checks the arguments, and starts a run's workers."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 import dspy
 
+from ..._util.checks import check_count, check_number
 from ...errors import ConfigError
 from ...lm.ledger import Ledger
 from ..executor import Runner
@@ -48,17 +48,17 @@ class RayExecutor:
         if self.address is not None and not (isinstance(self.address, str) and self.address.strip()):
             raise ConfigError(f'address must be "HOST:PORT", "auto", or None for a local Ray, not {self.address!r}.')
         if self.workers_per_node not in (None, "max"):
-            _check_count("workers_per_node", self.workers_per_node, ', or "max"')
-        _check_count("threads", self.threads)
+            check_count('workers_per_node, unless it is "max",', self.workers_per_node, 1)
+        check_count("threads", self.threads, 1)
         if not isinstance(self.resources, Mapping) or {"CPU", "GPU", "memory"} & set(self.resources):
             raise ConfigError(
                 f"resources must map the names of custom resources to amounts, not {self.resources!r}. CPUs, GPUs "
                 "and memory have arguments of their own."
             )
-        amounts = {name: getattr(self, name) for name in ("num_cpus", "num_gpus", "memory", "timeout")}
-        for name, amount in {**amounts, **{f"resources[{k!r}]": v for k, v in self.resources.items()}}.items():
-            if isinstance(amount, bool) or not isinstance(amount, int | float) or not 0 <= amount < math.inf:
-                raise ConfigError(f"{name} must be a number of 0 or more, not {amount!r}.")
+        for name in ("num_cpus", "num_gpus", "memory", "timeout"):
+            check_number(name, getattr(self, name), 0)
+        for name, amount in self.resources.items():
+            check_number(f"resources[{name!r}]", amount, 0)
         if self.factory is not None and (isinstance(self.factory, dspy.Module) or not callable(self.factory)):
             raise ConfigError(
                 "factory must be a function or class that builds the program from no arguments, as in "
@@ -79,8 +79,3 @@ class RayExecutor:
             raise
         runner.start()
         return runner
-
-
-def _check_count(name: str, value: Any, other: str = "") -> None:
-    if isinstance(value, bool) or not isinstance(value, int) or value < 1:
-        raise ConfigError(f"{name} must be a whole number of 1 or more{other}, not {value!r}.")

@@ -23,7 +23,6 @@ from .pickling import Packer, obstacle
 logger = logging.getLogger(__name__)
 
 _THIS_PROCESS = {"trace", "usage_tracker", "caller_predict", "caller_modules", "send_stream", "stream_listeners"}
-_ESSENTIAL = ("lm", "adapter", "rm", "interpreter_factory")  # without these, the rollouts would be different ones
 # Variables that do not start with their provider's name.
 _PREFIXES = {
     "bedrock": ("AWS_",),
@@ -50,11 +49,13 @@ class ProgramSource:
     """In place of the template: the factory, and the state that the caller's program has in its predictors."""
 
     factory: Callable[[], dspy.Module]
-    states: dict[str, dict[str, Any]]
+    states: dict[str, dict[str, Any]]  # without what cannot be pickled
     frozen: list[str]
     lms: Mapping[str, dspy.BaseLM]
+    left_out: list[str]  # DSPy's settings that cannot be pickled
 
-    def build(self) -> ProgramTemplate:
+    def build(self, defaults: Mapping[str, Any]) -> ProgramTemplate:
+        """`defaults` are the settings that the worker began with."""
         program = self.factory()
         if not isinstance(program, dspy.Module):
             raise ConfigError(f"The factory must return a dspy.Module, not a {type(program).__name__}.")
@@ -64,8 +65,13 @@ class ProgramSource:
                 f"The factory builds a program with the predictors {list(predictors)}, but the one given to compile "
                 f"has {list(self.states)}. Build both with the factory."
             )
+        missing = [f"dspy.configure({one}=...)" for one in self.left_out if dspy.settings.get(one) is defaults.get(one)]
         for name, state in self.states.items():
             vars(predictors[name]).update(state)
+            if "lm" not in state and predictors[name].lm is None:
+                missing.append(f"{name}.lm")
+        if missing:
+            raise ConfigError(f"The factory must set what cannot be pickled for Ray's workers: {', '.join(missing)}.")
         template = ProgramTemplate(program, self.frozen)
         template.lms = self.lms
         return template
@@ -73,9 +79,14 @@ class ProgramSource:
 
 def pack(task: RolloutContext, factory: Callable[[], dspy.Module] | None) -> WorkerPayload:
     """Raises if the workers could not do what this process would."""
-    source = task.template if factory is None else _recipe(task.template, factory)
-    settings, packer = _settings(lenient=factory is not None), Packer()
-    bare = replace(task, template=None)  # type: ignore[arg-type]
+    given = dspy.settings.copy().items()
+    settings = {name: value for name, value in given if name not in _THIS_PROCESS and not name.startswith("cevolve_")}
+    settings["callbacks"] = list(filter(_travels, settings["callbacks"] or ()))
+    source: ProgramTemplate | ProgramSource = task.template
+    if factory is not None:
+        source = _recipe(task.template, factory, settings)
+        settings = {name: value for name, value in settings.items() if name not in source.left_out}
+    packer, bare = Packer(), replace(task, template=None)  # type: ignore[arg-type]
     try:
         packer.dump((source, bare, settings))
     except Exception as error:
@@ -91,7 +102,7 @@ def pack(task: RolloutContext, factory: Callable[[], dspy.Module] | None) -> Wor
 def unpack(secret: bytes, arrays: Sequence[np.ndarray], paths: Sequence[str]) -> tuple[RolloutContext, list[type]]:
     """In a worker, whose whole process takes on the caller's settings."""
     sys.path += [path for path in paths if path not in sys.path]
-    unpickler = pickle.Unpickler(io.BytesIO(secret), buffers=arrays)
+    defaults, unpickler = dspy.settings.copy(), pickle.Unpickler(io.BytesIO(secret), buffers=arrays)
     source, task, settings = unpickler.load()
     named, variables, cache = unpickler.load()
     for kind, name in named:
@@ -105,41 +116,25 @@ def unpack(secret: bytes, arrays: Sequence[np.ndarray], paths: Sequence[str]) ->
         dspy.configure_cache(**cache)
     dspy.configure(**settings)
     if isinstance(source, ProgramSource):
-        source = source.build()
+        source = source.build(defaults)
         dspy.configure(**settings)  # they outrank any that the factory made
-        if dspy.settings.lm is None and any(predictor.lm is None for predictor in source.predictors.values()):
-            raise ConfigError(
-                "The LM cannot be pickled, so the factory must set it: call dspy.configure(lm=...) there."
-            )
     return replace(task, template=source), [kind for kind, _ in named]
 
 
-def _recipe(template: ProgramTemplate, factory: Callable[[], dspy.Module]) -> ProgramSource:
+def _recipe(template: ProgramTemplate, factory: Callable[[], dspy.Module], settings: dict[str, Any]) -> ProgramSource:
     states = {}
     for name, predictor in template.predictors.items():
         state = {key: getattr(predictor, key) for key in ("signature", "demos", "config", "lm")}
         state |= {ATTRIBUTE: nearest} if (nearest := nearest_of(predictor)) else {}
         states[name] = {key: value for key, value in state.items() if not obstacle(key, value)}
-    return ProgramSource(
-        factory, states, [name for name in template.predictors if name not in template.names], template.lms
-    )
+    frozen = [name for name in template.predictors if name not in template.names]
+    left_out = [name for name, value in settings.items() if obstacle(name, value)]
+    return ProgramSource(factory, states, frozen, template.lms, left_out)
 
 
-def _settings(*, lenient: bool) -> dict[str, Any]:
-    settings = {}
-    for name, value in dspy.settings.copy().items():
-        if name in _THIS_PROCESS or name.startswith("cevolve_"):
-            continue
-        if name == "callbacks":
-            settings[name] = [one for one in value if _travels("dspy.settings.callbacks[...]", one)]
-        elif (name in _ESSENTIAL and not lenient) or _travels(f"dspy.settings.{name}", value):
-            settings[name] = value
-    return settings
-
-
-def _travels(name: str, value: Any) -> bool:
-    if found := obstacle(name, value):
-        logger.warning("Ray's workers do not get %s, since it cannot be pickled: %s.", name, found)
+def _travels(callback: Any) -> bool:
+    if found := obstacle("dspy.settings.callbacks[...]", callback):
+        logger.warning("Ray's workers do not get a callback, since it cannot be pickled: %s.", found)
     return not found
 
 
@@ -163,7 +158,7 @@ def _variables(lms: Iterable[dspy.BaseLM | None]) -> dict[str, str]:
 def _refusal(task: RolloutContext, factory: Any, settings: dict[str, Any], error: Exception) -> ConfigError:
     suspects = {
         "program": task.template.program if factory is None else None,
-        **{f"dspy.settings.{name}": settings.get(name) for name in _ESSENTIAL},
+        **{f"dspy.settings.{name}": value for name, value in settings.items()},
         "metric": task.metric.metric,
         "teacher": task.teacher,
         "task_lms": list(task.template.lms.values()),

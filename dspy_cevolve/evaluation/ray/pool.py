@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 from ...errors import CEvolveError, ConfigError
@@ -39,8 +40,8 @@ class Layout:
         """How many workers a node gets. It is `alone` if the cluster has no other."""
         shares = [resources.get(name, 0) / amount for name, amount in self.needs.items()]
         fit = math.floor(min(shares, default=resources.get("CPU", 1)) + 1e-9)
-        if isinstance(self.per_node, int):
-            return min(fit, self.per_node) if self.needs else self.per_node
+        if isinstance(self.per_node, Integral):
+            return min(fit, int(self.per_node)) if self.needs else int(self.per_node)
         if self.per_node == "max" or "GPU" in self.needs:
             return fit
         return min(fit, MOST_LOCAL_WORKERS if alone and not self.heavy else 1)
@@ -58,13 +59,14 @@ class Link:
 
     def __init__(self, actor: Any, node: str) -> None:
         self.actor, self.node = actor, node
-        self.placed = self.ready = self.listening = self.gone = False
+        self.placed = self.ready = self.gone = False
         self.uploaded = 0  # bytes of the payload
+        self.calls: set[str] = set()  # the actor's methods that have yet to return
         self.orders: dict[int, Order] = {}
         self.reservations: dict[str, Reservation] = {}
         self.outbox: list[Message] = []
         self._individuals: set[str] = set()
-        self._jobs = self._batches = 0
+        self._jobs = 0
 
     def give(self, order: Order) -> None:
         job = order.job
@@ -79,21 +81,15 @@ class Link:
         self.orders[self._jobs] = order
         self.outbox.append(("job", self._jobs, name, job.split, job.example))
 
-    def batch(self) -> tuple[int, bytes]:
-        messages, self.outbox = self.outbox, []
-        self._batches += 1
-        return self._batches - 1, pickle.dumps(messages)
-
 
 class WorkerPool:
-    """Used by one thread. Ray's own threads only put `(link, stage, future)` in `events` when a call ends."""
+    """Used by one thread. Ray's own threads only put `(link, method, future)` in `events` when a call ends."""
 
     def __init__(self, ray: Any, layout: Layout, payload: WorkerPayload) -> None:
         self.ray, self.layout, self.payload = ray, layout, payload
         self.links: list[Link] = []
         self.events: queue.SimpleQueue[tuple[Link, str, Any] | None] = queue.SimpleQueue()
         self.tracks_usage = False
-        self.planned = 0  # workers
         self._failed_starts: Counter[str] = Counter()
         self._next_survey = 0.0
         self._staffed = time.monotonic()  # when a worker last had a process
@@ -119,7 +115,6 @@ class WorkerPool:
             if self._failed_starts[node] < FAILED_STARTS:
                 for _ in range(self.layout.workers_for(resources, alone=self._alone) - present[node]):
                     self._start_worker(node)
-        self.planned = len(self.links)
         if now - self._staffed > max(self.layout.timeout, SURVEY_SECONDS / 2):
             raise CEvolveError(
                 f"The Ray cluster has had no worker with {_amounts(self.layout.needs)} for {now - self._staffed:.0f} "
@@ -127,29 +122,16 @@ class WorkerPool:
                 "With $log_dir, the same $call resumes.",
             )
 
-    def advance(self, link: Link, stage: str, result: Any) -> None:
-        """The next step of a worker's start."""
-        link.placed = True
-        secret = self.payload.secret
-        if stage == "load":
-            if result is not None:
-                raise result
-            link.ready, self._failed_starts[link.node] = True, 0
-        elif link.uploaded < len(secret):
-            first, link.uploaded = link.uploaded, min(len(secret), link.uploaded + PIECE_BYTES * PIECES_A_CALL)
-            pieces = [secret[start : start + PIECE_BYTES] for start in range(first, link.uploaded, PIECE_BYTES)]
-            self._watch(link, "receive", link.actor.receive.remote(first, *pieces))
-        else:
-            call = link.actor.load.remote(self._arrays, self.payload.paths, self.layout.threads, self.tracks_usage)
-            self._watch(link, "load", call)
-
     def flush(self) -> None:
+        """Each method has one call under way at most, which keeps the order of the pieces and of the messages."""
         for link in self.links:
-            if link.ready and not link.listening:
-                link.listening = True
-                self._watch(link, "exchange", link.actor.exchange.remote(*link.batch()))
-            elif link.outbox:
-                self._watch(link, "push", link.actor.push.remote(*link.batch()))
+            if link.ready and "collect" not in link.calls:
+                self._call(link, "collect")
+            if link.outbox and "push" not in link.calls:
+                self._call(link, "push", pickle.dumps(link.outbox))
+                link.outbox = []
+            if not link.ready and not link.calls:
+                self._go_on_starting(link)
 
     def drop(self, link: Link, error: BaseException) -> None:
         """A worker that cannot be heard may still be running, so it is ended."""
@@ -157,7 +139,7 @@ class WorkerPool:
         self.links.remove(link)
         self._kill(link)
         if link.ready:
-            self._next_survey = 0.0
+            self._next_survey, self._failed_starts[link.node] = 0.0, 0
             return
         self._failed_starts[link.node] += 1
         if self._failed_starts[link.node] < FAILED_STARTS or link.node not in self._nodes():
@@ -185,15 +167,24 @@ class WorkerPool:
             memory=custom.pop("memory", None),
             resources=custom,
             scheduling_strategy=self.ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False),
-            max_concurrency=2,  # an exchange that waits, and a push
+            max_concurrency=2,  # a collect that waits, and a push
             max_restarts=0,
             enable_task_events=False,
         ).remote()
-        self.links.append(link := Link(actor, node))
-        self._watch(link, "receive", actor.receive.remote(-1))
+        self.links.append(Link(actor, node))
 
-    def _watch(self, link: Link, stage: str, call: Any) -> None:
-        call.future().add_done_callback(lambda future: self.events.put((link, stage, future)))
+    def _go_on_starting(self, link: Link) -> None:
+        secret = self.payload.secret
+        first, link.uploaded = link.uploaded, min(len(secret), link.uploaded + PIECE_BYTES * PIECES_A_CALL)
+        if pieces := [secret[start : start + PIECE_BYTES] for start in range(first, link.uploaded, PIECE_BYTES)]:
+            self._call(link, "receive", *pieces)
+        else:
+            self._call(link, "load", self._arrays, self.payload.paths, self.layout.threads, self.tracks_usage)
+
+    def _call(self, link: Link, method: str, *arguments: Any) -> None:
+        link.calls.add(method)
+        future = getattr(link.actor, method).remote(*arguments).future()
+        future.add_done_callback(lambda _: self.events.put((link, method, future)))
 
     def _kill(self, link: Link) -> None:
         with suppress(Exception):  # it, or the cluster, is gone already

@@ -1,6 +1,5 @@
 """The driver's side of a run: deals out rollouts, answers for the ledger, and makes up for workers that die."""
 
-import heapq
 import logging
 import pickle
 import queue
@@ -16,7 +15,6 @@ import dspy
 from ..._util.text import clip, show_fields
 from ...errors import ProgramError, StoreError
 from ...lm.ledger import Halt, Ledger, Reservation
-from ...spend import Spend
 from ..worker import Rollout, RolloutContext, RolloutJob
 from .actor import Message
 from .connection import Connection
@@ -41,10 +39,9 @@ class RayRunner:
         pool.tracks_usage = self._tracker is not None
         self.slots = 0
         self._backlog: deque[Order] = deque()
-        self._suspects: deque[Order] = deque()
         self._waiting: list[tuple[Link, int, Reservation]] = []
         self._next_recheck = 0.0
-        self._asleep = self._closed = False
+        self._closed = False
         self._error: BaseException | None = None
         self._begun = threading.Event()
         self._thread = threading.Thread(target=self._serve, name="cevolve-ray", daemon=True)
@@ -67,9 +64,7 @@ class RayRunner:
         self._backlog.append(Order(job, done))
         if self._error is not None:
             self._refuse(self._error)
-        elif self._asleep:
-            self._asleep = False
-            self._pool.events.put(None)
+        self._pool.events.put(None)
 
     def close(self) -> None:
         hurry = isinstance(self._ledger.error, KeyboardInterrupt) or self._ledger.cap == "seconds"
@@ -98,9 +93,8 @@ class RayRunner:
             self._refuse(Halt())
         else:
             pool.survey()
-            self.slots = max(1, pool.planned) * pool.layout.threads
+            self.slots = max(1, len(pool.links)) * pool.layout.threads
         self._recheck()
-        self._asleep = True  # before the backlog is read, so that no job goes unnoticed
         self._deal()
         pool.flush()
         time.sleep(ROUND)
@@ -108,53 +102,49 @@ class RayRunner:
             events = [pool.events.get(timeout=RECHECK if self._waiting else IDLE)]
         except queue.Empty:
             return
-        self._asleep = False
         events += [pool.events.get() for _ in range(pool.events.qsize())]
         for event in events:
             if event is not None and not event[0].gone and not self._closed:
                 self._hear(*event)
 
     def _deal(self) -> None:
-        """Each job goes to the worker with the least in hand."""
+        """Each job goes to the worker with the least in hand. A suspect waits until one has nothing."""
         links = [link for link in self._pool.links if link.ready and not _isolating(link)]
-        kept = len(self._suspects)  # these workers get nothing else until they are empty
-        for link in links[:kept]:
-            if not link.orders:
-                link.give(self._suspects.popleft())
-        if not self._backlog:
-            return
-        loads = [(len(link.orders), number, link) for number, link in enumerate(links[kept:])]
-        heapq.heapify(loads)
-        while self._backlog and loads and loads[0][0] < self._pool.layout.threads:
-            load, number, link = loads[0]
+        while self._backlog and links:
+            link, alone = min(links, key=lambda link: len(link.orders)), self._backlog[0].deaths >= SUSPECT_DEATHS
+            if len(link.orders) >= (1 if alone else self._pool.layout.threads):
+                return
             link.give(self._backlog.popleft())
-            heapq.heapreplace(loads, (load + 1, number, link))
+            if alone:
+                links.remove(link)
 
-    def _hear(self, link: Link, stage: str, future: Any) -> None:
+    def _hear(self, link: Link, method: str, future: Any) -> None:
         try:
             result = future.result()
         except Exception as error:
             self._on_worker_lost(link, error)
             return
-        if stage == "exchange":
-            link.listening = False
+        link.calls.remove(method)
+        link.placed = True
+        if method == "load":
+            if result is not None:
+                raise result
+            link.ready = True
+            self._begun.set()
+        elif method == "collect":
             with self._ledger.together():
                 for message in pickle.loads(result):
                     with suppress(Halt):  # the ledger keeps the reason, and each worker learns at its next request
                         self._handle(link, message)
             if isinstance(self._ledger.error, StoreError):  # SQLite may have undone the whole batch's reservations
                 raise self._ledger.error
-        elif stage != "push":
-            self._pool.advance(link, stage, result)
-            if link.ready:
-                self._begun.set()
 
     def _handle(self, link: Link, message: Message) -> None:
         match message:
-            case ("open", ticket, key, role, model, ceiling, *flags):
-                self._open(link, ticket, Reservation(key, role, model, Spend(*ceiling), *flags))
+            case ("open", ticket, reservation):
+                self._open(link, ticket, reservation)
             case ("charge", key, paid, reply):
-                self._ledger.charge(link.reservations.pop(key), Spend(*paid), reply)
+                self._ledger.charge(link.reservations.pop(key), paid, reply)
             case ("done", number, data, pickled):
                 rollout = self._rebuild(data, pickled)
                 link.orders.pop(number).done(rollout)
@@ -173,7 +163,7 @@ class RayRunner:
         try:
             answer = self._ledger.try_open(reservation)
         except Halt:
-            link.outbox.append(("halt", ticket))
+            link.outbox.append(("answer", ticket, Halt()))
             return
         if isinstance(answer, float):
             self._waiting.append((link, ticket, reservation))
@@ -213,7 +203,7 @@ class RayRunner:
             if order.deaths > SUSPECT_DEATHS:
                 order.done(self._killer(order, error))
             else:
-                (self._suspects if order.deaths == SUSPECT_DEATHS else self._backlog).appendleft(order)
+                self._backlog.appendleft(order)
         self._pool.drop(link, error)
 
     def _release(self, link: Link) -> list[Order]:
@@ -233,10 +223,9 @@ class RayRunner:
         )
 
     def _refuse(self, error: BaseException) -> None:
-        for orders in (self._suspects, self._backlog):
-            with suppress(IndexError):  # `submit` may be emptying it too
-                while True:
-                    orders.popleft().done(error)
+        with suppress(IndexError):  # `submit` may be emptying it too
+            while True:
+                self._backlog.popleft().done(error)
 
 
 def _isolating(link: Link) -> bool:
