@@ -11,7 +11,7 @@ from typing import Any
 
 from dspy_cevolve._util.files import write_text
 
-from .methods import AT_GEPAS_TOKENS, FULL_SCHEDULES, METHODS, run_cell
+from .methods import METHODS, run_cell
 from .tables import markdown
 from .tasks import SIMULATED, TASKS, make_world
 from .transport import TRANSPORTS
@@ -20,9 +20,7 @@ from .transport import TRANSPORTS
 def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.search", description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=SIMULATED)
-    parser.add_argument(
-        "--methods", nargs="*", choices=[*METHODS, AT_GEPAS_TOKENS, *FULL_SCHEDULES], default=list(METHODS)
-    )
+    parser.add_argument("--methods", nargs="*", choices=list(METHODS), default=list(METHODS))
     parser.add_argument("--budgets", nargs="+", type=int, default=[1600, 6000], help="in calls")
     parser.add_argument("--seeds", type=int, default=12, help="how many")
     parser.add_argument("--first-seed", type=int, default=0, help="tune from 1000 up")
@@ -30,7 +28,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
         "--transport",
         choices=[*TRANSPORTS, "direct"],
         default="engine",
-        help="engine and loopback give the same results; direct leaves DSPy out of Paper and Racing",
+        help="engine and loopback give the same results; direct leaves DSPy out of Racing",
     )
     parser.add_argument("--data-dir", type=Path, help="the folder that holds responses/")
     parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "results" / "search")
@@ -58,8 +56,7 @@ def main(argv: list[str] | None = None) -> None:
         for budget, method in itertools.product(args.budgets, args.methods):
             if (task, seed, budget, method) in rows and not args.redo:
                 continue
-            tokens = rows[task, seed, budget, "gepa"]["tokens"] if method == AT_GEPAS_TOKENS else 0
-            for name, row in run_cell(world, method, budget, seed, args.transport, tokens).items():
+            for name, row in run_cell(world, method, budget, seed, args.transport).items():
                 rows[task, seed, budget, name] = {"task": task, "seed": seed, "budget": budget, "method": name, **row}
                 print(f"{task}, seed {seed}, {name}: {row['accuracy']:.1%} for {row['calls']:,} calls", flush=True)
             write_text(path, "".join(json.dumps(rows[key]) + "\n" for key in sorted(rows)))

@@ -14,7 +14,7 @@ from dspy_cevolve.aggregators.trust import Trust
 
 from .. import baselines, direct
 from ..server import Server
-from .problem import exact_match, examples_of, program_for, with_feedback
+from .problem import examples_of, program_for, with_feedback
 from .text import Models
 from .transport import connected
 from .traps import NoSignal
@@ -22,7 +22,6 @@ from .weighting import table_of, weighted_accuracy
 from .world import Question, World
 
 SMALL_VALSET = 50  # GEPA did best with this among 25, 50 and 100, on worlds from 1000 up
-ANSWER_TOKENS, EVOLVER_TOKENS = 20, 2_000
 CONFIDENCE_QUESTIONS = 50
 
 
@@ -69,12 +68,6 @@ def run_gepa(
     return {"": Served(top[:1]), "+weighted": Served(top, trust=trust)}
 
 
-def run_single(
-    job: baselines.Job, server: Server, world: World, baseline: Callable[..., dspy.Module]
-) -> dict[str, Served]:
-    return {"": Served([instruction_of(baseline(job, exact_match))])}
-
-
 def compile_cevolve(job: baselines.Job, strategy: Any, **options: Any) -> Any:
     settings = {"budget": dspy_cevolve.Budget(calls=job.calls), "num_threads": job.threads, "seed": job.seed, **options}
     optimizer = dspy_cevolve.CEvolve(
@@ -95,49 +88,28 @@ def run_cevolve(job: baselines.Job, server: Server, world: World, strategy: Any,
     return {"": replace(served, confidence=fmean(ballot.confidence for ballot in ballots))}
 
 
-def run_at_tokens(job: baselines.Job, server: Server, world: World, tokens: int) -> dict[str, Served]:
-    """`Racing` with a cap on tokens and none on calls. A cap needs a limit on each reply."""
-    job = replace(job, evolver=job.evolver.copy(max_tokens=EVOLVER_TOKENS))
-    with dspy.context(lm=dspy.settings.lm.copy(max_tokens=ANSWER_TOKENS)):
-        return run_cevolve(job, server, world, STRATEGIES["racing-no-demos"], budget=dspy_cevolve.Budget(tokens=tokens))
-
-
-STRATEGIES = {
-    "paper": dspy_cevolve.Paper(),
-    "paper-sharp": dspy_cevolve.Paper(temperature=0.01),  # if the paper's softmax is over percentages
-    "racing-no-demos": dspy_cevolve.Racing(max_demos=0),
-    "racing": dspy_cevolve.Racing(),
-}
+STRATEGIES = {"racing-no-demos": dspy_cevolve.Racing(max_demos=0), "racing": dspy_cevolve.Racing()}
 METHODS: dict[str, Method] = {
     "seed": run_seed,
     "gepa": run_gepa,
     "gepa-small": partial(run_gepa, valset_size=SMALL_VALSET),
     "gepa-parallel": partial(run_gepa, valset_size=SMALL_VALSET, proposals=3),
-    "mipro": partial(run_single, baseline=baselines.mipro),
-    "bootstrap": partial(run_single, baseline=baselines.bootstrap),
     **{name: partial(run_cevolve, strategy=strategy) for name, strategy in STRATEGIES.items()},
 }
-AT_GEPAS_TOKENS = "racing-tokens"  # needs the cell of "gepa" first
-FULL_SCHEDULES = {"paper-full": "paper", "paper-full-sharp": "paper-sharp"}  # always direct, whatever the budget
-FULL_ROLLOUTS = 100_000
 
 
 def run_direct(world: World, method: str, calls: int, seed: int) -> dict[str, dict[str, Any]]:
     """The search on the world with no DSPy in between. There is no text, so no tokens are counted."""
-    strategy: Any = STRATEGIES[FULL_SCHEDULES.get(method, method)]
-    cap: dict[str, Any] = {"rollouts": FULL_ROLLOUTS} if method in FULL_SCHEDULES else {"calls": calls}
-    result = direct.search(world, strategy, seed=seed, **cap)
+    result = direct.search(world, STRATEGIES[method], calls=calls, seed=seed)
     lots = dspy_cevolve.Majority(fields=["answer"], ties="lot", seed=seed)
     served = Served(result.instructions, lots, trust=result.trust)
     spend = {"calls": result.calls, "rollouts": result.rollouts, "tokens": None}
     return {method: {**figures(world, served), **spend, "transport": "direct"}}
 
 
-def run_cell(
-    world: World, method: str, calls: int, seed: int, transport: str, tokens: int = 0
-) -> dict[str, dict[str, Any]]:
+def run_cell(world: World, method: str, calls: int, seed: int, transport: str) -> dict[str, dict[str, Any]]:
     """The figures of each row that `method` gives. Calls and tokens are the server's own count."""
-    if method in FULL_SCHEDULES or (transport == "direct" and method in STRATEGIES):
+    if transport == "direct" and method in STRATEGIES:
         return run_direct(world, method, calls, seed)
     transport = "engine" if transport == "direct" else transport
     server, started = Server(Models(world).reply), time.process_time()
@@ -145,8 +117,7 @@ def run_cell(
         job = baselines.Job(
             program_for(world), examples_of(world.feedback), examples_of(world.metric), evolver, calls, seed
         )
-        run = partial(run_at_tokens, tokens=tokens) if method == AT_GEPAS_TOKENS else METHODS[method]
-        rows = run(job, server, world)
+        rows = METHODS[method](job, server, world)
     stats = server.stats()
     spend = {"calls": stats.requests, "rollouts": stats.by_model.get("task", 0), "tokens": stats.tokens}
     how = {"transport": transport, "cpu_seconds": round(time.process_time() - started, 1)}

@@ -16,10 +16,5 @@ def examples_of(questions: list[Question]) -> list[dspy.Example]:
     return [dspy.Example(question=q.text, answer=q.gold).with_inputs("question") for q in questions]
 
 
-def exact_match(gold: Any, pred: Any, trace: Any = None) -> bool:
-    """For the optimizers that read no feedback."""
-    return pred.answer == gold.answer
-
-
 def with_feedback(gold: Any, pred: Any, trace: Any = None, pred_name: Any = None, pred_trace: Any = None) -> Any:
     return dspy.Prediction(score=float(pred.answer == gold.answer), feedback=feedback_text(pred.answer, gold.answer))

@@ -17,15 +17,6 @@ SETS = {
     "date-codex": "faithful_date_codex",
     "clutrr-codex": "faithful_clutrr_codex",
 }
-OTHER_SETS = {  # prompts that judge relevance, and different models under one prompt
-    "graded-gpt-4o": "trec_dl21_graded_gpt-4o",
-    "graded-llama": "trec_dl21_graded_llama3.2",
-    "graded-mistral": "trec_dl21_graded_mistral",
-    "binary-gpt-4o": "trec_dl21_binary_gpt-4o",
-    "binary-llama": "trec_dl21_binary_llama3.2",
-    "binary-mistral": "trec_dl21_binary_mistral",
-    "mmlu-pro": "mmlu_pro_models",
-}
 TRAINSET_SIZE, VALSET_SIZE = 50, 100
 SEED_SOURCE = "p00"  # the prompt that the others of a SmolLM3 set were written from
 NO_ANSWER = ""  # stands for a missing or unparsable answer

@@ -8,7 +8,7 @@ from typing import Any
 
 from scipy import stats
 
-from .tasks import OTHER_RECORDED, RECORDED, SIMULATED
+from .tasks import RECORDED, SIMULATED
 from .traps import TRAPS
 
 Row = dict[str, Any]
@@ -16,7 +16,6 @@ Worlds = dict[tuple[str, int], Row]  # one method's rows, by task and seed
 
 SUITES = {
     "Recorded answers": RECORDED,
-    "Other recorded answers": OTHER_RECORDED,
     "Simulated rewrites": SIMULATED[:1],
     "Simulated one-line edits": SIMULATED[1:],
     "Traps": tuple(TRAPS),
@@ -29,15 +28,8 @@ NAMES = {
     "gepa-small+weighted": "GEPA-50, top three under `Weighted`",
     "gepa-parallel": "GEPA-50, three proposals at a time",
     "gepa-parallel+weighted": "The same, top three under `Weighted`",
-    "mipro": "MIPROv2",
-    "bootstrap": "BootstrapFewShotWithRandomSearch",
-    "paper": "`Paper`",
-    "paper-sharp": "`Paper(temperature=0.01)`",
-    "paper-full": "`Paper`, full schedule",
-    "paper-full-sharp": "`Paper(temperature=0.01)`, full schedule",
     "best-member": "`Racing(max_demos=0)`, best member",
     "racing-no-demos": "`Racing(max_demos=0)`",
-    "racing-tokens": "`Racing(max_demos=0)`, capped at GEPA's tokens",
     "racing": "`Racing()`",
 }
 
@@ -90,8 +82,6 @@ def _tables(methods: dict[str, Worlds], kind: Sequence[str]) -> list[str]:
         ours = methods.get("racing-no-demos", {})
         if not method.startswith("racing") and leads(ours, worlds):
             gaps.append([NAMES[method], *[points(leads(ours, part), "+") for part in [*parts, worlds]]])
-        if method == "gepa" and leads(capped := methods.get("racing-tokens", {}), worlds):
-            gaps.append(["GEPA, at equal tokens", *[points(leads(capped, part), "+") for part in [*parts, worlds]]])
         if method != "best-member" and any("confidence" in row for row in worlds.values()):
             gap = [
                 [row["confidence"] - row["accuracy"] for row in part.values() if "confidence" in row] for part in parts

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from .recorded import OTHER_SETS, SEED_SOURCE, SETS, Recorded, read_rows
+from .recorded import SEED_SOURCE, SETS, Recorded, read_rows
 from .rewritten import Rewritten
 from .simulated import VARIANTS, Simulated
 from .traps import TRAPS
 from .world import World
 
-SIMULATED, RECORDED, OTHER_RECORDED = ("rewrites", *VARIANTS), tuple(SETS), tuple(OTHER_SETS)
-TASKS = (*SIMULATED, *RECORDED, *OTHER_RECORDED, *TRAPS)
+SIMULATED, RECORDED = ("rewrites", *VARIANTS), tuple(SETS)
+TASKS = (*SIMULATED, *RECORDED, *TRAPS)
 
 
 def make_world(task: str, seed: int, data_dir: str | Path | None = None) -> World:
@@ -20,7 +20,7 @@ def make_world(task: str, seed: int, data_dir: str | Path | None = None) -> Worl
         return TRAPS[task](seed)
     if task in SIMULATED:
         return Simulated(task, seed) if task in VARIANTS else Rewritten(seed)
-    file = Path("responses", f"{(SETS | OTHER_SETS)[task]}.jsonl.gz")
+    file = Path("responses", f"{SETS[task]}.jsonl.gz")
     if data_dir is None or not (Path(data_dir) / file).is_file():
         raise ValueError(f"The task {task} replays {file}: pass --data-dir with the folder that holds it.")
     return Recorded(read_rows(Path(data_dir) / file), seed, SEED_SOURCE if task.endswith("smollm3") else None)

@@ -39,10 +39,6 @@ class Models:
         nonce = self._nonce(messages, body.get("seed"))
         if outputs == ["new_instruction"]:
             return self._gepa(asked[-1], nonce)
-        if outputs == ["proposed_instruction"]:
-            return self._mipro(asked[-1], nonce)
-        if outputs:  # MIPROv2's summaries of the data and the program
-            return "\n".join(_tagged(name, "Short questions, each with one right answer.") for name in outputs)
         return self._cevolve(asked[0], nonce)
 
     def _nonce(self, *request: object) -> tuple[int, int]:
@@ -61,11 +57,6 @@ class Models:
         examples = json.loads(_between(request, "[[ ## examples_with_feedback ## ]]\n", "\n"))
         shown = self._shown([(example["Inputs"]["question"], example["Feedback"] == RIGHT) for example in examples])
         return json.dumps({"new_instruction": self.world.propose(instruction, shown, nonce)})
-
-    def _mipro(self, request: str, nonce: object) -> str:
-        """MIPROv2 shows its proposer no failures."""
-        instruction = _between(request, "<basic_instruction>\n", "\n</basic_instruction>")
-        return _tagged("proposed_instruction", self.world.propose(instruction, [], nonce))
 
     def _cevolve(self, request: str, nonce: object) -> str:
         instruction = _between(request, r'<instruction predictor="', "\n</instruction>").partition("\n")[2]

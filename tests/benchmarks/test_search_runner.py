@@ -4,9 +4,10 @@ from statistics import fmean, stdev
 import dspy
 import pytest
 
+from benchmarks.baselines import Job
 from benchmarks.search import __main__ as runner
 from benchmarks.search import fit
-from benchmarks.search.methods import run_cell
+from benchmarks.search.methods import run_cell, run_cevolve
 from benchmarks.search.problem import examples_of, program_for
 from benchmarks.search.simulated import Simulated
 from benchmarks.search.tables import markdown
@@ -14,6 +15,7 @@ from benchmarks.search.tasks import make_world
 from benchmarks.search.text import Models, edit_block
 from benchmarks.search.transport import connected
 from benchmarks.server import Server
+from dspy_cevolve import Budget, Racing
 from dspy_cevolve.evolver.edits import apply_reply
 
 
@@ -43,7 +45,7 @@ def test_an_edit_block_turns_the_parent_into_the_proposed_child():
         parent = edited
 
 
-@pytest.mark.parametrize("method", ["gepa", "paper"])
+@pytest.mark.parametrize("method", ["gepa", "racing-no-demos"])
 def test_both_transports_give_the_same_result(method):
     results = [run_cell(small_world(), method, 200, 0, transport)[method] for transport in ("engine", "loopback")]
     for result in results:
@@ -52,7 +54,7 @@ def test_both_transports_give_the_same_result(method):
     assert results[0]["calls"] > results[0]["rollouts"] > 100
 
 
-@pytest.mark.parametrize("method", ["gepa", "mipro", "racing-no-demos"])
+@pytest.mark.parametrize("method", ["gepa", "racing-no-demos"])
 def test_an_optimizer_improves_on_the_seed_for_about_its_budget(method):
     world = Simulated("no-vote", 1000, feedback=50, metric=60, test=500)
     result = run_cell(world, method, 800, 0, "engine")[method]
@@ -88,17 +90,26 @@ def test_a_direct_run_keeps_to_the_budget():
     assert result["tokens"] is None
 
 
-def test_racing_keeps_to_the_tokens_that_gepa_used():
-    world = Simulated("gentle", 1000, feedback=20, metric=40, test=10)
-    result = run_cell(world, "racing-tokens", 600, 0, "engine", tokens=60_000)["racing-tokens"]
-    assert 30_000 < result["tokens"] <= 60_000
+def racing_under(world, tokens):
+    """The tokens that it uses, and the accuracy of its result."""
+    server = Server(Models(world).reply)
+    with connected(server, "engine") as (lm, evolver), dspy.context(lm=lm.copy(max_tokens=20), disable_history=True):
+        data = examples_of(world.feedback), examples_of(world.metric)
+        job = Job(program_for(world), *data, evolver.copy(max_tokens=2_000), 600, 0)
+        served = run_cevolve(job, server, world, Racing(max_demos=0), budget=Budget(tokens=tokens))[""]
+    return server.stats().tokens, served.accuracy(world, world.test)
+
+
+def test_racing_keeps_to_a_cap_on_tokens():
+    tokens, _ = racing_under(Simulated("gentle", 1000, feedback=20, metric=40, test=10), 60_000)
+    assert 30_000 < tokens <= 60_000
 
 
 def test_a_cap_on_tokens_is_used_well_where_children_are_much_longer_than_the_seed():
     world = make_world("rewrites", 1000)
-    result = run_cell(world, "racing-tokens", 600, 0, "engine", tokens=600_000)["racing-tokens"]
-    assert 480_000 < result["tokens"] <= 600_000
-    assert result["accuracy"] > world.accuracy([world.seed_instruction], world.test)
+    tokens, accuracy = racing_under(world, 600_000)
+    assert 480_000 < tokens <= 600_000
+    assert accuracy > world.accuracy([world.seed_instruction], world.test)
 
 
 def test_the_rewrites_task_has_edits_like_the_published_searches(shared_data):
