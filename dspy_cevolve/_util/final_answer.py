@@ -1,12 +1,14 @@
 """The result that a worked solution ends in."""
 
 import re
+from fractions import Fraction
 from typing import Any
 
 _MARKED = re.compile(r"####[ \t]*(\S[^\n]*?)\s*\Z")
 _MARKED_NUMBER = re.compile(r"^####[ \t]*(\$?-?\d[\d,./]*)[ \t\r]*$", re.MULTILINE)  # unlike a Markdown heading
 _WITH_UNIT = re.compile(r"(\\?\$?-?\d[\d,./]*)(?: +(?!hundred|thousand|\w+illion|dozen)[a-z]{3,})+\.?")
 _NUMBER = re.compile(r"(?<![\w.])-?\d+(?:,\d{3})*(?:\.\d+)?(?:/\d+)?")
+_FRACTION = re.compile(r"(-?\d{1,15})/([1-9]\d{0,14})")
 _SENTENCE = re.compile(r"(?<!\S)[^\W\d]{2,}[:,]?\s")  # a plain word with more after it, unlike a bare result
 
 
@@ -36,4 +38,8 @@ def final_answer(value: Any) -> str:
     if with_unit := _WITH_UNIT.fullmatch(text):
         text = with_unit[1]
     text = re.sub(r"\\?\$|\\left|\\right|\\[!,; ]|\*\*|\s", "", text).removesuffix(".")
+    if parts := _FRACTION.fullmatch(re.sub(r"\\frac\{(-?\d+)\}\{(\d+)\}", r"\1/\2", text)):
+        fraction = Fraction(int(parts[1]), int(parts[2]))
+        decimal = f"{float(fraction):.15g}"
+        return decimal if Fraction(decimal) == fraction else str(fraction)
     return text.replace(",", "") if re.fullmatch(r"-?\d{1,3}(,\d{3})+(\.\d+)?", text) else text
