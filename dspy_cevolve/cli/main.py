@@ -4,47 +4,47 @@ import os
 import shlex
 import sys
 import traceback
+from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
 
 from .._util.signals import sigterm_as_ctrl_c
 from ..errors import BudgetError, CEvolveError, ProviderError
-from .arguments import build_parser
+from .arguments import Parser, build_parser
 from .console import Console, Result
+from .data.table import DataError
 from .logs import logs_as_remarks
 
-_OPTIONS = {
-    "call": "command",
-    "log_dir": "folder",
-    "score_range": "--score-range WORST BEST",
-    "task_lms": "--also-model",
-}
+_OPTIONS = {"call": "command", "score_range": "--score-range WORST BEST", "task_lms": "--also-model"}
 _FOLDER_OPTIONS = {  # that set the working folder
     **dict.fromkeys(("optimize", "update", "demo"), "--run-dir"),
     **dict.fromkeys(("predict", "evaluate"), "--output"),
 }
 _MODEL_OPTIONS = "--model and --endpoint say which model is asked. An --endpoint is sent a key only with --api-key-env."
+_TOO_SMALL = (
+    "--{0} is too small to score even the seed prompt. The least that would do is --{0} {1}, and a useful search "
+    "takes five times that or more. See also --search-rows."
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    words, args = list(sys.argv[1:] if argv is None else argv), Namespace(command=None)
     console = Console(as_json="--json" in words, quiet="--quiet" in words)
     try:
-        return console.result(_run(words, console))
+        parser = build_parser()
+        parser.parse_args(words, args)
+        return console.result(_run(parser, args, console))
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (Exception, KeyboardInterrupt) as error:
         if "--debug" in words:
             traceback.print_exc()
-        message, exit_code = _explain(error, next((word for word in words if not word.startswith("-")), ""))
-        return console.failure(type(error).__name__, message, exit_code)
+        return console.failure(type(error).__name__, *_explain(error, args))
 
 
-def _run(words: list[str], console: Console) -> Result:
-    parser = build_parser()
-    args = parser.parse_args(words)
+def _run(parser: Parser, args: Namespace, console: Console) -> Result:
     if args.version:
         return Result([f"cevolve {import_module('importlib.metadata').version('dspy-cevolve')}"], {})
     if args.command is None:
@@ -54,18 +54,20 @@ def _run(words: list[str], console: Console) -> Result:
         return import_module(f".commands.{args.command}", __package__).run(args, console)
 
 
-def _explain(error: BaseException, command: str) -> tuple[str, int]:
-    options = {**_OPTIONS, "log_dir": _FOLDER_OPTIONS[command]} if command in _FOLDER_OPTIONS else _OPTIONS
+def _explain(error: BaseException, args: Namespace) -> tuple[str, int]:
+    """The message in terms of the command's options, and the exit code."""
+    options = {**_OPTIONS, "log_dir": _FOLDER_OPTIONS.get(args.command, "folder")}
     if isinstance(error, KeyboardInterrupt):
         return str(error) or "Interrupted.", 130
     if isinstance(error, ProviderError):
         return f"{error.message(options)}\n{_MODEL_OPTIONS}", 3
+    if isinstance(error, DataError):
+        return f"{error.file or args.data}: {error}", 2
     if isinstance(error, BudgetError) and (model := error.unpriced_model):
         price = shlex.quote(f"{model}=IN,OUT")
-        return (
-            f"--dollars and --also-model need the price of {model}, in dollars per million tokens: --price {price}",
-            2,
-        )
+        return f"--dollars and --also-model need {model}'s price, in dollars per million tokens: --price {price}", 2
+    if isinstance(error, BudgetError) and error.too_small:
+        return _TOO_SMALL.format(*error.too_small), 2
     if isinstance(error, CEvolveError):
         return error.message(options), 2
     if isinstance(error, OSError) and error.strerror:

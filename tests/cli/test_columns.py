@@ -52,8 +52,8 @@ class Task:
 def task(tmp_path):
     def read(rows, outputs="answer", costs=(), **options):
         (tmp_path / "rows.jsonl").write_text(jsonl(rows))
-        source = Source(str(tmp_path / "rows.jsonl"))
-        return Task(read_labelled(source, parse_signature(f"text -> {outputs}"), **options), costs)
+        table = Source(str(tmp_path / "rows.jsonl")).open()
+        return Task(read_labelled(table, parse_signature(f"text -> {outputs}"), **options), costs)
 
     return read
 
@@ -261,7 +261,6 @@ def test_a_missed_class_costs_what_the_user_says(task):
     [
         ("answer", ("frod", 20), "'frod', which is not a class. The classes are fine, fraud."),
         ("answer: str", ("fraud", 20), "needs an output that is one label"),
-        ("answer", ("fraud", 0), "needs a cost above 0"),
     ],
 )
 def test_a_cost_that_cannot_apply_is_refused(task, outputs, cost, message):

@@ -1,12 +1,16 @@
 """Which id, path and reply limit an `--endpoint` is sent, and what is saved of its address."""
 
+from argparse import Namespace
+from contextlib import nullcontext
 from pathlib import Path
 
 import dspy
 import pytest
 
 from benchmarks.server import Server, error
-from dspy_cevolve import Consensus
+from dspy_cevolve import ConfigError, Consensus
+from dspy_cevolve.cli.task.models import Model, check_saved_endpoint
+from dspy_cevolve.cli.task.predict_config import PredictConfig
 from tests.cli import shop
 from tests.support.providers import AnthropicServer
 
@@ -58,6 +62,19 @@ def test_an_address_without_v1_works_for_ollama_and_otherwise_the_error_says_to_
     assert failed.code != 0 and "need /v1 added" in failed.err
     assert predict("ollama_chat/qwen3", bare, "--overwrite").code == 0
     assert server.stats().by_model == {"qwen3": 2}
+
+
+@pytest.mark.parametrize(
+    ("host", "is_used"),
+    [("localhost", True), ("[::1]", True), ("10.1.2.3", True), ("gpu-box", True), ("llm.example", False)],
+)
+def test_a_file_alone_sends_no_row_out_of_the_private_network(host, is_used):
+    """Only the decision is made here; nothing is contacted."""
+    model = Model("task", url := f"http://{host}:8000/v1")
+    check_saved_endpoint(model, Namespace(endpoint=url, api_key_env=None))
+    assert PredictConfig(None, model).predict_options() == ("" if is_used else f" --endpoint {url}")
+    with nullcontext() if is_used else pytest.raises(ConfigError, match=f"add --endpoint {url}"):
+        check_saved_endpoint(model, Namespace(endpoint=None, api_key_env=None))
 
 
 def test_a_token_in_the_path_is_saved_nowhere_and_predict_asks_for_it(cevolve, tmp_path):

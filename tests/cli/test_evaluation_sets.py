@@ -46,7 +46,7 @@ def scorer(tmp_path):
     def fit(content, output="answer: str"):
         path = tmp_path / "set.jsonl"
         path.write_text(content)
-        data = read_labelled(Source(str(path)), parse_signature(f"question -> {output}"))
+        data = read_labelled(Source(str(path)).open(), parse_signature(f"question -> {output}"))
         metric = fit_metric(data.fields.outputs, data.examples)
         return lambda answer: metric(data.examples[0], dspy.Prediction(answer=answer))["score"]
 
@@ -113,6 +113,11 @@ def test_json_in_a_string_is_scored_field_by_field(scorer, output):
     assert score("from Ana to Bo") == 0
 
 
+def test_the_items_of_a_list_are_paired_in_the_best_way(scorer):
+    score = scorer(answers([{"a": 1, "b": 1}, {"a": 1, "b": 2}], [{"a": 3, "b": 3}]))
+    assert score([{"a": 1, "b": 9}, {"a": 9, "b": 1}]) == 0.5
+
+
 def test_json_in_a_string_is_voted_field_by_field(optimize, server):
     content = answers(*[json.dumps({"from": f"a{n}", "to": f"b{n}"}) for n in range(10)])
     result = optimize(content, lambda n: json.dumps({"from": f"b{n}", "to": f"a{n}"}))
@@ -145,7 +150,13 @@ def test_a_worked_solution_is_scored_on_its_final_answer(scorer, ending, output)
 
 @pytest.mark.parametrize(
     ("result", "right", "wrong"),
-    [(r"\frac{1}{2}", r"$\dfrac{1}{2}$", r"\frac{3}{2}"), ("1,200", "1200", "1"), ("x + 1", "x+1", "y + 1")],
+    [
+        (r"\frac{1}{2}", r"$\dfrac{1}{2}$", r"\frac{3}{2}"),
+        ("0.50", "1/2", "1/3"),
+        (r"-\frac{2}{6}", "-1/3", "-0.333"),
+        ("1,200", "1200", "1"),
+        ("x + 1", "x+1", "y + 1"),
+    ],
 )
 def test_notation_does_not_change_a_final_answer(scorer, result, right, wrong):
     score = scorer(answers(f"{WORKING} \\boxed{{{result}}}"))
@@ -223,13 +234,6 @@ def test_a_metric_of_the_users_own_gets_the_cells_as_written(optimize, monkeypat
     Path("contains_code.py").write_text("def score(gold, pred): return gold.answer.split(':')[1] in pred.answer\n")
     content = answers(*[f"icontains:w{n}" for n in range(10)])
     assert seed_score(optimize(content, lambda n: f"a w{n}", "--metric", "contains_code:score")) == 1
-
-
-@pytest.mark.parametrize("wrap", [lambda rows: rows, lambda rows: {"data": rows}])
-def test_a_json_document_stops_being_parsed_at_the_row_limit(check, monkeypatch, wrap):
-    monkeypatch.setattr("dspy_cevolve.cli.data.records.MAX_EXAMPLES", 10)
-    cut_short = json.dumps(wrap([{"text": "a", "label": "b"}] * 12))[:-9]
-    assert "limited to 10 rows. JSON Lines may be any size" in check("big.json", cut_short)["message"]
 
 
 @pytest.mark.parametrize("separator", ",;")

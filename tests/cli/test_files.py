@@ -142,6 +142,7 @@ def test_a_workbook_that_unpacks_past_the_limit_is_refused_unopened(check, monke
         ("Lech Wałęsa urodził się w Popowie", "cp1250"),
         (RUSSIAN, "cp1251"),
         ("Où est ma commande ? Très déçu", "cp1252"),
+        ("Mano užsakymas dar neatvyko. Prašau grąžinti pinigus", "cp1257"),
         ("請求書が届きません", "cp932"),
     ],
 )
@@ -217,6 +218,19 @@ def test_a_data_set_gives_class_names_for_class_numbers(check, tmp_path, monkeyp
     assert "The splits are test" in check("hf:reviews", None, "--split", "dev")["message"]
     assert "no such file" in check("set/mistyped", None)["message"]
     assert asked == [("owner/reviews", "en"), ("reviews", None)]
+
+
+def test_a_list_of_class_numbers_gives_names_too(check):
+    features = {"label": {"_type": "List", "feature": {"_type": "ClassLabel", "names": ["joy", "anger"]}}}
+    table = pyarrow.Table.from_pydict({"text": ["a", "b"], "label": [[1, 0], [0]]})
+    content = parquet(table.replace_schema_metadata({"huggingface": json.dumps({"info": {"features": features}})}))
+    assert [row["label"] for row in check("tags.parquet", content)["examples"]] == [["anger", "joy"], ["joy"]]
+
+
+def test_rows_past_the_limit_are_not_read(check):
+    assert (
+        check("part.csv", "text;label\na;2,5\nb;1.234\n", "--limit", 1, signature="text -> label: float")["rows"] == 1
+    )
 
 
 @settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])

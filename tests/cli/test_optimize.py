@@ -194,6 +194,9 @@ class TestWithoutTheReportExtra:
         assert (result["verdict"]["deploy"], result["members"]) == ("seed", 1)
         served = [json.loads(line)["label"] for line in Path("new-labelled.jsonl").read_text().splitlines()]
         assert served == [labels[text] for text in held_out]
+        shown = cevolve("prompts", RUN).out
+        (RUN / "ensemble.json").unlink()
+        assert cevolve("prompts", RUN).out == shown
         evolved = Consensus.from_file(result["evolved"], dspy.Predict("text -> label"))
         assert any(topic in str(evolved.prompts()) for topic in shop.TOPICS)
 

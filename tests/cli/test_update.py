@@ -12,9 +12,11 @@ import pytest
 
 from benchmarks.server import Server, messages_of
 from dspy_cevolve.cli.commands.optimize import _save
+from dspy_cevolve.cli.console import Result
 from dspy_cevolve.cli.data.fields import parse_signature
 from dspy_cevolve.cli.data.labelled import read_labelled
-from dspy_cevolve.cli.data.reviewed import ReviewedSource
+from dspy_cevolve.cli.data.read import Source
+from dspy_cevolve.cli.data.reviewed import reviewed
 from dspy_cevolve.cli.main import main
 from dspy_cevolve.cli.task.kept import KeptOptions
 from dspy_cevolve.cli.task.models import Model
@@ -141,10 +143,25 @@ def test_evaluate_leaves_out_what_the_search_saw_and_goes_on_after_a_cap(run, se
     crypto = next(one for one in whole["classes"] if one["label"] == "crypto")
     assert (crypto["precision"], crypto["recall"]["score"], crypto["recall"]["rows"]) == (None, 0, 10)
     again = run("evaluate", "run", "sample.csv")
-    assert "Spent 0 calls" in again.out and "because the search had seen them: 90 (row " in again.out
+    assert "Spent 0 calls" in again.out and "because the search had seen them: 90 (rows " in again.out
     assert "About my wallet" in Path("sample-evaluation.html").read_text()
     Path("sample-evaluation.html").write_text("my notes")
     assert "is kept" in run("evaluate", "run", "sample.csv").err
+
+
+def test_evaluate_leaves_out_what_the_search_saw_also_for_fewer_members(run):
+    state = json.loads(Path("run/ensemble.json").read_text())
+    state["members"] *= 2
+    state["models"]["members"] *= 2
+    Path("twice.json").write_text(json.dumps({**state, "calibration": None}))
+    assert len(run("evaluate", "twice.json", "tickets.csv", "--members", 1, "--json").json["seen"]) == 90
+
+
+def test_start_from_takes_new_labels_without_a_signature(run, monkeypatch):
+    monkeypatch.setattr("dspy_cevolve.cli.commands.optimize.optimize", lambda setup, console: Result([], setup.options))
+    write("more.csv", desk.examples(1000, 80, ALL))
+    done = run("optimize", "more.csv", "--start-from", "run")
+    assert done.code == 0 and "New labels of label, beside the earlier ones: crypto" in done.err
 
 
 def test_evaluate_says_whether_the_threshold_keeps_its_promise(run):
@@ -182,7 +199,7 @@ def test_only_what_a_person_stands_for_is_taken_from_the_output_of_predict(run, 
     marked = sum(row["review"] == "TRUE" for row in rows[1:])
     assert len(set_up("run", "fixes.csv", "--marked").rows.reviewed) == 1 + marked > 2
     as_sample = set_up("run", "fixes.csv", "--sample")
-    assert (len(as_sample.rows.sample), len(as_sample.held_out)) == (182, 16 + 60)
+    assert (len(as_sample.rows.sample), len(as_sample.arguments["testset"])) == (182, 16 + 60)
     shutil.rmtree("new-labelled.csv.progress")
     assert "cannot be told from the model's" in set_up("run", "fixes.csv").err
 
@@ -213,15 +230,15 @@ def test_a_row_that_predict_did_not_answer_is_no_correction(tmp_path):
     rows = [{"text": text, "tags": tags, "agreement": "", "error": "not asked"} for text, tags in ("a ", "bx")]
     write(tmp_path / "out.csv", rows)
     fields = parse_signature("text -> tags: list[str]")
-    source = ReviewedSource(str(tmp_path / "out.csv"), fields=fields, checked="all")
-    assert [row["text"] for row in read_labelled(source, fields).examples] == ["b"]
+    table = reviewed(Source(str(tmp_path / "out.csv")).open(), tmp_path / "out.csv", fields, "all")
+    assert [row["text"] for row in read_labelled(table, fields).examples] == ["b"]
 
 
 def test_corrected_rows_are_held_out_no_more_often_than_others(set_up):
     old = desk.examples(3000, 400)
     write("old.csv", old)
     write("fixes.csv", [{"text": one.text, "label": "account"} for one in old[:120:3]])
-    held_out = set_up("run", "fixes.csv", "--rows", "old.csv", "--holdout", 20).held_out
+    held_out = set_up("run", "fixes.csv", "--rows", "old.csv", "--holdout", 20).arguments["testset"]
     assert len({one.text for one in held_out} & {one.text for one in old[:120:3]}) < 10
 
 
@@ -245,10 +262,11 @@ def test_an_update_keeps_rows_classes_and_settings_and_uses_every_correction(set
     write("fixes.csv", [{"Body": one.text, "label": "crypto"} for one in (*old[:3], *fixes)])
     setup = set_up("run", "fixes.csv", "--column", "text=Body", "--search-rows", 20)
     assert [row["label"] for row in setup.rows.sample] == ["crypto"] * 3 + [one.label for one in old[3:]]
-    assert {one.text for one in setup.corrections} == {one.text for one in (*old[:3], *fixes)}
+    assert {one.text for one in setup.arguments["corrections"]} == {one.text for one in (*old[:3], *fixes)}
     assert setup.config.fields.outputs[0].labels == ("account", "billing", "shipping", "crypto")
-    assert (setup.islands, setup.options["objective"], setup.config.fields.inputs[0].column) == (2, "macro_f1", "text")
-    assert set_up("run", "fixes.csv", "--column", "text=Body", "--islands", 3).islands == 3
+    assert (setup.options["num_islands"], setup.options["objective"]) == (2, "macro_f1")
+    assert setup.config.fields.inputs[0].column == "text"
+    assert set_up("run", "fixes.csv", "--column", "text=Body", "--islands", 3).options["num_islands"] == 3
 
 
 def test_an_update_says_what_it_needs(set_up):
@@ -319,3 +337,15 @@ def test_a_program_and_a_metric_of_the_users_own_go_through_the_loop(cevolve, se
     assert (verdict["deploy"], verdict["is_update"]) == ("evolved", True)
     scored = cevolve("evaluate", "fixes-run", "sample.csv", *own, "--json").json
     assert {one["label"]: one["recall"]["rows"] for one in scored["classes"]} == dict.fromkeys(desk.TOPICS.values(), 6)
+
+
+def test_a_program_of_the_users_own_is_given_the_labels_that_an_update_added(run, server, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    signature = "text -> label: Literal['account', 'billing', 'shipping']"
+    Path("typed_desk.py").write_text(f"import dspy\nprogram = dspy.Predict({signature!r})\n")
+    own = ("--program", "typed_desk:program")
+    write("fixes.csv", desk.examples(1000, 15, desk.NEW))
+    assert run("update", "run", "fixes.csv", *own, "--calls", 300, "--json").json["verdict"]["deploy"] == "evolved"
+    write("new.csv", [one.inputs() for one in desk.examples(2000, 4, desk.NEW)])
+    assert run("predict", "fixes-run", "new.csv", *own, "--review-below", 0.5).code == 0
+    assert {row["label"] for row in read("new-labelled.csv")} == {"crypto"}

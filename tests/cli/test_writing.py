@@ -204,18 +204,19 @@ def older_folder(cevolve, server, monkeypatch):
     Path("new-labelled.csv.progress").mkdir()
     for name in ("new-labelled.csv", "new-labelled.csv.progress/run.sqlite"):
         Path(name).write_bytes(gzip.decompress((SAMPLES / "progress-v1" / f"{Path(name).name}.gz").read_bytes()))
+    return lambda: cevolve("predict", "ensemble.json", "new.csv", "--endpoint", url)
 
 
-def test_a_progress_folder_from_the_first_release_is_used(older_folder, cevolve, server):
+def test_a_progress_folder_from_the_first_release_is_used(older_folder, server):
     Path("new.csv").write_text(invoices(4))
-    done = cevolve("predict", "ensemble.json", "new.csv")
+    done = older_folder()
     assert (done.code, server.requests) == (0, 3)
     assert [row[1] for row in written()[1:]] == ["billing"] * 4
 
 
-def test_an_output_from_the_first_release_is_kept_from_other_data(older_folder, cevolve):
+def test_an_output_from_the_first_release_is_kept_from_other_data(older_folder):
     Path("new.csv").write_text("text\nAbout my parcel\n")
-    assert cevolve("predict", "ensemble.json", "new.csv").code == 2
+    assert "is kept" in older_folder().err
     assert len(written()) == 4
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from ..._util.text import clip
 from ..console import Console, Result
-from ..data.fields import parse_signature
-from ..data.labelled import Labelled, read_labelled
+from ..data.fields import Fields, parse_signature
+from ..data.labelled import read_labelled
 from ..data.read import Source
 from ..data.table import Table, listing
 from ..data.values import as_text
@@ -15,40 +15,36 @@ from ..task.metrics import fit_metric
 
 
 def run(args: Namespace, console: Console) -> Result:
-    source = Source.from_options(args)
-    if args.signature:
-        found = _labelled(read_labelled(source, parse_signature(args.signature).with_columns(args.column), args.limit))
-    else:
-        found = _unlabelled(source.open(), args)
-    found["examples"] = found["examples"][: args.show]
-    lines = [f"Format: {found['format']}", f"Columns: {listing(found['columns'], 50)}", f"Rows: {found['rows']:,}"]
+    fields = parse_signature(args.signature).with_columns(args.column) if args.signature else None
+    table = Source.from_options(args).open(fields.all if fields else ())
+    found = _labelled(table, fields, args.show) if fields else _unlabelled(table, args.show)
+    lines = [f"Format: {table.form}", f"Columns: {listing(table.columns, 50)}", f"Rows: {found['rows']:,}"]
     for name, counts in found.get("labels", {}).items():
         width = len(f"{max(counts.values()):,}")
         lines += [f"Labels of {name}:", *[f"  {count:>{width},}  {label}" for label, count in counts.items()]]
-    if args.signature:
+    if fields:
         lines.append(f"Metric: {found['metric']}")
     lines.append("First rows:")
     for row in found["examples"]:
         lines.append("  " + ", ".join(f"{name}={clip(as_text(value))!r}" for name, value in row.items()))
-    return Result([*lines, *[f"Note: {note}" for note in found["notes"]]], found)
+    lines += [f"Note: {note}" for note in found["notes"]]
+    return Result(lines, {"format": table.form, "columns": table.columns, **found})
 
 
-def _labelled(data: Labelled) -> dict[str, Any]:
+def _labelled(table: Table, fields: Fields, show: int) -> dict[str, Any]:
+    data = read_labelled(table, fields)
     metric = fit_metric(data.fields.outputs, data.examples)
     return {
-        "format": data.table.form,
-        "columns": data.table.columns,
         "rows": len(data.examples),
         "signature": str(data.fields),
-        "labels": {field.name: data.counts(field) for field in data.fields.outputs if field.labels or field.tags},
+        "labels": data.label_counts(),
         "metric": str(metric),
-        "examples": data.examples,
+        "examples": data.examples[:show],
         "notes": [*data.notes, *metric.warnings()],
     }
 
 
-def _unlabelled(table: Table, args: Namespace) -> dict[str, Any]:
-    count = sum(1 for _ in islice(table.rows(), args.limit))
-    shown = [dict(zip(table.columns, row.cells, strict=True)) for row in islice(table.rows(), min(args.show, count))]
+def _unlabelled(table: Table, show: int) -> dict[str, Any]:
+    shown = [dict(zip(table.columns, row.cells, strict=True)) for row in islice(table.rows(), show)]
     notes = [*table.notes, 'Add --signature "INPUT -> OUTPUT", with column names, to see the labels and the metric.']
-    return {"format": table.form, "columns": table.columns, "rows": count, "examples": shown, "notes": notes}
+    return {"rows": sum(1 for _ in table.rows()), "examples": shown, "notes": notes}

@@ -3,17 +3,17 @@
 from argparse import Namespace
 from dataclasses import asdict
 
+from ...optimizer import CEvolve
 from ...report.wording import duration
 from ...spend import money
 from ..console import Console, Result
-from ..running.results import refusals_as_options
 from ..task.setup import prepare
 
 
 def run(args: Namespace, console: Console) -> Result:
     setup = prepare(args, console)
-    with setup.model_context(), refusals_as_options(setup.budget):
-        estimate = setup.optimizer(progress=False).estimate(setup.program, **setup.arguments)
+    with setup.model_context():
+        estimate = CEvolve(**setup.options, progress=False).estimate(setup.program, **setup.arguments)
     total = {name: getattr(estimate, name) for name in ("calls", "rollouts", "tokens", "dollars", "seconds")}
     search = {name: amount and amount - getattr(estimate.test, name) for name, amount in total.items()}
     price = money(total["dollars"]) + (" (see --price)" if total["dollars"] is None else "")

@@ -3,7 +3,8 @@
 import itertools
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,29 +25,21 @@ from ...session.data import calibrated_on, fingerprint, keys_in_prompt, rows_of,
 from ...session.split import fair_order
 from ...voting.labels import Labels
 from ..console import Console, Result
-from ..data.fields import Field, label_type
+from ..data.fields import Fields
 from ..data.labelled import Labelled, read_labelled
 from ..data.read import Source
-from ..data.reviewed import ReviewedSource, has_model_answers
-from ..data.table import listing
+from ..data.reviewed import has_model_answers, reviewed
+from ..data.table import DataError
 from ..data.values import label_key
-from ..running.evaluation import Answered, Part, Share, as_lines, as_page, class_table
+from ..running.evaluation import Answered, Part, Review, Share, as_lines, as_page, class_table
 from ..running.progress import answering, code_version, output_file, reply_scope
 from ..task.kept import KeptRows, open_to_new_labels
 from ..task.predict_config import PredictConfig, ensemble_path, load_served, uncalibrated
+from ..task.programs import as_examples
 from ..task.setup import metric_for
 
 USUAL_PRECISION = 0.9
 MOST_MISTAKES = 100  # in the report
-
-
-@dataclass(frozen=True)
-class _Review:
-    """The threshold, and what the calibration promises for it."""
-
-    threshold: float
-    precision: float | None
-    recall: dict[str, float]
 
 
 def run(args: Namespace, console: Console) -> Result:
@@ -55,8 +48,7 @@ def run(args: Namespace, console: Console) -> Result:
     source, review = Source.from_options(args), _review(ensemble, args)
     data = _read(source, config, args)
     metric, score_range = metric_for(args, data, data.kept or data.examples)
-    inputs = [field.name for field in data.fields.inputs]
-    rows = rows_of([dspy.Example(row).with_inputs(*inputs) for row in data.examples], None)
+    rows = rows_of(as_examples(data.examples, data.fields), None)
     known = {*seen_by(ensemble), *keys_in_prompt(ensemble, rows)}
     numbers = {id(row.example): number for row, number in zip(rows, data.numbers, strict=True)}
     seen = [numbers[id(row.example)] for row in rows if row.key in known]
@@ -73,7 +65,7 @@ def run(args: Namespace, console: Console) -> Result:
     with answering(output, ensemble, config, args) as (runner, spent):
         code = code_version(runner.database, config.program or args.metric, args.overwrite)
         version = digest(ensemble.dump_state(), code, args.metric or str(metric), score_range)
-        scorer = _Scorer(runner, ensemble, Metric(metric, score_range), reply_scope(config), version)
+        scorer = partial(_score, runner, ensemble, Metric(metric, score_range), reply_scope(config), version)
         with tqdm(runner.map(scorer, unseen), total=len(unseen), leave=False, disable=console.quiet or None) as shown:
             scored = [(example, answer) for example, answer in shown if answer and not answer.provider_error]
         spend, cap = spent(), runner.ledger.cap
@@ -85,7 +77,7 @@ def run(args: Namespace, console: Console) -> Result:
 
     parts, found = _findings(ensemble, data, scored, Objective(args.objective.replace("-", "_")), review, metric)
     if seen:
-        parts.append(f"Left out, because the search had seen them: {len(seen):,} ({data.table.unit} {listing(seen)}).")
+        parts.append(f"Left out, because the search had seen them: {len(seen):,} ({data.table.places(seen)}).")
     if not ensemble.seen:
         parts.append("The ensemble does not record which rows its search saw. The scores hold only if it saw none.")
     if missing := len(unseen) - len(scored):
@@ -94,24 +86,24 @@ def run(args: Namespace, console: Console) -> Result:
     page = as_page(f"{args.ensemble} on {source.name}", [*parts, *_mistakes(scored, numbers, data)])
     written = destination.write(lambda draft: write_text(draft, page))
     lines = [*as_lines(parts), f"Spent {str(spend).replace(' 0 rollouts,', '')}.", f"Report: {written}"]
-    costs = {name: getattr(spend, name) for name in ("calls", "tokens", "dollars", "unpriced_calls")}
-    return Result(lines, {**found, "seen": seen, "not_scored": missing, "report": str(written), "spend": costs})
+    return Result(lines, {**found, "seen": seen, "not_scored": missing, "report": str(written), "spend": asdict(spend)})
 
 
 def _read(source: Source, config: PredictConfig, args: Namespace) -> Labelled:
     """Beside the run's own rows, so that the outputs' types and the metric are those of the search."""
-    fields, kept = open_to_new_labels(config.fields), KeptRows.read(ensemble_path(args.ensemble).parent) or KeptRows()
+    fields = open_to_new_labels(config.fields)
+    table, kept = source.open(fields.all), KeptRows.read(ensemble_path(args.ensemble).parent, fields) or KeptRows()
     if args.sample:
-        source = ReviewedSource(**vars(source), fields=fields, checked="all")
-    elif has_model_answers(source.open([field.column for field in fields.all]), fields):
-        raise ConfigError(
-            f"predict wrote {source.name}, so the ensemble would be scored against its own answers. If a person has "
+        table = reviewed(table, Path(source.name), fields, "all")
+    elif has_model_answers(table, fields):
+        raise DataError(
+            "predict wrote this file, so the ensemble would be scored against its own answers. If a person has "
             "checked every row, add --sample."
         )
-    return read_labelled(source, fields, args.limit, not args.metric, config.fields, [*kept.sample, *kept.reviewed])
+    return read_labelled(table, fields, not args.metric, config.fields, kept.all)
 
 
-def _review(ensemble: Consensus, args: Namespace) -> _Review | None:
+def _review(ensemble: Consensus, args: Namespace) -> Review | None:
     """Without a promise, it is the highest precision that the calibration shows for the threshold, or the usual."""
     calibration, precision, recall = ensemble.calibration, args.precision, dict(args.recall)
     if calibration is None:
@@ -129,26 +121,19 @@ def _review(ensemble: Consensus, args: Namespace) -> _Review | None:
     threshold = threshold if args.review_below is None else args.review_below
     if threshold is None:
         raise ConfigError("The calibration has no threshold for that promise. Give the one in use with --review-below.")
-    return _Review(threshold, precision, recall)
+    return Review(threshold, precision, recall)
 
 
-@dataclass(frozen=True)
-class _Scorer:
+def _score(
+    runner: BatchRunner, ensemble: Consensus, metric: Metric, replies: str, version: str, example: dspy.Example
+) -> Answer:
     """Replies are stored by the row's inputs, so a corrected label or another metric costs no call."""
-
-    runner: BatchRunner
-    ensemble: Consensus
-    metric: Metric
-    scope: str
-    version: str
-
-    def __call__(self, example: dspy.Example) -> Answer:
-        for attempt in itertools.count():
-            scope = digest(self.scope, fingerprint(example.inputs()), attempt)
-            key = digest(scope, self.version, fingerprint(example))
-            if not ((stored := self.runner.stored(key)) and stored.provider_error):
-                break
-        return self.runner.answer(self.ensemble, example.inputs(), key, scope=scope, graded_by=(self.metric, example))
+    for attempt in itertools.count():
+        scope = digest(replies, fingerprint(example.inputs()), attempt)
+        key = digest(scope, version, fingerprint(example))
+        if not ((stored := runner.stored(key)) and stored.provider_error):
+            break
+    return runner.answer(ensemble, example.inputs(), key, scope=scope, graded_by=(metric, example))
 
 
 def _check(answers: list[Answer]) -> None:
@@ -163,20 +148,20 @@ def _findings(
     data: Labelled,
     scored: Sequence[tuple[dspy.Example, Answer]],
     objective: Objective,
-    review: _Review | None,
+    review: Review | None,
     metric: Any,
 ) -> tuple[list[Part], dict[str, Any]]:
     """For people, and for `--json`."""
     examples, answers = [example for example, _ in scored], [answer for _, answer in scored]
-    scoring, answered = scoring_of(objective, {"": ensemble}, examples, {"": answers}), Answered(examples, answers)
+    labels = ensemble.calibration.labels if ensemble.calibration else None
+    answered = Answered(examples, answers, _labels(data.fields, labels, examples))
+    scoring = scoring_of(objective, {"": ensemble}, examples, {"": answers})
     score, low, high = scoring.interval(scoring.graded(answered.scores.tolist(), [one.prediction for one in answers]))
     name = objective.name if not objective.is_mean else getattr(metric, "__name__", str(metric))
     parts: list[Part] = [f"Score on {len(scored):,} rows, by {name}: {Share(score, (low, high), len(scored))}."]
     if failed := sum(bool(answer.error) for answer in answers):
         parts.append(f"{failed:,} of them raised an error, and scored 0.")
-    labels = ensemble.calibration.labels if ensemble.calibration else None
-    outputs = [_with_classes(field, labels, examples) for field in data.fields.outputs]
-    if classes := [one for field in outputs for one in answered.classes(field)]:
+    if classes := answered.classes():
         parts.append(class_table(classes))
     found = {
         "rows": len(scored),
@@ -189,26 +174,23 @@ def _findings(
     }
     if review is None:
         return [*parts, "The ensemble's calibration promises nothing for a review threshold."], found
-    field = next((one for one in outputs if labels and one.name == labels.field), None)
     fresh = ~np.isin(answered.keys, list(calibrated_on(ensemble)))
-    promises = answered.promises(review.threshold, review.precision, review.recall, field, fresh)
-    reviewed = float((answered.confidences < review.threshold).mean())
-    parts += [
-        f"With --review-below {review.threshold:g}, {reviewed:.0%} of the rows go to review.",
-        *map(str, promises),
-    ]
+    promises = answered.promises(review, labels.field if labels else None, fresh)
+    share = float((answered.confidences < review.threshold).mean())
+    parts += [f"With --review-below {review.threshold:g}, {share:.0%} of the rows go to review.", *map(str, promises)]
     if not fresh.all():
         parts.append(f"The threshold was set on {(~fresh).sum():,} of the rows, so those cannot test its promise.")
-    found["review"] = {"threshold": review.threshold, "reviewed": reviewed, "promises": list(map(asdict, promises))}
+    found["review"] = {"threshold": review.threshold, "reviewed": share, "promises": list(map(asdict, promises))}
     return parts, found
 
 
-def _with_classes(field: Field, labels: Labels | None, examples: Sequence[dspy.Example]) -> Field:
-    """An output that is declared as text or a number has classes too, if the calibration found some."""
-    if labels is None or labels.field != field.name or labels.declared:
-        return field
-    values = [*labels.values, *(example[field.name] for example in examples)]
-    return replace(field, annotation=label_type(list({label_key(one): one for one in reversed(values)}.values())))
+def _labels(fields: Fields, found: Labels | None, examples: Sequence[dspy.Example]) -> dict[str, Sequence[Any]]:
+    """An output that is declared as text or a number has classes too, if the calibration has `found` some."""
+    labels: dict[str, Sequence[Any]] = {field.name: field.classes or field.tags for field in fields.outputs}
+    if found and found.field in labels and not labels[found.field]:
+        values = [*found.values, *(example[found.field] for example in examples)]
+        labels[found.field] = list({label_key(one): one for one in reversed(values)}.values())
+    return {name: values for name, values in labels.items() if values}
 
 
 def _mistakes(scored: Sequence[tuple[dspy.Example, Answer]], numbers: dict[int, int], data: Labelled) -> list[Part]:

@@ -11,14 +11,14 @@ import dspy
 
 from ...consensus import Consensus
 from ...errors import CEvolveError, Interrupted
-from ...program.describe import type_name
+from ...optimizer import CEvolve
 from ...run import Run
-from ...session.corrections import Changes, output_changes, revised
+from ...session.corrections import output_changes, revised
 from ...store.record import HOLDOUT_FILE, HOLDOUT_VERSION
 from ...voting import serialization
 from ..console import Console, Result
 from ..destination import report_file, run_file
-from ..running.results import REPORT_FILE, holdout_table, refusals_as_options, run_data
+from ..running.results import REPORT_FILE, holdout_table, run_data
 from ..task.kept import ROWS_FILE
 from ..task.load_code import load_code
 from ..task.predict_config import ENSEMBLE_FILE, PredictConfig, read_config, save_ensemble
@@ -38,15 +38,17 @@ def optimize(setup: CommandSetup, console: Console) -> Result:
     console.remark(*filter(None, [no_report]))
     files = _Files(setup)
     report = None if no_report else report_file(setup.folder, setup.folder / REPORT_FILE, "--run-dir")
-    with setup.model_context(), refusals_as_options(setup.budget):
+    with setup.model_context():
         ensemble = _compile(setup, files, console)
         paths = files.save(ensemble)
+    served = read_config(paths["ensemble"])
+    assert served is not None
     if report:
         from ...report import write_report
 
-        code = load_code(setup.folder, ensemble.run, _served_config(setup, ensemble.run))
+        code = load_code(setup.folder, ensemble.run, served)
         paths["report"] = report.write(partial(write_report, ensemble.run, load_code=code))
-    return _result(setup, ensemble.run, paths, no_report)
+    return _result(setup, ensemble.run, served, paths, no_report)
 
 
 class _Files:
@@ -65,8 +67,10 @@ class _Files:
         if search.seed_plan or self._evolved.path.exists():  # one from a smaller budget would be out of date
             evolved = search.ensemble(_searched(setup), lms=setup.options.get("task_lms", ()), evolved=True)
             paths["evolved"] = self._evolved.write(partial(_save, evolved, setup.config))
-        save = save_ensemble if search.deployed().saved else _save  # an earlier one keeps its limit
-        paths["ensemble"] = self._served.write(partial(save, ensemble, _served_config(setup, search)))
+        save = partial(_save, ensemble, setup.config)
+        if search.deployed().saved and setup.earlier_fields:  # the earlier one stays, with its own labels and limit
+            save = partial(save_ensemble, ensemble, replace(setup.config, fields=setup.earlier_fields))
+        paths["ensemble"] = self._served.write(save)
         self._save_rows()
         if search.holdout:
             holdout = {"version": HOLDOUT_VERSION, "members": search.members, **search.holdout}
@@ -96,23 +100,13 @@ def _save(ensemble: Consensus, config: PredictConfig, path: Path) -> None:
     save_ensemble(ensemble, config, path)
 
 
-def _served_config(setup: CommandSetup, search: Run) -> PredictConfig:
-    """An earlier ensemble that stays in service keeps its own labels."""
-    earlier = search.deployed().saved and setup.earlier_fields
-    return replace(setup.config, fields=earlier) if earlier else setup.config
-
-
-def _output_changes(setup: CommandSetup) -> Changes:
-    if not isinstance(setup.program, Consensus):
-        return {}
-    return output_changes(setup.program.members[0], [*setup.trainset, *setup.corrections], setup.outputs_from)
-
-
 def _searched(setup: CommandSetup) -> dspy.Module:
     """The program whose prompts the search evolved."""
-    if not isinstance(setup.program, Consensus):
-        return setup.program
-    return revised(setup.program, _output_changes(setup), (), ()).members[0]
+    program, given = setup.program, setup.arguments
+    if not isinstance(program, Consensus):
+        return program
+    changes = output_changes(program.members[0], [*given["trainset"], *(given["corrections"] or ())], given["program"])
+    return revised(program, changes, (), ()).members[0]
 
 
 def _why_no_report(folder: Path) -> str | None:
@@ -125,7 +119,7 @@ def _why_no_report(folder: Path) -> str | None:
 
 
 def _compile(setup: CommandSetup, files: _Files, console: Console) -> Consensus:
-    optimizer = setup.optimizer(log_dir=setup.folder, progress=not console.quiet)
+    optimizer = CEvolve(**setup.options, log_dir=setup.folder, progress=not console.quiet)
     try:
         return optimizer.compile(setup.program, **setup.arguments)
     except Interrupted as stop:
@@ -138,19 +132,17 @@ def _compile(setup: CommandSetup, files: _Files, console: Console) -> Consensus:
         raise
 
 
-def _result(setup: CommandSetup, search: Run, paths: dict[str, Path], no_report: str | None) -> Result:
+def _result(
+    setup: CommandSetup, search: Run, config: PredictConfig, paths: dict[str, Path], no_report: str | None
+) -> Result:
     lines = [*holdout_table(search), str(search.verdict or "The run stopped before the seed was scored.")]
-    if (scored := search.holdout["examples"] if search.holdout else 0) < len(setup.held_out):
+    held_out = len(setup.arguments["testset"] or ())
+    if (scored := search.holdout["examples"] if search.holdout else 0) < held_out:
         covered = f"{scored:,}" if scored else "too few"
-        lines.append(f"The budget covered {covered} of the {len(setup.held_out):,} held-out rows.")
+        lines.append(f"The budget covered {covered} of the {held_out:,} held-out rows.")
     lines.append(
         f"Spent in all: {search.spend}; {search.test_spend.calls:,.0f} of the calls went to the held-out rows."
     )
-    if setup.config.program and not search.deployed().saved:
-        for name, change in _output_changes(setup).items():
-            lines.append(
-                f"Before you use the result, give {name} this type in your program: {type_name(change['type_'])}"
-            )
     if search.seed_plan:
         seed_name = "the earlier one" if search.deployed().saved else "the seed"
         lines += [f"Ensemble ({seed_name}): {paths['ensemble']}", f"What the search found: {paths['evolved']}"]
@@ -158,17 +150,16 @@ def _result(setup: CommandSetup, search: Run, paths: dict[str, Path], no_report:
         lines.append(f"Ensemble: {paths['ensemble']}")
     # If the user edited the folder's file meanwhile, the result is beside it.
     served = shlex.quote(str(setup.folder if paths["ensemble"].name == ENSEMBLE_FILE else paths["ensemble"]))
-    own = f" --program {shlex.quote(setup.config.program)}" if setup.config.program else ""
     lines += [
         no_report or f"Report: {paths['report']}",
         f"Prompts: cevolve prompts {served}",
         f"Review threshold: cevolve threshold {served} --precision 0.9",
-        f"Next: cevolve predict {served} NEW.csv{own}",
+        f"Next: cevolve predict {served} NEW.csv{config.predict_options()}",
     ]
     data = {
         "run_dir": str(setup.folder),
         **{name: str(paths[name]) if name in paths else None for name in ("ensemble", "evolved", "report")},
-        "signature": str(_served_config(setup, search).fields),
+        "signature": str(config.fields),
         "metric": setup.metric_name,
         **run_data(search),
     }

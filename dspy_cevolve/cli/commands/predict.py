@@ -2,7 +2,6 @@
 
 from argparse import Namespace
 from dataclasses import asdict
-from itertools import islice
 from pathlib import Path
 
 from tqdm import tqdm
@@ -15,23 +14,20 @@ from ..data.fields import Fields
 from ..data.labelled import check_decimal_marks, row_reader
 from ..data.read import Source
 from ..data.reviewed import ANSWERS_FILE
-from ..data.table import Table, check_size, listing
+from ..data.table import DataError, Table, check_size, listing
 from ..data.values import as_text
 from ..data.write import SUFFIXES, check_writable, write_table
 from ..running.labeller import Labeller
 from ..running.progress import answering, code_version, output_file, progress_folder, reply_scope
-from ..task.predict_config import (
-    ensemble_path,
-    load_served,
-)
+from ..task.predict_config import ensemble_path, load_served
 
 
 def run(args: Namespace, console: Console) -> Result:
     ensemble, config = load_served(args)
     source = Source.from_options(args)
-    table = source.open([field.column for field in config.fields.inputs])
+    table = source.open(config.fields.inputs)
     output = _output_path(source, ensemble_path(args.ensemble), args.output)
-    total = _inspect(source, table, config.fields, output, args.limit)
+    total = _inspect(table, config.fields, output)
     destination = output_file(output, source, config.fields, args.overwrite)
     with answering(output, ensemble, config, args) as (runner, spent):
         console.remark(*table.notes, f"Labelling {total:,} rows ({table.form}) with {config.model}.")
@@ -40,7 +36,7 @@ def run(args: Namespace, console: Console) -> Result:
         record = progress_folder(output) / ANSWERS_FILE
         remove_drafts(record)
         with replacing(record) as draft, draft.open("w", encoding="ascii") as answers:
-            rows = labeller.label(islice(table.rows(), args.limit), answers)
+            rows = labeller.label(table.rows(), answers)
             with tqdm(rows, total=total, unit="row", leave=False, disable=console.quiet or None) as shown:
                 written = destination.write(
                     lambda draft: write_table(draft, output.suffix, labeller.columns(), shown, table.separator)
@@ -57,17 +53,16 @@ def _output_path(source: Source, ensemble: Path, given: str | None) -> Path:
     return output
 
 
-def _inspect(source: Source, table: Table, fields: Fields, output: Path, limit: int | None) -> int:
+def _inspect(table: Table, fields: Fields, output: Path) -> int:
     """Count the rows, and meet any fault of the file before the first call."""
     count = longest = 0
-    with source.named_in_errors():
-        row_reader(table, fields.inputs)
-        check_decimal_marks(table, fields.inputs)
-        for row in islice(table.rows(), limit):
-            check_size(list(row.cells), f"{table.unit.capitalize()} {row.number}")
-            count, longest = count + 1, max(longest, *(len(as_text(cell)) for cell in row.cells))
+    row_reader(table, fields.inputs)
+    check_decimal_marks(table, fields.inputs)
+    for row in table.rows():
+        check_size(list(row.cells), table.place(row.number))
+        count, longest = count + 1, max(longest, *(len(as_text(cell)) for cell in row.cells))
     if not count:
-        raise ConfigError(f"{source.name} has no rows under its header.")
+        raise DataError("The file has no rows under its header.")
     check_writable(output, count, longest)
     return count
 
@@ -108,6 +103,6 @@ def _result(output: Path, written: Path, labeller: Labeller, spend: Spend, unit:
         "review": None if labeller.review_below is None else labeller.to_review,
         "agreement": {str(level): count for level, count in levels},
         "drift": list(map(asdict, shifts)),
-        "spend": {name: getattr(spend, name) for name in ("calls", "tokens", "dollars", "unpriced_calls")},
+        "spend": asdict(spend),
     }
     return Result(lines, data, exit_code=4 if failed else 0)

@@ -8,7 +8,8 @@ import dspy
 
 from ...consensus import Consensus
 from ...errors import ConfigError
-from ...store.folder import FILE_NAME, read_folder
+from ...run import load_run
+from ...store.folder import FILE_NAME
 from ...store.record import describe_nearest
 from ...store.upgrade import upgraded_ensemble
 from ...voting import serialization
@@ -27,7 +28,7 @@ def run(args: Namespace, console: Console) -> Result:
     if (folder / FILE_NAME).exists() and not (has_program and path.exists()):
         prompts = _of_run(folder)
     else:
-        program, fields = saved_task(path, read_config(path), args)
+        program, fields = saved_task(path, config or read_config(path), args)
         with serialization.loading(path):  # no model is called, so its name is enough
             lms = list(map(dspy.BaseLM, saved_names(upgraded_ensemble(serialization.read(path))["models"])))
         with dspy.context(adapter=config.model.make_adapter() if config else None):
@@ -36,8 +37,10 @@ def run(args: Namespace, console: Console) -> Result:
 
 
 def _of_run(folder: Path) -> Prompts:
-    """The run's record needs no code, but it cannot show the messages."""
-    record = read_folder(folder)
+    """It needs no code. A run that is live, or of an earlier format, has not stored the messages."""
+    record = load_run(folder).deployed()
+    if record.member_prompts:
+        return record.prompts()
     if not record.members:
         raise ConfigError(f"The run in {folder} has not chosen any prompts yet.")
     births = {birth.id: birth for birth in record.lineage}

@@ -28,7 +28,7 @@ def run(args: Namespace, console: Console) -> Result:
         stop_at, min_votes = stopping(state["stop_at"], state["lazy"]), int(state["min_votes"])
     if calibration is None:
         raise uncalibrated(path)
-    program = f" --program {shlex.quote(config.program)}" if config and config.program else ""
+    options = config.predict_options() if config else ""
     ensemble, stop_option = shlex.quote(args.ensemble), ""
     if args.stop_at == math.inf:
         stop_at, stop_option = None, " --stop-at never"
@@ -83,6 +83,6 @@ def run(args: Namespace, console: Console) -> Result:
             )
         lines = [
             f"{said}. About {data['reviewed']:.0%} of rows would be reviewed.",
-            f"Next: cevolve predict {ensemble} NEW.csv{program}{stop_option} --review-below {threshold}",
+            f"Next: cevolve predict {ensemble} NEW.csv{options}{stop_option} --review-below {threshold}",
         ]
     return Result([*lines, "", "Ways to serve it (--stop-at):", str(tradeoffs)], data)

@@ -24,8 +24,7 @@ def read_parquet(path: Path) -> Table:
         features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     except (ValueError, OSError) as error:
         raise DataError(f"The Parquet file is damaged: {error}") from error
-    classes = {name: kind["names"] for name, kind in features.items() if isinstance(kind, dict) and "names" in kind}
-    return _table("Parquet", schema.names, records, classes)
+    return _table("Parquet", schema.names, records, features)
 
 
 def read_dataset(name: str, subset: str | None, split: str | None) -> Table:
@@ -38,7 +37,7 @@ def read_dataset(name: str, subset: str | None, split: str | None) -> Table:
         if split not in splits:
             raise DataError(f"There is no split {split!r}. The splits are {listing(splits)}.")
         data = splits[split]
-        features = data.features or dict.fromkeys(next(iter(data), {}))
+        features = data.features.to_dict() if data.features else dict.fromkeys(next(iter(data), {}))
     except CEvolveError:
         raise
     except Exception as error:  # the Hub client's errors share no base class
@@ -46,24 +45,30 @@ def read_dataset(name: str, subset: str | None, split: str | None) -> Table:
             f"This is not a file, and it could not be loaded as a Hugging Face data set: {error} "
             "(--subset names a configuration; a gated set needs HF_TOKEN.)"
         ) from error
-    classes = {column: kind.names for column, kind in features.items() if isinstance(kind, datasets.ClassLabel)}
-    return _table(f"Hugging Face data set, split {split!r}", list(features), lambda: data, classes)
+    return _table(f"Hugging Face data set, split {split!r}", list(features), lambda: data, features)
 
 
 def _table(
-    form: str, columns: list[str], records: Callable[[], Iterable[dict[str, Any]]], classes: dict[str, list[str]]
+    form: str, columns: list[str], records: Callable[[], Iterable[dict[str, Any]]], features: dict[str, Any]
 ) -> Table:
     if len(columns) > MAX_COLUMNS:
         raise DataError(f"There are {len(columns):,} columns; the limit is {MAX_COLUMNS:,}.")
-    names = {column: dict(enumerate(labels)) for column, labels in classes.items()}
 
     def rows() -> Iterator[TableRow]:
         number = 0
         try:
             for number, record in enumerate(records(), 1):
-                named = {column: labels.get(record[column]) for column, labels in names.items() if column in record}
-                yield TableRow(number, [named.get(column, record.get(column)) for column in columns])
+                yield TableRow(number, [_named(record.get(column), features.get(column)) for column in columns])
         except Exception as error:
             raise DataError(f"Row {number + 1} cannot be read: {error}") from error
 
     return Table(form, columns, rows)
+
+
+def _named(cell: Any, feature: Any) -> Any:
+    """A class number, or a list of them, by name. An unlabelled row has -1."""
+    if isinstance(cell, list) and isinstance(feature, dict):
+        return [_named(item, feature.get("feature")) for item in cell]
+    if isinstance(cell, int) and isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
+        return feature["names"][cell] if cell >= 0 else None
+    return cell

@@ -1,7 +1,6 @@
 """Where a field's value is in a row: a column, a path into a nested record, or a turn of a chat."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from .fields import Field
@@ -33,17 +32,16 @@ def cell_reader(table: Table, column: str) -> Cell:
 
 def is_chat(table: Table, inputs: Sequence[Field], outputs: Sequence[Field] = ()) -> bool:
     """Whether the only input is the user's turn and the output, if any, the assistant's, whatever their names."""
-    if len(inputs) != 1 or len(outputs) > 1 or not table.has(_MESSAGES):
-        return False
-    return not _in_table(table, inputs[0])
+    return len(inputs) == 1 and len(outputs) <= 1 and table.has(_MESSAGES) and not _in_table(table, inputs[0])
 
 
-def with_roles(table: Table, inputs: Sequence[Field], outputs: Sequence[Field]) -> list[Field]:
-    """The inputs and outputs, pointed at a chat's turns where the file has no columns for them."""
-    if not is_chat(table, inputs, outputs):
-        return [*inputs, *outputs]
-    answers = [field if _in_table(table, field) else replace(field, column="assistant") for field in outputs]
-    return [replace(inputs[0], column="user"), *answers]
+def cell_readers(table: Table, inputs: Sequence[Field], outputs: Sequence[Field] = ()) -> dict[str, Cell]:
+    """By the fields' names. A chat's turns stand in for the columns that the file lacks."""
+    columns = {field.name: field.column for field in (*inputs, *outputs)}
+    if is_chat(table, inputs, outputs):
+        columns[inputs[0].name] = "user"
+        columns |= {field.name: "assistant" for field in outputs if not _in_table(table, field)}
+    return {name: cell_reader(table, column) for name, column in columns.items()}
 
 
 def _in_table(table: Table, field: Field) -> bool:

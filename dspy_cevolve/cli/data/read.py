@@ -1,18 +1,17 @@
 """One way in for every kind of data file."""
 
-import gzip
 import re
-import zlib
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from .arrow import read_dataset, read_parquet
 from .delimited import read_delimited
+from .fields import Field
 from .records import read_json
-from .table import MAX_DOCUMENT_BYTES, MAX_LINE_CHARS, DataError, Table, TableRow
+from .table import MAX_DOCUMENT_BYTES, MAX_LINE_CHARS, DataError, Table
 from .text import open_bytes, open_text
 from .workbook import read_workbook
 
@@ -30,10 +29,11 @@ class Source:
     sheet: str | None = None
     subset: str | None = None
     split: str | None = None
+    limit: int | None = None  # only so many rows are read
 
     @classmethod
     def from_options(cls, args: Namespace) -> "Source":
-        return cls(args.data, args.encoding, args.sheet, args.subset, args.split)
+        return cls(args.data, args.encoding, args.sheet, args.subset, args.split, args.limit)
 
     @property
     def suffix(self) -> str:
@@ -44,34 +44,10 @@ class Source:
         name = Path(self.name.removeprefix("hf:")).resolve().name.removesuffix(".gz")
         return Path(name).stem if self.suffix in _FILE_ENDINGS else name
 
-    def _error(self, problem: str) -> DataError:
-        error = DataError(f"{self.name}: {problem}")
-        error.file = self.name
-        return error
-
-    @contextmanager
-    def named_in_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except DataError as error:
-            if error.file is not None:
-                raise
-            raise self._error(str(error)) from error
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise self._error(f"The compressed file is damaged or cut short ({error}).") from error
-        except OSError as error:
-            raise self._error(f"Cannot be read: {error.strerror or error}.") from error
-
-    def open(self, wanted: Sequence[str] = ()) -> Table:
-        """`wanted` are the column names by which the header, the separator and the sheet are recognised."""
-        with self.named_in_errors():
-            table = self._table(wanted)
-
-        def rows() -> Iterator[TableRow]:
-            with self.named_in_errors():
-                yield from table.rows()
-
-        return replace(table, rows=rows)
+    def open(self, fields: Sequence[Field] = ()) -> Table:
+        """The header, the separator and the sheet are recognised by the columns of the `fields`."""
+        table = self._table([field.column for field in fields])
+        return replace(table, rows=lambda: islice(table.rows(), self.limit))
 
     def _table(self, wanted: Sequence[str]) -> Table:
         path = Path(self.name)

@@ -11,7 +11,6 @@ from ..._util.text import clip
 from .table import (
     MAX_COLUMNS,
     MAX_DOCUMENT_BYTES,
-    MAX_EXAMPLES,
     DataError,
     Table,
     TableRow,
@@ -60,32 +59,19 @@ def _values(file: TextFile) -> Iterator[tuple[int, Any]]:
 
 
 def _document(file: TextFile) -> Any:
-    """Parsed rows take ten times the memory of their text, so they are counted as they are made."""
-    text, shapes = bytearray(), Counter[int]()
+    text = bytearray()
+    for line in file.lines():
+        text += b"\n" if _is_comment(line) else line.encode()
+        if len(text) > MAX_DOCUMENT_BYTES:
+            raise DataError(f"A JSON document is read whole, up to {MAX_DOCUMENT_BYTES // 10**6} MB. {_LINES_ADVICE}")
+    return _parse(text.decode(), 1)
 
-    def counted(record: dict[str, Any]) -> dict[str, Any]:
-        shapes[shape := hash(tuple(record))] += 1
-        if shapes[shape] > MAX_EXAMPLES:
-            raise DataError(f"A JSON document is limited to {MAX_EXAMPLES:,} rows. {_LINES_ADVICE}")
-        return record
 
+def _parse(text: str, first_line: int) -> Any:
     try:
-        for line in file.lines():
-            text += b"\n" if _is_comment(line) else line.encode()
-            if len(text) > MAX_DOCUMENT_BYTES:
-                raise DataError(
-                    f"A JSON document is read whole, up to {MAX_DOCUMENT_BYTES // 10**6} MB. {_LINES_ADVICE}"
-                )
-        return _parse(text.decode(), 1, json.JSONDecoder(strict=False, object_hook=counted))
+        return _DECODER.decode(text)
     except MemoryError:
         raise DataError(f"The JSON document has too many rows for this computer's memory. {_LINES_ADVICE}") from None
-
-
-def _parse(text: str, first_line: int, decoder: json.JSONDecoder = _DECODER) -> Any:
-    try:
-        return decoder.decode(text)
-    except DataError:
-        raise
     except RecursionError:
         raise too_deep(f"The value that starts on line {first_line}") from None
     except json.JSONDecodeError as error:

@@ -27,7 +27,7 @@ Line = tuple[int, Sequence[Any]]
 class DataError(ConfigError):
     """A data file cannot be read, or does not fit the signature."""
 
-    file: str | None = None  # set once the message names it
+    file: str | None = None  # where it is not the command's DATA
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,13 @@ class Table:
     unit: str = "row"
     separator: str = ","
     notes: list[str] = field(default_factory=list)
+
+    def place(self, number: int) -> str:
+        """A row's name, at the start of a sentence."""
+        return f"{self.unit.capitalize()} {number}"
+
+    def places(self, numbers: Sequence[int]) -> str:
+        return f"{self.unit}{'s' * (len(numbers) > 1)} {listing(numbers)}"
 
     def has(self, name: str) -> bool:
         return name_key(name) in map(name_key, self.columns)

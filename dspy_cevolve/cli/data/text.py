@@ -3,16 +3,20 @@
 import gzip
 import io
 import re
+import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import IO, cast
+from typing import Any
 
 import chardet
 
 from .table import DataError
 
 _DETECTED_BYTES = 64_000_000  # the whole of nearly any file
+_SURELY_BALTIC = 0.06  # chardet's confidence; English with a few accents can look a little like Baltic text
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _FENCE = re.compile(r"```\w*\s*")
 _ADVICE = "Save it as UTF-8, or name its encoding, as in --encoding cp1251."
@@ -52,14 +56,17 @@ def open_text(path: Path, encoding: str | None, longest: int) -> TextFile:
     return TextFile(path, encoding, longest)
 
 
-def open_bytes(path: Path) -> IO[bytes]:
+@contextmanager
+def open_bytes(path: Path) -> Iterator[Any]:
     with path.open("rb") as file:
-        zipped = file.read(2) == b"\x1f\x8b"
-    return cast(IO[bytes], gzip.open(path)) if zipped else path.open("rb")
+        try:
+            yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise DataError(f"The compressed file is damaged or cut short ({error}).") from error
 
 
 def _lines(path: Path, encoding: str, longest: int) -> Iterator[str]:
-    with io.TextIOWrapper(open_bytes(path), encoding, errors="surrogateescape") as file:
+    with open_bytes(path) as raw, io.TextIOWrapper(raw, encoding, errors="surrogateescape") as file:
         number = 0
         try:
             while line := file.readline(longest + 1):
@@ -74,10 +81,10 @@ def _lines(path: Path, encoding: str, longest: int) -> Iterator[str]:
 def _detect(path: Path) -> str:
     with open_bytes(path) as file:
         content = file.read(_DETECTED_BYTES)
-    # chardet takes English with a few accents for Baltic text.
-    found = chardet.detect(
-        content, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=_DETECTED_BYTES, exclude_encodings=["cp1257"]
-    )["encoding"]
-    if found is None and b"\0" in content:
+    detect = partial(chardet.detect, content, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=_DETECTED_BYTES)
+    guess = detect()
+    if guess["encoding"] == "Windows-1257" and guess["confidence"] < _SURELY_BALTIC:
+        guess = detect(exclude_encodings=["cp1257"])
+    if guess["encoding"] is None and b"\0" in content:
         raise DataError("This is not a text file. Save it as CSV, TSV, JSON, JSON Lines, Parquet or xlsx.")
-    return "utf-8" if found in (None, "ascii") else str(found).lower()
+    return "utf-8" if guess["encoding"] in (None, "ascii") else str(guess["encoding"]).lower()

@@ -5,7 +5,6 @@ import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +34,7 @@ def read_workbook(path: Path, wanted: Sequence[str], sheet: str | None) -> Table
     table = grid_table(f"xlsx, sheet {title!r}", lines, headers[title])
     others = [name for name, header in headers.items() if name != title and header.matches == headers[title].matches]
     if others:
-        return replace(table, notes=[*table.notes, f"Only sheet {title!r} is read; --sheet picks {listing(others)}."])
+        table.notes.append(f"Only sheet {title!r} is read; --sheet picks {listing(others)}.")
     return table
 
 

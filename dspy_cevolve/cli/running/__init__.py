@@ -1,1 +1,1 @@
-"""What the command runs besides the search: the held-out check and the labelling of a file."""
+"""Answering the rows of a file, and what the commands show of the answers."""

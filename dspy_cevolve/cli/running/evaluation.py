@@ -1,9 +1,9 @@
 """What an ensemble's answers to labelled rows show: each class's precision and recall, and whether promises hold."""
 
 import html
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import dspy
 import numpy as np
@@ -14,7 +14,6 @@ from ..._util.text import aligned, clip
 from ...comparison.intervals import mean_interval
 from ...rollouts.batch import Answer
 from ...voting.table import FULL_MARKS
-from ..data.fields import Field
 from ..data.values import as_text
 
 Part = str | list[list[str]]  # of a page: a paragraph or a table
@@ -44,6 +43,14 @@ class ClassResult:
     recall: Share | None  # None if no row has it
 
 
+class Review(NamedTuple):
+    """The threshold, and what the calibration promises for it."""
+
+    threshold: float
+    precision: float | None
+    recall: dict[str, float]
+
+
 @dataclass(frozen=True)
 class Promise:
     """A precision, or the recall of `label`. Its `status` is "kept", "broken", or "unclear" if it may be chance."""
@@ -65,43 +72,37 @@ class Promise:
 
 
 class Answered:
-    """Labelled rows, each with the ensemble's answer."""
+    """Labelled rows, each with the ensemble's answer. `labels` are those of each output that has any."""
 
-    def __init__(self, examples: Sequence[dspy.Example], answers: Sequence[Answer]) -> None:
-        self._examples, self._answers = examples, answers
+    def __init__(
+        self, examples: Sequence[dspy.Example], answers: Sequence[Answer], labels: Mapping[str, Sequence[Any]]
+    ) -> None:
         self.keys = np.array(copy_keys(example.inputs() for example in examples))
         self.confidences = np.array([answer.vote.get("confidence") or 0.0 for answer in answers])
         self.scores = np.array([answer.score for answer in answers])
+        self._labels, predictions = labels, [answer.prediction or {} for answer in answers]
+        self._expected = {name: _having(examples, name, labels[name]) for name in labels}
+        self._given = {name: _having(predictions, name, labels[name]) for name in labels}
 
-    def classes(self, field: Field) -> list[ClassResult]:
-        """The commonest first."""
+    def classes(self) -> list[ClassResult]:
+        """Output by output, the commonest first."""
         results = []
-        for label in field.classes or field.tags:
-            expected, given = self.having(field, label)
-            if expected.any() or given.any():
-                shares = self._share(expected, given), self._share(given, expected)
-                results.append(ClassResult(field.name, as_text(label), *shares))
-        return sorted(results, key=lambda one: -(one.recall.rows if one.recall else 0))
+        for name, by_label in self._expected.items():
+            for label, expected in sorted(by_label.items(), key=lambda pair: -pair[1].sum()):
+                if (given := self._given[name][label]).any() or expected.any():
+                    shares = self._share(expected, given), self._share(given, expected)
+                    results.append(ClassResult(name, as_text(label), *shares))
+        return results
 
-    def having(self, field: Field, label: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that have this label, and those that were answered with it."""
-        labels = field.classes or field.tags
-
-        def has(row: Any) -> bool:
-            value = None if row is None else row.get(field.name)
-            return any(match_label(one, labels) == label for one in (value if isinstance(value, list) else [value]))
-
-        return np.array(list(map(has, self._examples))), np.array([has(one.prediction) for one in self._answers])
-
-    def promises(
-        self, threshold: float, precision: float | None, recall: dict[str, float], field: Field | None, rows: np.ndarray
-    ) -> list[Promise]:
-        """On these `rows`. Where the answer is a label of `field`, it is right or wrong, whatever its error costs."""
-        rights, reviewed = (self.scores >= FULL_MARKS) * 1.0 if field else self.scores, self.confidences < threshold
-        promises = [] if precision is None else [_promise(None, precision, self._share(rights, rows & ~reviewed))]
-        for name, share in recall.items():
-            assert field is not None
-            expected, _ = self.having(field, match_label(name, field.classes or field.tags))
+    def promises(self, review: Review, output: str | None, rows: np.ndarray) -> list[Promise]:
+        """On these `rows`. Where the answer is a label of `output`, it is right or wrong, whatever its error costs."""
+        rights = (self.scores >= FULL_MARKS) * 1.0 if output else self.scores
+        reviewed, promises = self.confidences < review.threshold, []
+        if review.precision is not None:
+            promises.append(_promise(None, review.precision, self._share(rights, rows & ~reviewed)))
+        for name, share in review.recall.items():
+            assert output is not None
+            expected = self._expected[output].get(match_label(name, self._labels[output]), False)
             promises.append(_promise(name, share, self._share(np.maximum(rights, reviewed), rows & expected)))
         return promises
 
@@ -110,6 +111,16 @@ class Answered:
             return None
         score, low, high = mean_interval(values[rows], self.keys[rows].tolist())
         return Share(score, (low, high), int(rows.sum()))
+
+
+def _having(rows: Sequence[Any], name: str, labels: Sequence[Any]) -> dict[Any, np.ndarray]:
+    """For each label, the rows whose output `name` is or lists it."""
+    found = {label: np.zeros(len(rows), bool) for label in labels}
+    for index, row in enumerate(rows):
+        for value in row[name] if isinstance(row.get(name), list) else [row.get(name)]:
+            if (label := match_label(value, labels)) is not None:
+                found[label][index] = True
+    return found
 
 
 def _promise(label: str | None, promised: float, measured: Share | None) -> Promise:

@@ -6,6 +6,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import dspy
@@ -19,11 +20,10 @@ from ...rollouts.batch import BatchRunner
 from ...spend import Spend
 from ...store.database import Database
 from ...store.folder import FILE_NAME, working_in
-from ..data.cells import UnusableRow, cell_reader
 from ..data.fields import Fields
 from ..data.read import Source
+from ..data.reviewed import line_writer
 from ..data.table import DataError
-from ..data.values import as_text
 from ..destination import Destination, fingerprint
 from ..task.limits import THREADS, budget_of
 from ..task.predict_config import PredictConfig
@@ -116,14 +116,12 @@ def _is_older_output(output: Path, source: Source, fields: Fields) -> bool:
         if database.meta("output") != fingerprint(output):
             return False
     try:
-        return _inputs(Source(str(output)), fields) <= _inputs(source, fields)
-    except (DataError, UnusableRow):
+        return _inputs(Source(str(output)), fields) <= _inputs(replace(source, limit=None), fields)
+    except DataError:
         return False
 
 
 def _inputs(source: Source, fields: Fields) -> set[str]:
-    columns = [field.column for field in fields.inputs]
-    table = source.open(columns)
-    readers = [cell_reader(table, column) for column in columns]
-    # A cell that looks like a formula was written with a quote in front.
-    return {digest([as_text(read(row)).lstrip("'") for read in readers]) for row in table.rows()}
+    table = source.open(fields.inputs)
+    line_of = line_writer(table, fields)
+    return {line_of(row, ()) for row in table.rows()}

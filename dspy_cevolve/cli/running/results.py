@@ -1,14 +1,10 @@
 """A run's verdict and held-out scores, as the commands print them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
 from ..._util.text import aligned
-from ...budget import Budget
 from ...comparison.verdict import BEST_MEMBER, SEED, VOTE, is_beaten, measured
-from ...errors import BudgetError
 from ...run import Run
 
 REPORT_FILE = "report.html"
@@ -25,32 +21,16 @@ def holdout_table(run: Run) -> list[str]:
         rows = {SEED: rows[SEED], "result": rows[VOTE]}
     elif is_beaten(measured(rows[BEST_MEMBER]), [measured(rows[SEED]), measured(rows[VOTE])]):
         del rows[BEST_MEMBER]
-    is_update = bool(run.verdict and run.verdict.is_update)
-    if is_update:
-        rows = {"earlier" if name == SEED else name: row for name, row in rows.items()}
+    start = "earlier" if run.verdict and run.verdict.is_update else SEED
     priced, objective = any(row["dollars"] for row in rows.values()), run.holdout.get("objective", "mean")
-    score = "score" if objective == "mean" else objective
-    table = [
-        [
-            "",
-            score,
-            "95% interval",
-            f"against the {'earlier' if is_update else 'seed'}",
-            "calls",
-            "tokens",
-            *["$ per 1,000"] * priced,
-        ]
-    ]
-    notes = []
-    for name, row in rows.items():
-        gain = ""
-        if row["difference_interval"]:
-            gain = "{:+.1f} ({:+.1f} to {:+.1f})".format(
-                *(100 * x for x in (row["difference"], *row["difference_interval"]))
-            )
-        interval = "{:.1%} to {:.1%}".format(*row["interval"])
+    header = ["", "score" if objective == "mean" else objective, "95% interval", f"against the {start}"]
+    table, notes = [[*header, "calls", "tokens", *["$ per 1,000"] * priced]], []
+    for role, row in rows.items():
+        name, gain = start if role == SEED else role, ""
+        if interval := row["difference_interval"]:
+            gain = "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * x for x in (row["difference"], *interval)))
         costs = [f"{row['calls']:.1f}", f"{row['tokens']:,.0f}", *[f"{1000 * row['dollars']:,.2f}"] * priced]
-        table.append([name, f"{row['score']:.1%}", interval, gain, *costs])
+        table.append([name, f"{row['score']:.1%}", "{:.1%} to {:.1%}".format(*row["interval"]), gain, *costs])
         if row["failures"]:
             notes.append(f"The {name} raised an error on {row['failures']} of them, which scored 0.")
     lines = [f"  {line}" for line in aligned(table)]
@@ -70,17 +50,3 @@ def run_data(run: Run) -> dict[str, Any]:
         "holdout": run.holdout,
         "spend": asdict(run.spend),
     }
-
-
-@contextmanager
-def refusals_as_options(budget: Budget) -> Iterator[None]:
-    try:
-        yield
-    except BudgetError as error:
-        if error.too_small is None:
-            raise
-        name, least = error.too_small
-        raise BudgetError(
-            f"--{name} {getattr(budget, name)} is too small to score even the seed prompt. The least that would "
-            f"do is --{name} {least}, and a useful search takes five times that or more. See also --search-rows."
-        ) from error

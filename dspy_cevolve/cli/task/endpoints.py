@@ -1,5 +1,6 @@
 """How a model is asked at an `--endpoint` that speaks OpenAI's chat protocol."""
 
+import ipaddress
 import json
 import re
 import urllib.request
@@ -28,6 +29,14 @@ def check_endpoint(endpoint: str) -> None:
         raise ConfigError(
             "An endpoint is saved with the ensemble, so it takes no password or query. Use --api-key-env."
         )
+
+
+def is_in_house(endpoint: str) -> bool:
+    """Whether it is on this computer or a private network."""
+    host = urlsplit(endpoint).hostname or ""
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_private
+    return bool(re.fullmatch(r"[a-z][\w-]*|[\w.-]+\.(local|internal)", host, re.ASCII))
 
 
 def full_address(name: str, endpoint: str) -> str:

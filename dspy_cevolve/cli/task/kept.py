@@ -4,14 +4,15 @@ import shlex
 from argparse import Namespace
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from ..._util.files import write_text
 from ..._util.secrets import without_tokens
 from ...errors import ConfigError, StoreError
 from ...voting import serialization
 from ..data.fields import Fields
-from ..data.outputs import Values, accepted_name
+from ..data.labelled import as_cells
+from ..data.outputs import Values
 from ..data.values import to_json
 
 ROWS_FILE, _VERSION = "rows.json", 1
@@ -67,21 +68,25 @@ class KeptRows:
     sample: list[Values] = field(default_factory=list)
     reviewed: list[Values] = field(default_factory=list)
 
+    @property
+    def all(self) -> list[Values]:
+        return [*self.sample, *self.reviewed]
+
     @classmethod
-    def read(cls, folder: Path) -> "KeptRows | None":
+    def read(cls, folder: Path, task: Fields) -> "KeptRows | None":
         if not (path := folder / ROWS_FILE).is_file():
             return None
         with serialization.loading(path):
             state = serialization.read(path)
             if state["version"] > _VERSION:
                 raise StoreError("It was written by a newer cevolve. Upgrade dspy-cevolve.")
-            return cls(list(map(dict, state["sample"])), list(map(dict, state["reviewed"])))
+            rows = cls(list(map(dict, state["sample"])), list(map(dict, state["reviewed"])))
+            if missing := [one.name for one in task.all if any(one.name not in row for row in rows.all)]:
+                raise StoreError(f"Its rows have no {missing[0]}. In --signature, use the names that the search had.")
+            return rows
 
     def write(self, task: Fields, path: Path) -> None:
-        def cells(row: Values) -> dict[str, Any]:
-            return {one.name: row.get(accepted_name(one.name), row[one.name]) for one in task.all}
-
-        rows = {name: list(map(cells, rows)) for name, rows in vars(self).items()}
+        rows = {name: [as_cells(row, task) for row in rows] for name, rows in vars(self).items()}
         write_text(path, to_json({"version": _VERSION, **rows}, ensure_ascii=False) + "\n")
 
 

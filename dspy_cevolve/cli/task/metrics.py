@@ -1,6 +1,5 @@
 """The metric for a file that comes without one, chosen for each output from its type and values."""
 
-import math
 import re
 import statistics
 from collections import Counter
@@ -120,28 +119,18 @@ def fit_metric(
     outputs: Sequence[Field], examples: Sequence[Values], miss_costs: Sequence[tuple[str, float]] = ()
 ) -> FittedMetric:
     """`miss_costs` are pairs of a class, in any spelling, and what it costs to miss it."""
-    costs = _costs(outputs, miss_costs)
+    for name, _ in miss_costs:
+        if all(_class_named(field, name) is None for field in outputs):
+            classes = listing((as_text(label) for field in outputs for label in field.classes), 30)
+            advice = f"The classes are {classes}." if classes else "It needs an output that is one label or a bool."
+            raise ConfigError(f"--miss-cost names {name!r}, which is not a class. {advice}")
     metrics = []
     for field in outputs:
         values = [example[field.name] for example in examples if example[field.name] is not None]
         span = _usual_range(values) if field.annotation is float and values else 1.0
-        metrics.append(FieldMetric(field, _kind(field, values), span, costs[field.name]))
+        costs = {label: cost for name, cost in miss_costs if (label := _class_named(field, name)) is not None}
+        metrics.append(FieldMetric(field, _kind(field, values), span, costs))
     return FittedMetric(tuple(metrics))
-
-
-def _costs(outputs: Sequence[Field], miss_costs: Sequence[tuple[str, float]]) -> dict[str, dict[Any, float]]:
-    costs: dict[str, dict[Any, float]] = {field.name: {} for field in outputs}
-    for name, cost in miss_costs:
-        if not 0 < cost < math.inf:
-            raise ConfigError(f"--miss-cost {name}={cost:g} needs a cost above 0. Any other error costs 1.")
-        having = {field.name: label for field in outputs if (label := _class_named(field, name)) is not None}
-        if not having:
-            classes = listing((as_text(label) for field in outputs for label in field.classes), 30)
-            advice = f"The classes are {classes}." if classes else "It needs an output that is one label or a bool."
-            raise ConfigError(f"--miss-cost names {name!r}, which is not a class. {advice}")
-        for output, label in having.items():
-            costs[output][label] = cost
-    return costs
 
 
 def _class_named(field: Field, name: str) -> Any:
@@ -186,31 +175,22 @@ def _is_nothing(answer: Any) -> bool:
     return answer == [] if isinstance(answer, list) else is_blank(answer)
 
 
-def _record_score(expected: Any, answer: Any) -> float:
-    """Objects count key by key, and lists item by item in any order. What only one side has is wrong."""
+def _record_score(expected: Any, answer: Any, in_list: bool = False) -> float:
+    """Objects count key by key, and lists item by item in any order. What only one side has is wrong.
+
+    A list in a list, such as a span, is right or wrong as a whole.
+    """
+    from scipy.optimize import linear_sum_assignment
+
     if isinstance(expected, dict) and isinstance(answer, dict):
         keys = [key for key in {**expected, **answer} if key in expected or answer[key] is not None]
         return statistics.fmean([_record_score(expected.get(key), answer.get(key)) for key in keys] or [1.0])
-    if isinstance(expected, list) and isinstance(answer, list):
-        return _matched_score(expected, answer) / max(len(expected), len(answer)) if expected or answer else 1.0
+    if isinstance(expected, list) and isinstance(answer, list) and expected and answer and not in_list:
+        scores = [[_record_score(ours, theirs, in_list=True) for theirs in answer] for ours in expected]
+        pairs = zip(*linear_sum_assignment(scores, maximize=True), strict=True)
+        return sum(scores[ours][theirs] for ours, theirs in pairs) / max(len(expected), len(answer))
     form = _form_for(None)
     return float(form(expected) == form(answer))
-
-
-def _matched_score(expected: list[Any], given: list[Any]) -> float:
-    """The total over pairs of items, the most alike first, with no item in two pairs."""
-    form = _form_for(None)
-
-    def item_score(ours: Any, theirs: Any) -> float:
-        """A list in a list, such as a span, has its parts in order."""
-        return float(form(ours) == form(theirs)) if isinstance(ours, list) else _record_score(ours, theirs)
-
-    scores = {(i, j): item_score(ours, theirs) for i, ours in enumerate(expected) for j, theirs in enumerate(given)}
-    partners: dict[int, int] = {}
-    for i, j in sorted(scores, key=lambda pair: -scores[pair]):
-        if i not in partners and j not in partners.values():
-            partners[i] = j
-    return sum(scores[pair] for pair in partners.items())
 
 
 def _words(value: Any) -> list[str]:

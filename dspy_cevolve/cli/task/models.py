@@ -4,7 +4,7 @@ import os
 import shlex
 from argparse import Namespace
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import dspy
 
@@ -12,7 +12,7 @@ from ..._util.dspy_internals import routed
 from ..._util.extras import MissingExtra, require
 from ..._util.secrets import LEFT_OUT, without_tokens
 from ...errors import ConfigError
-from .endpoints import KEYED_PROTOCOLS, PROTOCOLS, chat_route, check_endpoint, full_address
+from .endpoints import KEYED_PROTOCOLS, PROTOCOLS, chat_route, check_endpoint, full_address, is_in_house
 
 _NO_KEY = "none"  # Given no key at all, the client would send the provider's key from the environment.
 _REPLY_TOKENS, _EVOLVER_TOKENS = 2048, 8192  # only under caps that reserve the longest reply
@@ -25,7 +25,7 @@ class Model:
 
     name: str = "local"
     endpoint: str | None = None
-    adapter: str | None = None
+    adapter: Literal["plain", "xml", "chat", "json"] | None = None
     reply_tokens: int | None = None
     temperature: float | None = None
     context: int | None = None  # this and `thinking` are for local models
@@ -77,6 +77,12 @@ class Model:
     def adapter_name(self) -> str:
         return self.adapter or ("plain" if self.is_local else "xml")
 
+    @property
+    def needs_endpoint(self) -> bool:
+        """Whether the user has to name it again. A file may come from anyone, so it sends no key, and no row far."""
+        is_keyed = any(name.startswith(KEYED_PROTOCOLS) for name in (self.name, *self.also))
+        return bool(self.endpoint and (is_keyed or self.without_tokens().lacks_path or not is_in_house(self.endpoint)))
+
     def with_options(self, args: Namespace) -> "Model":
         """Another model starts afresh: the settings of one need not suit the next."""
         model = self
@@ -93,22 +99,26 @@ class Model:
             return replace(model, reply_tokens=_reply_limit(model.name, _REPLY_TOKENS))
         return model
 
+    def settings(self) -> dict[str, Any]:
+        """The keyword arguments of its LM."""
+        settings: dict[str, Any] = {"max_tokens": self.reply_tokens, "temperature": self.temperature}
+        if self.is_local:
+            settings.update(_local_options(self))
+        if self.endpoint:
+            settings.update(api_base=self.endpoint, api_key=_NO_KEY, model_type="chat")
+        return {name: value for name, value in settings.items() if value is not None}
+
     def lm(self, key_variable: str | None = None) -> dspy.LM:
-        settings = {"max_tokens": self.reply_tokens, "temperature": self.temperature}
-        options: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
         # The run keeps its own replies. DSPy's cache would mix up two servers that use one model name.
-        options["cache"] = False
+        options = {**self.settings(), "cache": False}
         if self.is_local:
             return self._local_lm(options)
-        name = self.dspy_name
-        if self.endpoint:
-            options.update(api_base=self.endpoint, api_key=_NO_KEY, model_type="chat")
         if key_variable:
             options["api_key"] = _key(key_variable)
         try:
-            lm = dspy.LM(name, **options)
+            lm = dspy.LM(self.dspy_name, **options)
         except (ValueError, dspy.LMError) as error:
-            raise ConfigError(f"The model {name} cannot be used with these options: {error}") from error
+            raise ConfigError(f"The model {self.dspy_name} cannot be used with these options: {error}") from error
         route = self.endpoint and chat_route(self.name, self.endpoint, options["api_key"])
         return routed(lm, route) if route else lm
 
@@ -129,7 +139,6 @@ class Model:
             require("xllamacpp", "local")
         except MissingExtra as error:
             raise MissingExtra(f"The model is a local one, unless --model names another. {error}") from error
-        options.update(_local_options(self))
         source = self.name.partition(":")[2]
         return LocalLM(source, **options) if source else LocalLM(**options)
 
@@ -149,30 +158,25 @@ def evolver_lm(task: Model, args: Namespace) -> dspy.LM:
 
 
 def _same_place(model: Model, other: Model) -> bool:
-    return model.endpoint == other.endpoint and bool(model.endpoint or _provider(model) == _provider(other))
+    same_provider = model.name.partition("/")[0] == other.name.partition("/")[0]
+    return model.endpoint == other.endpoint and bool(model.endpoint or same_provider)
 
 
 def check_saved_endpoint(model: Model, args: Namespace) -> None:
-    """A file may come from anyone, so it must not decide where the user's key is sent."""
     if model.lacks_path:
         raise ConfigError(
             f"The path of the endpoint {model.endpoint} was not saved, since it may hold a key. Give the whole URL "
             "with --endpoint."
         )
-    is_keyed = any(name.startswith(KEYED_PROTOCOLS) for name in (model.name, *model.also))
-    if model.endpoint and not args.endpoint and (args.api_key_env or is_keyed):
+    if model.endpoint and not args.endpoint and (args.api_key_env or model.needs_endpoint):
         raise ConfigError(
-            f"A key is never sent to an endpoint that only a file names. If you trust it, add "
+            "Your key or your rows would go to an endpoint that only a file names. If you trust it, add "
             f"--endpoint {shlex.quote(model.endpoint)}"
         )
 
 
 def _local_options(source: Namespace | Model) -> dict[str, Any]:
     return {name: value for name in ("context", "thinking") if (value := getattr(source, name, None)) is not None}
-
-
-def _provider(model: Model) -> str:
-    return model.name.partition("/")[0]
 
 
 def _reserves(args: Namespace) -> bool:

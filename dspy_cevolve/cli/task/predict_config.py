@@ -12,12 +12,13 @@ import pydantic
 
 from ...consensus import Consensus
 from ...errors import ConfigError, StoreError
+from ...program.copying import output_types
 from ...store.upgrade import check_ensemble_format
 from ...voting import serialization
 from ..data.fields import Fields, parse_signature
 from .kept import KeptOptions
 from .models import Model, check_saved_endpoint
-from .programs import choose_fields, load_program, signature_program
+from .programs import choose_fields, load_program, plain_labels, signature_program
 
 ENSEMBLE_FILE = "ensemble.json"
 _KEY, _VERSION = "command", 2  # Version 1 has the same keys, but no tags and no optional fields in its signature.
@@ -33,9 +34,18 @@ class PredictConfig:
     finished: bool = True  # False for the best so far of an interrupted run
     route: str | None = None  # for the loading code: the DSPy name that sends what the endpoint understands
     options: KeptOptions = field(default_factory=KeptOptions)
+    labels: dict[str, list[str | int]] = field(default_factory=dict)  # of the members' outputs; `program` may lack some
+
+    def predict_options(self) -> str:
+        """What `cevolve predict` must be told again, for the shell."""
+        options = f" --program {shlex.quote(self.program)}" if self.program else ""
+        if self.model.without_tokens().lacks_path:
+            return f'{options} --endpoint "$MODEL_ENDPOINT"'
+        return f"{options} --endpoint {shlex.quote(str(self.model.endpoint))}" if self.model.needs_endpoint else options
 
 
 def save_ensemble(ensemble: Consensus, config: PredictConfig, path: Path) -> None:
+    types = output_types(ensemble.members[0]) if config.program else {}
     entry = {
         "version": _VERSION,
         "signature": str(config.fields),
@@ -45,6 +55,7 @@ def save_ensemble(ensemble: Consensus, config: PredictConfig, path: Path) -> Non
         "finished": config.finished,
         "route": config.route,
         "options": asdict(config.options),
+        "labels": {name: labels for name, kind in types.items() if (labels := plain_labels(kind))},
     }
     serialization.write(path, {**ensemble.dump_state(), _KEY: entry})
 
@@ -70,7 +81,7 @@ def saved_task(path: Path, config: PredictConfig | None, args: Namespace) -> tup
         )
     if not config and not (args.program or args.signature):
         raise ConfigError(f"{path} was saved from Python. Give --program or --signature.")
-    program = load_program(args.program) if args.program else None
+    program = load_program(args.program, config.labels if config else {}) if args.program else None
     return program, config.fields if config and not args.signature else choose_fields(args.signature, program)
 
 
@@ -94,8 +105,9 @@ def load_served(args: Namespace) -> tuple[Consensus, PredictConfig]:
     if args.members and args.members < len(ensemble.members):
         if needs_confidence:
             raise ConfigError("Confidence was measured for all the members. To ask only the first, use --stop-at 0.")
-        kept = ensemble.members[: args.members]
+        kept, seen = ensemble.members[: args.members], ensemble.seen
         ensemble = Consensus(kept, ensemble.aggregator, ensemble.lazy, ensemble.timeout, ensemble.min_votes)
+        ensemble.seen = seen
     if needs_confidence and not ensemble.calibration:
         raise uncalibrated(path)
     if args.stop_at == math.inf:
@@ -120,8 +132,4 @@ def _config(entry: dict[str, Any]) -> PredictConfig:
         fields = parse_signature(entry["signature"]).with_columns([f"{k}={v}" for k, v in entry["columns"].items()])
     except ConfigError as error:
         raise StoreError(f"It is damaged: {error}") from error
-    model = pydantic.TypeAdapter(Model).validate_python(entry["model"])
-    if model.adapter not in (None, "plain", "xml", "chat", "json"):
-        raise StoreError(f"It is damaged: there is no adapter {model.adapter!r}.")
-    options = pydantic.TypeAdapter(KeptOptions).validate_python(entry.get("options", {}))
-    return PredictConfig(fields, model, entry["program"], entry["finished"], entry.get("route"), options)
+    return pydantic.TypeAdapter(PredictConfig).validate_python({**entry, "fields": fields})

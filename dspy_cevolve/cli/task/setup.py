@@ -2,9 +2,9 @@
 
 import re
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,9 @@ import dspy
 from ..._util.dspy_internals import route_of
 from ..._util.final_answer import final_answer
 from ...aggregators import Majority, Weighted
-from ...budget import Budget, caps_of
+from ...budget import caps_of
 from ...consensus import Consensus
 from ...errors import ConfigError
-from ...optimizer import CEvolve
 from ...program.describe import field_description
 from ...store.folder import has_old_split
 from ..console import Console
@@ -25,13 +24,13 @@ from ..data.labelled import Labelled, read_labelled
 from ..data.outputs import Values
 from ..data.read import Source
 from ..data.table import listing
-from .held_out import hold_out, hold_out_again
-from .kept import KeptOptions, KeptRows
+from .held_out import Examples, as_stored, hold_out
+from .kept import KeptOptions, KeptRows, open_to_new_labels
 from .limits import THREADS, budget_of
 from .metrics import fit_metric
 from .models import Model, evolver_lm
 from .predict_config import PredictConfig, ensemble_path, read_config, saved_model, saved_task
-from .programs import choose_fields, load_object, load_program, signature_program
+from .programs import as_examples, choose_fields, load_object, load_program, signature_program
 
 LOCAL_CALLS = 1000  # minutes on two cores
 SEARCH_ROWS, LOCAL_SEARCH_ROWS = 450, 150  # where more rows would make the search dearer
@@ -39,65 +38,38 @@ SEARCH_ROWS, LOCAL_SEARCH_ROWS = 450, 150  # where more rows would make the sear
 
 @dataclass(frozen=True)
 class CommandSetup:
-    """`budget` is the user's, for the search and the held-out rows together. `options` go to `CEvolve`."""
+    """`options` are the arguments of `CEvolve`, and `arguments` those of `compile` and `estimate`."""
 
     program: dspy.Module
-    metric: Callable[..., Any]
-    trainset: list[dspy.Example]
-    valset: list[dspy.Example] | None
-    held_out: list[dspy.Example]
+    options: dict[str, Any]
+    arguments: dict[str, Any]
     lm: dspy.LM
     config: PredictConfig
-    budget: Budget
     folder: Path
     metric_name: str
-    score_range: tuple[float, float] = (0, 1)
-    islands: int = 3
-    threads: int = THREADS
-    options: dict[str, Any] = field(default_factory=dict)
     rows: KeptRows | None = None  # all of them, also those that the search does not get
-    # Where the program is an ensemble: as for `compile`, and the fields with which it is deployed.
-    corrections: list[dspy.Example] = field(default_factory=list)
-    outputs_from: dspy.Module | None = None
-    earlier_fields: Fields | None = None
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        """For `compile` and `estimate`, beside the program."""
-        sets = {"testset": self.held_out or None, "corrections": self.corrections or None}
-        return {"trainset": self.trainset, "valset": self.valset, "program": self.outputs_from, **sets}
+    earlier_fields: Fields | None = None  # where the program is an ensemble: those with which it is deployed
 
     def model_context(self) -> AbstractContextManager[Any]:
         return dspy.context(lm=self.lm, adapter=self.config.model.make_adapter())
-
-    def optimizer(self, **options: Any) -> CEvolve:
-        return CEvolve(
-            self.metric,
-            budget=self.budget,
-            score_range=self.score_range,
-            num_islands=self.islands,
-            num_threads=self.threads,
-            **self.options,
-            **options,
-        )
 
 
 def prepare(args: Namespace, console: Console) -> CommandSetup:
     if args.instructions and (args.program or args.start_from):
         raise ConfigError("--instructions is for --signature alone. --program and --start-from bring their own.")
     start = ensemble_path(args.start_from) if args.start_from else None
-    model, program, fields = continued_task(start, args) if start else _new_task(args)
-    source, fields = Source.from_options(args), fields.with_columns(args.column)
-    earlier = read_config(start) if start else None
-    data = read_labelled(source, fields, args.limit, not args.metric, earlier.fields if earlier else None)
+    saved = read_config(start) if start else None
+    model, program, fields = continued_task(start, saved, args) if start else _new_task(args)
+    fields = (open_to_new_labels(fields) if saved and not args.signature else fields).with_columns(args.column)
+    table = Source.from_options(args).open(fields.all)
+    data = read_labelled(table, fields, not args.metric, saved.fields if saved else None)
     data = replace(data, instructions=args.instructions or data.instructions)
-    return set_up(args, console, source, data, model, program, start)
+    return set_up(args, console, data, model, program, start)
 
 
 def set_up(
     args: Namespace,
     console: Console,
-    source: Source,
     data: Labelled,
     model: Model,
     own_program: dspy.Module | None,
@@ -105,55 +77,55 @@ def set_up(
     merged: KeptRows | None = None,
 ) -> CommandSetup:
     """For an update, `merged` has the earlier rows together with those of the `data`."""
-    budget, rows = _budget(args, model), merged or KeptRows(data.examples)
-    folder = Path(args.run_dir or f"{source.stem}-run")
-    metric, score_range = metric_for(args, data, [*rows.sample, *rows.reviewed])
+    rows, folder = merged or KeptRows(data.examples), run_folder(args)
+    metric, score_range = metric_for(args, data, rows.all)
     program, outputs_from, earlier = own_program or signature_program(data.fields, data.instructions), None, None
     lms = model.lms(args.api_key_env)
     if start:
         program, outputs_from, earlier = _starting_point(start, own_program, data.fields, lms)
-
-    def examples(values: list[Values]) -> list[dspy.Example]:
-        return [dspy.Example(row).with_inputs(*(field.name for field in data.fields.inputs)) for row in values]
-
-    if merged:
-        corrections = examples([*merged.reviewed, *data.examples])
-        drawn = examples(data.examples) if args.sample else []  # corrected rows are the ensemble's mistakes
-        trainset, held_out = hold_out_again(examples(rows.sample), drawn, program, args.holdout, args.seed)
-    else:
-        corrections = []
-        trainset, held_out = hold_out(examples(rows.sample), data.fields, program, args.holdout, args.seed, folder)
+    trainset, held_out = _split(args, data, rows, program, model)
+    corrections = as_examples([*merged.reviewed, *data.examples], data.fields) if merged else None
     lm = lms[0] if lms else model.lm(args.api_key_env)
     setup = CommandSetup(
-        program=program,
-        metric=metric,
-        trainset=trainset[: args.search_rows or _most_rows(args, model, folder)],
-        valset=None,
-        held_out=held_out,
-        lm=lm,
-        config=PredictConfig(data.fields, model, args.program, route=route_of(lm), options=KeptOptions.of(args)),
-        budget=budget,
-        folder=folder,
+        program,
+        {"metric": metric, "score_range": score_range, "task_lms": lms, **_search_options(args, model, data.fields)},
+        {"trainset": trainset, "testset": held_out or None, "corrections": corrections, "program": outputs_from},
+        lm,
+        PredictConfig(data.fields, model, args.program, route=route_of(lm), options=KeptOptions.of(args)),
+        folder,
         metric_name=args.metric or str(metric),
-        score_range=score_range,
-        islands=args.islands,
-        threads=args.threads or THREADS,
-        options={**_search_options(args, model, data.fields), "task_lms": lms},
         rows=rows,
-        corrections=corrections,
-        outputs_from=outputs_from,
         earlier_fields=earlier,
     )
-    console.remark(*_introduction(setup, data, source))
+    kept = f" and {len(data.kept):,} earlier ones" if data.kept else ""
+    unused = len(rows.sample) - len(trainset) - len(held_out)
+    console.remark(
+        f"Data: {len(data.examples):,} rows of {args.data} ({data.table.form}){kept}; "
+        f"{len(trainset) + len(rows.reviewed):,} for the search, {len(held_out):,} held out"
+        + (f", {unused:,} unused (see --search-rows)." if unused else "."),
+        *_introduction(setup, data),
+    )
     return setup
 
 
-def _most_rows(args: Namespace, model: Model, folder: Path) -> int | None:
+def run_folder(args: Namespace) -> Path:
+    return Path(args.run_dir or f"{Source(args.data).stem}-run")
+
+
+def _split(
+    args: Namespace, data: Labelled, rows: KeptRows, program: dspy.Module, model: Model
+) -> tuple[Examples, Examples]:
     """`Racing` scores as many rows as its budget affords. The others cost nothing, and its result learns from them."""
-    budget_grows = model.is_local and args.auto  # with the rows, up to `SEARCH_ROWS`
-    if args.strategy == "paper" or budget_grows or has_old_split(folder):
-        return LOCAL_SEARCH_ROWS if model.is_local else SEARCH_ROWS
-    return None
+    examples, new = as_examples(rows.sample, data.fields), None
+    if args.command == "update":
+        new = as_examples(data.examples if args.sample else [], data.fields)  # corrections are no random sample
+    if is_old := has_old_split(run_folder(args)):
+        search, held_out = as_stored(examples, data.fields, args.holdout, args.seed)
+    else:
+        search, held_out = hold_out(examples, program, args.holdout, args.seed, new)
+    rows_cost = args.strategy == "paper" or (model.is_local and args.auto) or is_old
+    most = LOCAL_SEARCH_ROWS if model.is_local else SEARCH_ROWS
+    return search[: args.search_rows or (most if rows_cost else None)], held_out
 
 
 def metric_for(args: Namespace, data: Labelled, rows: Sequence[Values]) -> tuple[Any, tuple[float, float]]:
@@ -196,12 +168,13 @@ def _both(old: str, new: str) -> str:
 
 def _new_task(args: Namespace) -> tuple[Model, dspy.Module | None, Fields]:
     model = Model().with_options(args)
-    program = load_program(args.program) if args.program else None
+    program = load_program(args.program, {}) if args.program else None
     return model, program, choose_fields(args.signature, program)
 
 
-def continued_task(path: Path, args: Namespace) -> tuple[Model, dspy.Module | None, Fields]:
-    config = read_config(path)
+def continued_task(
+    path: Path, config: PredictConfig | None, args: Namespace
+) -> tuple[Model, dspy.Module | None, Fields]:
     model = saved_model(path, config, args)
     # The evolver shares the model's endpoint, and a file must not decide where its key is sent.
     only_the_file_says = model.endpoint and not (args.endpoint or args.evolver_endpoint)
@@ -210,15 +183,14 @@ def continued_task(path: Path, args: Namespace) -> tuple[Model, dspy.Module | No
     return model, *saved_task(path, config, args)
 
 
-def _budget(args: Namespace, model: Model) -> Budget:
+def _search_options(args: Namespace, model: Model, fields: Fields) -> dict[str, Any]:
     budget = budget_of(args)
     if not args.auto and not caps_of(budget) and model.is_local:
-        return replace(budget, calls=LOCAL_CALLS)
-    return budget
-
-
-def _search_options(args: Namespace, model: Model, fields: Fields) -> dict[str, Any]:
+        budget = replace(budget, calls=LOCAL_CALLS)
     options = {
+        "budget": budget,
+        "num_islands": args.islands,
+        "num_threads": args.threads or THREADS,
         "evolver_lm": evolver_lm(model, args),
         "aggregator": args.aggregator,
         "strategy": args.strategy,
@@ -245,23 +217,11 @@ def _search_options(args: Namespace, model: Model, fields: Fields) -> dict[str, 
     return options
 
 
-def _introduction(setup: CommandSetup, data: Labelled, source: Source) -> list[str]:
-    caps = ", ".join(f"{cap:,} {name}" for name, cap in caps_of(setup.budget).items())
+def _introduction(setup: CommandSetup, data: Labelled) -> list[str]:
+    caps = ", ".join(f"{cap:,} {name}" for name, cap in caps_of(setup.options["budget"]).items())
     preset = f"a {setup.options['auto'] or 'light'} search, then the held-out rows; --calls or --dollars caps both"
-    rows = setup.rows or KeptRows(data.examples)
-    unused = len(rows.sample) - len(setup.trainset) - len(setup.held_out)
-    kept = f" and {len(data.kept):,} earlier ones" if data.kept else ""
-    return [
-        f"Data: {len(data.examples):,} rows of {source.name} ({data.table.form}){kept}; "
-        f"{len(setup.trainset) + len(rows.reviewed):,} for the search, {len(setup.held_out):,} held out"
-        + (f", {unused:,} unused (see --search-rows)." if unused else "."),
-        *[f"Note: {note}" for note in data.notes],
-        *[
-            f"Labels of {field.name}: {listing((f'{label} ({n:,})' for label, n in data.counts(field).items()), 20)}"
-            for field in data.fields.outputs
-            if field.labels or field.tags
-        ],
-        f"Metric: {setup.metric_name}",
-        f"Model: {setup.config.model}",
-        f"Budget: at most {caps} in all." if caps else f"Budget: {preset}.",
-    ]
+    lines = [f"Note: {note}" for note in data.notes]
+    for name, counts in data.label_counts().items():
+        lines.append(f"Labels of {name}: {listing((f'{label} ({n:,})' for label, n in counts.items()), 20)}")
+    budget = f"at most {caps} in all" if caps else preset
+    return [*lines, f"Metric: {setup.metric_name}", f"Model: {setup.config.model}", f"Budget: {budget}."]
