@@ -63,6 +63,7 @@ class WorldEvaluator:
         self.initial_group: Group = (self.seed,)
         self.max_answer_cost, self.confirming = math.inf, range(0)
         self.models: tuple[str, ...] = ()
+        self.rules: Sequence[str] = ["majority" if lots else "weighted"]
         self.classes: Sequence[str] = [question.gold for question in world.feedback[: self.feedback_size]]
         self.group: Group = (self.seed,)
         self.examples: Sequence[int] = ()
@@ -116,6 +117,9 @@ class WorldEvaluator:
     def questions(self, examples: Sequence[int]) -> list[Question]:
         return [self._sets["metric"][example] for example in examples]
 
+    def use_rule(self, name: str) -> None:
+        """There is only one."""
+
     def answer_cost(self, individual: Individual) -> float:
         return 1.0
 
@@ -130,11 +134,14 @@ class WorldEvaluator:
     async def demo(self, individual: Individual, example: int) -> Demo | None:
         return Demo(example, (("self", str(example)),))
 
+    def best_demos(self, count: int) -> list[Demo]:
+        return []
+
     def nearest(self, count: int) -> Retrieved:
         return ()
 
-    def reaches(self, individual: Individual, example: int, focus: int) -> bool:
-        return True
+    def blame(self, individual: Individual, example: int) -> list[float]:
+        return [1.0] * len(individual.instructions)
 
     def remaining_rollouts(self) -> float:
         calls, rollouts = self._caps

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .aggregators import Select as Select
     from .aggregators import SetVote as SetVote
     from .aggregators import Summary as Summary
+    from .aggregators import TopItems as TopItems
     from .aggregators import Weighted as Weighted
     from .ballot import Ballot as Ballot
     from .budget import Budget as Budget
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that `cevolve --help` does not wait for DSPy.
 _HOMES = {
-    "aggregators": "Fieldwise Majority Median Medoid Select SetVote Summary Weighted",
+    "aggregators": "Fieldwise Majority Median Medoid Select SetVote Summary TopItems Weighted",
     "ballot": "Ballot",
     "budget": "Budget",
     "callbacks": "ProgressCallback",

@@ -165,7 +165,8 @@ class Call:
 
     @property
     def uses_cache(self) -> bool:
-        return self._prepared.cache and (dspy.cache.enable_memory_cache or dspy.cache.enable_disk_cache)
+        layers = ("enable_memory_cache", "enable_disk_cache")  # a user's own cache need not have them
+        return self._prepared.cache and any(getattr(dspy.cache, name, True) for name in layers)
 
     @property
     def endpoint(self) -> str | int:

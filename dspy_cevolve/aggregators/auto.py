@@ -55,6 +55,29 @@ def choose_rule(
     return "fieldwise" if len(fields) > 1 and found != {"a label"} else "weighted", reason
 
 
+def rules_that_fit(
+    fields: Sequence[str],
+    annotations: Mapping[str, Any],
+    samples: Sequence[dspy.Prediction],
+    labels: Sequence[dspy.Example],
+) -> list[str]:
+    """Where types cannot tell which rule is best, the names of those to try. The free and likelier ones come first."""
+    if len(fields) != 1:
+        return []
+    (name,) = fields
+    values, expected = ([one[name] for one in rows if one.get(name) is not None] for rows in (samples, labels))
+    kind = _kind(annotations.get(name), values)
+    if kind.endswith("text"):  # a seed may be wordy where the answer is short, and a label may list accepted answers
+        texts = [str(text) for one in expected or values for text in (one if isinstance(one, COLLECTIONS) else [one])]
+        return [] if _is_long(texts) else ["weighted", "medoid", "select"]
+    if kind != "a collection":
+        return []
+    usual, _ = choose_rule(fields, annotations, samples, labels)
+    found, wanted = ([len(one) for one in part if isinstance(one, COLLECTIONS)] for part in (values, expected))
+    casts_wide = found and wanted and median(found) >= 2 * median(wanted)  # as a retriever does
+    return ["top", usual] if casts_wide else [usual, "top"]
+
+
 def _collection_kind(annotation: Any, values: list[Any], expected: list[Any]) -> str:
     """A collection is a true set unless its items repeat, have parts, or are phrases that members word differently."""
     lists = [value for value in (*values, *expected) if isinstance(value, list | tuple)]

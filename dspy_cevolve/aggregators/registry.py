@@ -13,12 +13,12 @@ from .median import Median
 from .medoid import Medoid
 from .rule import Fields, Rule, field_names
 from .select import Select
-from .setvote import SetVote
+from .setvote import SetVote, TopItems
 from .summary import Summary
 from .weighted import Weighted
 
 RULES: dict[str, type[Rule]] = {
-    rule.name: rule for rule in (Majority, SetVote, Median, Medoid, Select, Summary, Weighted, Fieldwise)
+    rule.name: rule for rule in (Majority, SetVote, TopItems, Median, Medoid, Select, Summary, Weighted, Fieldwise)
 }
 
 

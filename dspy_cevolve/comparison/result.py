@@ -12,6 +12,7 @@ import pydantic
 from .._util.equality import LOGPROBS
 from .._util.text import aligned, clip, show
 from .._util.values import Unencodable, encode
+from ..lm.meter import JobCost
 from ..rollouts.batch import Answer
 from .objective import Graded
 from .scoring import Scoring
@@ -41,6 +42,7 @@ class Row:
     example_tokens: tuple[float, ...] = field(default=(), repr=False)
     confidences: tuple[float | None, ...] = field(default=(), repr=False)  # of a calibrated ensemble's answers
     example_dollars: tuple[float, ...] = field(default=(), repr=False)  # empty unless every call had a price
+    bills: tuple[JobCost, ...] = field(default=(), repr=False, compare=False)  # for `calibrate`; not stored
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,9 @@ class Comparison:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, as JSON values."""
-        rows = [{part.name: _plain(getattr(row, part.name)) for part in fields(row)} for row in self.rows]
+        rows = [
+            {part.name: _plain(getattr(row, part.name)) for part in fields(row) if part.compare} for row in self.rows
+        ]
         return {
             "examples": len(self.indices),
             "different_inputs": self.different_inputs,
@@ -152,6 +156,7 @@ def _row(name: str, answers: Sequence[Answer], scoring: Scoring, graded: Graded,
         errors=tuple(answer.error or None for answer in answers),
         example_tokens=tuple(answer.spend.tokens for answer in answers),
         example_dollars=tuple(one.spend.dollars for one in answers) * all(one.spend.is_priced for one in answers),
+        bills=tuple(answer.bill for answer in answers),
         confidences=tuple(answer.vote.get("confidence") for answer in answers),
     )
 

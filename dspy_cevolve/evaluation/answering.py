@@ -6,6 +6,7 @@ import dspy
 import numpy as np
 
 from ..ballot import Vote
+from ..lm.meter import together
 from ..search.individual import Group
 from ..spend import Spend
 from ..voting.tally import Tally
@@ -42,7 +43,7 @@ def answer_row(
     tally = Tally(rule, inputs, len(group), 1, calibration, serving.stop_at, classified)
     while batch := tally.next_members():
         tally.add([votes[member] for member in batch])
-    spend = sum((rollouts[member].bill.own for member in tally.asked), Spend())
+    spend = together(rollouts[member].bill for member in tally.asked)
     if tally.asked and all(answer is None for answer in tally.answers):
         return Answered(None, 0.0, None, spend)
     if rule.counts_answers or (rule.can_stop(tally.answers) and not rule.custom):

@@ -1,16 +1,18 @@
 """Demos from the feedback set."""
 
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import dspy
 import pydantic
 
 from ..program.template import NoDemo, ProgramTemplate
-from ..search.individual import Demo
-from .worker import Rollout, RolloutContext
+from ..search.individual import Demo, Individual
+from .rollout_scores import RolloutScores
+from .worker import RolloutContext, RolloutJob
 
-GOOD_ENOUGH = 0.8  # the score from which a rollout may serve as a demo
+GOOD_ENOUGH = 0.8  # the score from which a rollout may serve as a demo of the answer
 
 
 class LabelledSteps:
@@ -47,14 +49,29 @@ class LabelledSteps:
 class DemoSource:
     """Makes a demo from an example's labels, or from the trace of a successful rollout."""
 
-    def __init__(self, task: RolloutContext) -> None:
+    def __init__(self, task: RolloutContext, rollout_scores: RolloutScores) -> None:
+        self._task, self._rollout_scores = task, rollout_scores
         self._examples, self._steps = task.examples["feedback"], LabelledSteps(task.template, task.teacher)
 
     def labelled(self, index: int) -> Demo | None:
         name, text = self._steps.name, self._steps.text(self._examples[index])
         return Demo(index, ((name, text),)) if name and text else None
 
-    def bootstrapped(self, index: int, rollout: Rollout) -> Demo | None:
-        if rollout.score < GOOD_ENOUGH or not rollout.demo:
+    def author(self, individual: Individual, index: int) -> Individual | None:
+        """Who is to solve the example: the teacher, or for several stages anyone who has, or else the individual."""
+        if self._task.teacher is not None:
             return None
-        return Demo(index, tuple((name, text) for name, text in rollout.demo))
+        best = self._rollout_scores.best_rollouts("feedback").get(index) if self._task.has_stages else None
+        return best.individual if best and self.bootstrapped(best) else individual
+
+    def bootstrapped(self, job: RolloutJob, *, partly: bool = False) -> Demo | None:
+        """With `partly`, a rollout that is not good enough to show the answer still shows the steps before it."""
+        rollout = self._rollout_scores.rollout(job)
+        steps = [(name, text) for name, text in rollout.demo]
+        if rollout.score < GOOD_ENOUGH:
+            steps = [(name, text) for name, text in steps if partly and name != rollout.steps[-1][0]]
+        return Demo(job.example, tuple(steps)) if steps else None
+
+    def best(self, count: int) -> list[Demo]:
+        jobs = self._rollout_scores.best_rollouts("feedback").values() if self._task.has_stages else ()
+        return list(islice(filter(None, (self.bootstrapped(job, partly=True) for job in jobs)), count))

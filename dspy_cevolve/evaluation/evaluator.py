@@ -16,6 +16,7 @@ from ..search.protocols import EVOLVER_LAG, Draft, MutationRequest, PlanScore, S
 from ..search.scheduler import Turn
 from .answering import Answered, answer_row
 from .banks import BankSource, Training
+from .blame import blame
 from .demos import DemoSource
 from .dispatch import Dispatcher
 from .feedback import FeedbackBuilder
@@ -37,13 +38,16 @@ class ProgramEvaluator:
         dispatcher: Dispatcher,
         plan: Plan,
         rollout_scores: RolloutScores,
-        group_scorer: GroupScorer,
+        scorers: Sequence[GroupScorer],
         evolver: Evolver,
         classes: Sequence[str],
         initial_group: Group,
         aims: Aims,
         training: Training,
     ) -> None:
+        """`scorers` has one for each rule that the search may choose."""
+        group_scorer, self._scorers = scorers[0], scorers
+        self.rules = [scorer.rule.name for scorer in scorers]
         self.seed, self.classes = task.template.seed, classes
         self.initial_group, self.models = initial_group, tuple(task.template.lms)
         self.estimator = ServingEstimator(task, rollout_scores, group_scorer, aims)
@@ -55,7 +59,7 @@ class ProgramEvaluator:
         self.problems: Counter[str] = Counter()  # why drafts gave no child
         self._dispatcher, self._evolver, self._task = dispatcher, evolver, task
         self._feedback = FeedbackBuilder(task, rollout_scores, group_scorer, classes, self.metric_size)
-        self._demos, self._banks = DemoSource(task), BankSource(task, rollout_scores, training)
+        self._demos, self._banks = DemoSource(task, rollout_scores), BankSource(task, rollout_scores, training)
         self._clock = 0  # jobs handed out
 
     async def run(self, individual: Individual, split: Split, examples: Sequence[int]) -> np.ndarray:
@@ -79,6 +83,13 @@ class ProgramEvaluator:
         else:
             await self._roll(group, "metric", examples)
         return self.estimator.plan_score(group, examples, vote_scores, exact=exact)
+
+    def use_rule(self, name: str) -> None:
+        if (scorer := self._scorers[self.rules.index(name)]) is not self.group_scorer:
+            task, scores, self.group_scorer = self._task, self.rollout_scores, scorer
+            scores.use_rule(scorer.rule)
+            self.estimator = ServingEstimator(task, scores, scorer, self.estimator.aims)
+            self._feedback = FeedbackBuilder(task, scores, scorer, self.classes, self.metric_size)
 
     async def serve(self, group: Group, serving: Serving, rows: Sequence[Row]) -> list[Answered]:
         """The answers that the ensemble gives on these rows. Every member is run, so that they can calibrate it too."""
@@ -118,19 +129,22 @@ class ProgramEvaluator:
             return None
         if labelled := self._demos.labelled(example):
             return labelled
-        author = None if self._task.teacher is not None else individual
+        author = self._demos.author(individual, example)
         await self._roll((author,), "feedback", [example])
-        return self._demos.bootstrapped(example, self.rollout_scores.rollout(RolloutJob(author, "feedback", example)))
+        return self._demos.bootstrapped(RolloutJob(author, "feedback", example))
+
+    def best_demos(self, count: int) -> list[Demo]:
+        return self._demos.best(count) if self.takes_demos else []
 
     def nearest(self, count: int) -> Retrieved:
         return self._banks.nearest(count) if self.takes_demos else ()
 
-    def reaches(self, individual: Individual, example: int, focus: int) -> bool:
+    def blame(self, individual: Individual, example: int) -> list[float]:
         names = self._task.template.names
         if len(names) == 1:
-            return True
+            return [1.0]
         rollout = self.rollout_scores.rollout(RolloutJob(individual, "feedback", example))
-        return names[focus] in rollout.reached or bool(rollout.blame)
+        return blame(names, rollout, self._task.examples["feedback"][example])
 
     def remaining_rollouts(self) -> float:
         return self.plan.remaining_rollouts()

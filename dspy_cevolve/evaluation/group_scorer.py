@@ -50,9 +50,11 @@ class GroupScorer:
         rule: Rule,
         fields: Sequence[str],
         lm: Any,
+        job: str,
     ) -> None:
+        """`job` is the plan's name for a vote by this rule."""
         self._dispatcher, self._rollout_scores, self._plan = dispatcher, rollout_scores, plan
-        self.rule, self.fields, self._lm = rule, fields, lm
+        self.rule, self.fields, self._lm, self._job = rule, fields, lm, job
         self._grade, self._examples = worker.grade, worker.task.examples
         self._stand_in = Medoid(fields) if rule.uses_model else None
         self._inputs: dict[tuple[Split, int], Mapping[str, Any]] = {}
@@ -63,13 +65,13 @@ class GroupScorer:
 
     def kind(self, exact: bool) -> str:
         """Which of the plan's kinds of job such a vote is."""
-        return "vote" if exact or self._stand_in is None else "stand-in"
+        return self._job if exact or self._stand_in is None else "stand-in"
 
     def rule_cost(self) -> Spend:
         """Of the rule's own requests, on an example that needs any. Until one has been made, the plan's guess."""
         if self._paid_votes:
             return self._rule_spend * (1 / self._paid_votes)
-        return self._plan.kinds["vote"].guess if self.rule.uses_model else Spend()
+        return self._plan.kinds[self._job].guess if self.rule.uses_model else Spend()
 
     def request(self, group: Group, split: Split, examples: Sequence[int], exact: bool) -> list[float | str]:
         """For each example its score, or the key to `collect` it by. The members have been run."""
@@ -82,7 +84,7 @@ class GroupScorer:
                 slots.append(0.0)
                 continue
             # The plan learns what a model's vote costs on average from all such votes, so each is a job.
-            is_planned = kind == "vote" and self.rule.uses_model and len(voters) > 1
+            is_planned = kind == self._job and self.rule.uses_model and len(voters) > 1
             if not is_planned and (winner := self._plain_winner(voters, split, example)) is not None:
                 slots.append(voters[winner][1].score)
                 continue
@@ -161,7 +163,7 @@ class GroupScorer:
         return clip(text.partition(": ")[2] if len(fields) == 1 else text, ANSWER_CHARS)
 
     def _stored_vote(self, voters: Sequence[Any], split: Split, example: int) -> dict[str, Any] | None:
-        keys = [key for kind in ("vote", "stand-in") if (key := _key(kind, split, example, voters)) in self._scores]
+        keys = [key for kind in (self._job, "stand-in") if (key := _key(kind, split, example, voters)) in self._scores]
         return self._dispatcher.stored_result(keys[0]) if keys else None
 
     def _plain_winner(self, voters: Sequence[Any], split: Split, example: int) -> int | None:

@@ -43,16 +43,21 @@ class Kind:
 
 
 class Plan:
-    """Books the cost of each kind of job, and turns what is left under every cap into a number of rollouts."""
+    """Books the cost of each kind of job, and turns what is left under every cap into a number of rollouts.
 
-    def __init__(self, clock: "Clock", losses: "Losses | None", edit: Kind, vote: Kind) -> None:
+    A rollout to come is priced in full. What it saves by repeating a request is handed back once it is booked.
+    """
+
+    def __init__(self, clock: "Clock", losses: "Losses | None", edit: Kind, votes: Mapping[str, Kind]) -> None:
+        """`votes` has a kind for each rule that may be used. The first is "vote"."""
         self.caps: Mapping[str, float] = {}
-        self.kinds = {"rollout": Kind(), "edit": edit, "vote": vote, "stand-in": Kind()}
+        self.kinds = {"rollout": Kind(), "edit": edit, **votes, "stand-in": Kind()}
         self.losses = losses
         self.shortened = False  # by the losses
         self._lost = Spend()
         self._clock = clock
         self._counted: set[str] = set()
+        self._saved = Spend()
 
     def set_caps(self, caps: Mapping[str, float]) -> None:
         """A run plans for each budget that it has had, in turn."""
@@ -67,6 +72,7 @@ class Plan:
             if key not in self._counted:
                 self._counted.add(key)
                 cost += spend
+        self._saved += job.repeated(self._counted)
         kind = self.kinds[name]
         kind.waiting -= 1
         kind.count += 1
@@ -156,7 +162,7 @@ class Plan:
         return getattr(self.kinds["rollout"].ceiling, name) if name != "calls" else 0
 
     def _used(self, name: str) -> float:
-        return sum(getattr(kind.total, name) for kind in self.kinds.values())
+        return sum(getattr(kind.total, name) for kind in self.kinds.values()) - getattr(self._saved, name)
 
     def _committed(self, name: str) -> float:
         return self._used(name) + sum(kind.waiting * kind.each(name) for kind in self.kinds.values())

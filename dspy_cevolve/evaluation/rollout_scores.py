@@ -72,6 +72,26 @@ class RolloutScores:
         }
         return list(jobs.values())
 
+    def best_rollouts(self, split: Split) -> dict[int, RolloutJob]:
+        """By example, the rollout that scored most, if any scored. The best come first."""
+        scored = [
+            (entry.score, RolloutJob(individual, split, example))
+            for (individual, other), entries in self._entries.items()
+            for example, entry in (entries.items() if other == split else ())
+            if entry.score > 0
+        ]
+        best: dict[int, RolloutJob] = {}
+        for _, job in sorted(scored, key=lambda pair: -pair[0]):
+            best.setdefault(job.example, job)
+        return best
+
+    def use_rule(self, rule: Rule) -> None:
+        """Read the answers again, as this rule compares them."""
+        self._rule, self._shared = rule, {}
+        for (individual, split), entries in self._entries.items():
+            for job in [RolloutJob(individual, split, example) for example in entries]:
+                entries[job.example] = self._entry(job, self.rollout(job))
+
     def mean_spend(self, individual: Individual) -> Spend:
         """Of its rollouts on the validation split, without the metric's requests."""
         spends = self._spend.get((individual, "metric"), {}).values()

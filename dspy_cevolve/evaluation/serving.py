@@ -11,6 +11,7 @@ import numpy as np
 
 from ..aggregators.answers import answer_code
 from ..comparison.objective import Graded, Objective
+from ..lm.meter import JobCost
 from ..search.individual import Group, Individual
 from ..search.protocols import PlanScore, Split
 from ..spend import Spend
@@ -75,6 +76,7 @@ class ServingEstimator:
         self._class_sizes = Counter(aims.classes)
         self._expected = lru_cache(ROWS_KEPT)(self._read_expected)
         self._prediction = lru_cache(ROWS_KEPT)(self._read_prediction)
+        self._bill = lru_cache(ROWS_KEPT)(self._read_bill)
         self._classifier = self._fit_classifier() if aims.classifier and self._rule.learns else None
 
     @property
@@ -99,7 +101,7 @@ class ServingEstimator:
         fit.table.label_is_all &= exact or len(group) > 1
         stop_at, fits = self._stopping(group, rows, fit)
         results, scores = fit.served(stop_at)
-        calls = float(fit.asked(stop_at).mean())
+        calls = float(np.cumsum([0, *_runs(fit.table)])[fit.asked(stop_at)].mean())
         cost = fit.dollars(stop_at) / (self._seed_dollars(rows) or 1.0) if self._task.template.lms else None
         has_aids = self._classifier or (self._reads_labels and self._rollout_scores.logprobs)
         # They stand in for the mean alone: not for costs or another objective, nor against a price in dollars.
@@ -153,6 +155,7 @@ class ServingEstimator:
             return fit.stopping_in_dollars((self.aims.max_answer_cost + 1e-9) * (self._seed_dollars(rows) or 1.0))
         limit = (self.aims.max_answer_cost + 1e-9) * self._seed_tokens()
         in_full = sum(cost.tokens for cost in fit.table.costs) + fit.table.rule_cost.tokens * (len(group) > 1)
+        in_full -= sum(repeat.tokens for repeat in fit.table.repeats)
         if len(group) == 1:
             return None, in_full <= limit
         if not self.aims.stops_early and (in_full <= limit or fit.calibration.cost().tokens <= limit):
@@ -176,7 +179,7 @@ class ServingEstimator:
         predictions = []
         for row, leader, answer in zip(rows, results.leaders, results.answers, strict=True):
             prediction = self._prediction(group[leader], row)
-            if not self._rule.returns_member:
+            if not self._rule.counts_answers:
                 prediction = self._group_scorer.merged(group, *row) or prediction
             elif prediction is not None and self.labels and answer != answer_code(self._answer(group[leader], row)):
                 prediction = self.labels.given_to(prediction, answer, self._rule)
@@ -185,6 +188,7 @@ class ServingEstimator:
 
     def _table(self, group: Group, rows: Sequence[Row], vote_scores: Sequence[float] | None) -> AnswerTable:
         entries, dollars = self._rollout_scores.entries, self._rollout_scores.dollars
+        may_share = len(group) > 1 and self._task.has_stages
         return AnswerTable(
             rule=self._rule,
             inputs=[self._group_scorer.inputs_of(*row) for row in rows],
@@ -192,6 +196,7 @@ class ServingEstimator:
             scores=np.array([[entries(member, split)[example].score for member in group] for split, example in rows]),
             expected=list(map(self._expected, rows)),
             costs=list(map(self._cost, group)),
+            bills=[[self._bill(member, row) for member in group] for row in rows] if may_share else (),
             rule_cost=self._group_scorer.rule_cost(),
             vote_scores=vote_scores,
             labels=self.labels,
@@ -263,3 +268,13 @@ class ServingEstimator:
 
     def _read_prediction(self, member: Individual, row: Row) -> dspy.Prediction | None:
         return self._rollout_scores.rollout(RolloutJob(member, *row)).prediction
+
+    def _read_bill(self, member: Individual, row: Row) -> JobCost:
+        return self._rollout_scores.rollout(RolloutJob(member, *row)).bill
+
+
+def _runs(table: AnswerTable) -> list[float]:
+    """In the order of asking, the share of a run of the program that each member adds."""
+    if not table.repeats:
+        return [1.0] * table.size
+    return [1 - table.repeats[member].calls / (table.costs[member].calls or 1) for member in table.order]

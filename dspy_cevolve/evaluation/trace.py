@@ -33,10 +33,11 @@ class DemoWatch(BaseCallback):
         """`own` are the demos that each predictor was built with, by its `stage`."""
         self._own = own
         self.replaced: dict[str, bool] = {}  # by `stage`, in its last call
+        self.last_called: dspy.Predict | None = None  # a call that fails leaves nothing in the trace
 
     def on_module_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
         if isinstance(instance, dspy.Predict) and (own := self._own.get(instance.stage)) is not None:
-            given = inputs.get("kwargs", {})
+            given, self.last_called = inputs.get("kwargs", {}), instance
             sent = given.get("demos", instance.demos) or ()
             if own:
                 self.replaced[instance.stage] = not all(demo in sent for demo in own)

@@ -5,7 +5,7 @@ import time
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import dspy
@@ -13,9 +13,9 @@ import dspy
 from .._util.dspy_internals import STRAY_HANDLERS
 from .._util.text import clip, show
 from ..lm.ledger import Gate
-from ..lm.meter import CallScope, JobAccount, Meter
+from ..lm.meter import CallScope, JobAccount, Meter, paying_once
 from ..lm.pricing import Pricing
-from ..program.copying import copy_program
+from ..program.copying import all_predictors, copy_program
 from ..program.metric import Grade, Metric
 from ..program.probabilities import LabelReader, without_token_scores
 from ..program.template import NoDemo, ProgramTemplate
@@ -39,6 +39,11 @@ class RolloutContext:
     pricing: Pricing
     keeps_replies: bool
     reader: LabelReader | None = None  # with one, rollouts hold the log-probabilities of its labels
+
+    @cached_property
+    def has_stages(self) -> bool:
+        """Whether the program has several predictors, frozen ones included."""
+        return len(all_predictors(self.template.program)) > 1
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,7 @@ class Rollout(Outcome):
     demo: list[list[str]] = field(default_factory=list)
     no_demo: dict[str, str] = field(default_factory=dict)  # by predictor, why a demo cannot be made or used
     scored: list[str] = field(default_factory=list)  # of the seed's answer, the fields that the metric read
+    last_called: str = ""  # of several predictors, if the program raised
 
     def dump(self) -> dict[str, Any]:
         counted = {} if self.trace_length is None else {"trace_length": self.trace_length}  # also if it is 0
@@ -81,6 +87,8 @@ class Worker:
         self._tag = uuid.uuid4().hex
         self._strays = STRAY_HANDLERS[self._tag] = CallScope(JobAccount(self.meter), "task", "stray", shared=False)
         self._built, self._building = lru_cache(PROGRAMS_KEPT)(self._build), threading.Lock()
+        programs = [task.template.program, *([] if task.teacher is None else [task.teacher])]
+        self._settings = paying_once(programs, task.template.lms.values()) if task.has_stages else {}
 
     def roll(self, job: RolloutJob) -> Rollout:
         started = time.monotonic()
@@ -90,7 +98,7 @@ class Worker:
         is_seed, watch, read = job.individual == self.task.template.seed, DemoWatch(own_demos), set[str]()
         is_studied = is_seed or job.split == "feedback"
         callbacks = [*(dspy.settings.callbacks or ()), *([watch] if is_studied else ())]
-        with account.charging("task", job.key, trace=trace, callbacks=callbacks):
+        with account.charging("task", job.key, trace=trace, callbacks=callbacks, **self._settings):
             rollout.run(program, example.inputs(), self.task.reader)
         if self._strays.account.stop is not None:
             raise self._strays.account.stop
@@ -102,6 +110,8 @@ class Worker:
             self._make_demo(rollout, trace, watch, keep=job.split == "feedback")
         if job.split == "feedback":
             self._explain(rollout, job, account, trace)
+            if rollout.prediction is None and self.task.has_stages:
+                rollout.last_called = self._name(watch.last_called)
         if rollout.prediction is not None:
             for name in rollout.prediction.keys() - without_token_scores(rollout.prediction).keys():
                 del rollout.prediction[name]

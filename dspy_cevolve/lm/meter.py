@@ -5,7 +5,7 @@ import threading
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
@@ -14,8 +14,9 @@ from typing import Any, TypeVar
 import dspy
 
 from .._util.digest import digest
-from .._util.dspy_internals import Call, Reply, handling
+from .._util.dspy_internals import Call, Reply, endpoint_of, handling
 from ..errors import BudgetError, StoreError
+from ..program.copying import all_predictors
 from ..spend import NOTHING, ONE_CALL, Spend
 from .diagnosis import Diagnosis, ModelRecord
 from .faults import KEY_ADVICE, Fault, ModelRefusal, classify_attempt, for_the_caller
@@ -25,6 +26,7 @@ from .replies import dump_reply, load_reply
 from .usage import usage_of
 
 T = TypeVar("T")
+_ENDPOINTS = "cevolve_endpoints"  # in DSPy's context
 _FIRST_REQUESTS = 64  # of a stored run, which are searched for the current time
 _TIMESTAMP_NOTE = (
     "A prompt holds the current date or time. If the program adds it, a resumed run cannot use the stored replies "
@@ -39,13 +41,44 @@ class JobCost:
     own: Spend = NOTHING
     shared: dict[str, Spend] = field(default_factory=dict)  # by request, so that the plan counts each once
     ceiling: Spend = NOTHING  # of its most expensive request
+    repeatable: dict[str, Spend] = field(default_factory=dict)  # those in `own` whose replies serve other jobs too
 
     def dump(self) -> list[Any]:
-        return [self.own.row(), {key: spend.row() for key, spend in self.shared.items()}, self.ceiling.row()]
+        shared, repeatable = ({key: one.row() for key, one in part.items()} for part in (self.shared, self.repeatable))
+        return [self.own.row(), shared, self.ceiling.row(), *filter(None, [repeatable])]
 
     @classmethod
     def load(cls, data: list[Any]) -> "JobCost":
-        return cls(Spend(*data[0]), {key: Spend(*row) for key, row in data[1].items()}, Spend(*data[2]))
+        shared, *repeatable = ({key: Spend(*row) for key, row in part.items()} for part in (data[1], *data[3:]))
+        return cls(Spend(*data[0]), shared, Spend(*data[2]), *repeatable)
+
+    def repeated(self, paid: set[str]) -> Spend:
+        """The part of `own` whose requests are among those that are `paid` for. The others are added to those."""
+        part = sum((spend for key, spend in self.repeatable.items() if key in paid), NOTHING)
+        paid.update(self.repeatable)
+        return part
+
+
+def together(bills: Iterable[JobCost]) -> Spend:
+    """What the jobs cost as the members of one answer."""
+    paid: set[str] = set()
+    return sum((bill.own - bill.repeated(paid) for bill in bills), NOTHING)
+
+
+def paying_once(programs: Iterable[dspy.Module], lms: Iterable[dspy.BaseLM] = ()) -> dict[str, Any]:
+    """DSPy settings under which jobs share the reply to a request, wherever a repeat would be the same sample."""
+    own = [predictor.lm for program in programs for predictor in all_predictors(program).values()]
+    return {_ENDPOINTS: [endpoint_of(lm) for lm in (dspy.settings.lm, *own, *lms) if isinstance(lm, dspy.BaseLM)]}
+
+
+def _sample_name(call: Call) -> str | None:
+    """The same for requests that may share a reply, in any process."""
+    known = dspy.settings.get(_ENDPOINTS)
+    if known is None or (sample := call.sample()) is None:
+        return None
+    if call.endpoint in known:  # named by its place, since a run may be resumed on another address
+        return digest(sample, known.index(call.endpoint))
+    return digest(sample, call.endpoint) if isinstance(call.endpoint, str) else None
 
 
 class Meter:
@@ -108,13 +141,19 @@ class JobAccount:
             self._made[content] += 1
             return f"{content}.{self._made[content]}"
 
-    def add(self, reservation: Reservation, cost: Spend, *, cached: bool = False) -> None:
+    def sample_key(self, sample: str, call: Call) -> str:
+        """DSPy's cache gives one sample even to a job that asks twice."""
+        return sample if call.uses_cache else self.key(sample)
+
+    def add(self, reservation: Reservation, cost: Spend, *, cached: bool = False, repeatable: bool = False) -> None:
         with self._lock:
             self.cache_hits += cached
             if reservation.shared:
                 self.cost.shared[reservation.key] = cost
             else:
                 self.cost.own += cost
+            if repeatable:
+                self.cost.repeatable[reservation.key] = cost
             self.cost.ceiling = max(self.cost.ceiling, reservation.ceiling, key=attrgetter("dollars", "tokens"))
 
     def take(self) -> JobCost:
@@ -142,14 +181,21 @@ class _Request:
     def __init__(self, scope: CallScope, call: Call, *, is_control: bool = False) -> None:
         self.scope, self.account, self.meter, self.call = scope, scope.account, scope.account.meter, call
         self.record = self.meter.record(call.lm)
-        self.kept = (self.meter.keeps_replies or scope.shared) and not is_control
+        sample = None if scope.shared or is_control else _sample_name(call)
+        self.repeatable = sample is not None
+        self.kept = (self.meter.keeps_replies or scope.shared or self.repeatable) and not is_control
         pricing, ceiling = self.meter.pricing, ONE_CALL
         content = call.content() if self.kept or pricing.reserves else {}
         if pricing.reserves:
             ceiling = self.abort_on_stop(
                 pricing.ceiling, call.lm, most_input_tokens(content), most_output_tokens(call.request)
             )
-        key = self.account.key(digest(scope.scope, content, call.rollout_id)) if self.kept else self.meter.fresh_key()
+        if sample is not None:
+            key = self.account.sample_key(sample, call)
+        elif self.kept:
+            key = self.account.key(digest(scope.scope, content, call.rollout_id))
+        else:
+            key = self.meter.fresh_key()
         self.reservation = Reservation(key, scope.role, call.lm.model, ceiling, scope.shared, is_control)
         if self.meter.keeps_replies:
             self.meter.look_for_timestamp(content)
@@ -172,7 +218,7 @@ class _Request:
             result = self._attempt()
             if isinstance(result, Reply):
                 self.record.recovered += failures
-                self.account.add(self.reservation, self._charge(result))
+                self.account.add(self.reservation, self._charge(result), repeatable=self.repeatable)
                 self.call.cache(result)
                 return result
             diagnosis = diagnosis or Diagnosis(self.record, self.call, self._inputs(), sent, self._send_control)
@@ -184,13 +230,13 @@ class _Request:
         if self.account.stop is not None:
             raise Halt
         if cached := self.call.cached():
-            self.account.add(self.reservation, self._cost(cached), cached=True)
+            self.account.add(self.reservation, self._cost(cached), cached=True, repeatable=self.repeatable)
             return cached
         stored = self.abort_on_stop(self.meter.gate.open, self.reservation)
         if stored is None:
             return None
         response, cost = self.abort_on_stop(load_reply, stored)
-        self.account.add(self.reservation, cost)
+        self.account.add(self.reservation, cost, repeatable=self.repeatable)
         return self.call.replay(response)
 
     def _attempt(self) -> Reply | BaseException:

@@ -91,6 +91,7 @@ class Evaluator(Protocol):
     confirming: range  # if not empty, the only examples that may confirm, since rare classes run out among the others
     max_answer_cost: float  # the limit on an answer's mean tokens, as a multiple of the seed's; may be infinite
     models: tuple[str, ...]  # that members may run on, if any is not the seed's. Costs are then in dollars, not tokens.
+    rules: Sequence[str]  # the names of those that the votes may use; the first is in use at the start
     classes: Sequence[str]  # each training example's class; all "" where the task has none
 
     async def run(self, individual: Individual, split: Split, examples: Sequence[int]) -> np.ndarray:
@@ -105,6 +106,9 @@ class Evaluator(Protocol):
     async def plan_score(self, group: Group, examples: Sequence[int], *, exact: bool = False) -> PlanScore:
         """On these "metric" examples, running whatever is missing. `exact` is as for `vote`."""
 
+    def use_rule(self, name: str) -> None:
+        """For every later vote, and for the result. No work may be in progress."""
+
     def answer_cost(self, individual: Individual) -> float:
         """Its mean tokens per rollout as a multiple of the seed's; estimated from its length until it has been run."""
 
@@ -113,11 +117,14 @@ class Evaluator(Protocol):
     async def demo(self, individual: Individual, example: int) -> Demo | None:
         """A demo, from the labels or from a successful rollout, if one can be had."""
 
+    def best_demos(self, count: int) -> list[Demo]:
+        """For a program of several stages, from the rollouts that have scored most so far, best first. Runs nothing."""
+
     def nearest(self, count: int) -> Retrieved:
         """That many retrieved demos for each predictor that can have them. Empty while there are too few rows."""
 
-    def reaches(self, individual: Individual, example: int, focus: int) -> bool:
-        """Whether a finished rollout on the training set called the predictor."""
+    def blame(self, individual: Individual, example: int) -> list[float]:
+        """For each instruction, how much a failure on the training set points to it: 0 if it was not used."""
 
     def remaining_rollouts(self) -> float:
         """How many more rollouts the plan can pay for."""

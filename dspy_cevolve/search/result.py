@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from .scheduler import gather
 EPSILON = 1e-9
 OWN_WEIGHT = 0.4  # of the members' own scores beside their vote's, which alone would fit noise
 RESCUE_WEIGHT = 0.3  # of the rows that any member gets right, since one more such member would win them
+COVERING_WEIGHT = 3.0  # in its place, for a rule that can pick the right answer from a minority
 MOST_COMBINATIONS = 5_000  # of members, that are given a quick look
 MOST_GROUPS = 12  # of those, that are scored as they would be served
 
@@ -38,14 +39,14 @@ async def score_each(evaluator: Evaluator, individuals: Sequence[Individual], ro
     return dict(sorted(pairs, key=lambda pair: (-round(pair[1].merit, 9), pair[0].length)))
 
 
-def promising_groups(table: Table, size: int, count: int) -> list[Group]:
+def promising_groups(table: Table, size: int, count: int, rescue: float = RESCUE_WEIGHT) -> list[Group]:
     """The best by a quick guess at their fitness, in which a vote scores as its middle member does."""
     pool = list(table)
     while math.comb(len(pool), size) > MOST_COMBINATIONS:
         pool.pop()
     places = np.array(list(itertools.combinations(range(len(pool)), min(size, len(pool)))))
     scores = np.array([table[one].scores for one in pool])[places]  # by group, member and row
-    votes = (np.median(scores, axis=1) + RESCUE_WEIGHT * scores.max(axis=1)).mean(axis=1)
+    votes = (np.median(scores, axis=1) + rescue * scores.max(axis=1)).mean(axis=1)
     own = np.array([table[one].score for one in pool])[places].mean(axis=1)
     order = np.argsort(-np.round(votes + OWN_WEIGHT * own, 9), kind="stable")
     return [tuple(pool[place] for place in group) for group in places[order[:count]]]
@@ -73,10 +74,46 @@ async def fittest_group(
     return (alone,), table[alone]
 
 
+async def choose_rule(evaluator: Evaluator, table: Table, size: int, rows: range, left: Callable[[], float]) -> Group:
+    """Puts the best rule in use, and returns its best group. A later rule must clearly win.
+
+    Each is tried on the most promising group and on the one that covers the most rows, within half of what is `left`.
+    """
+    groups = dict.fromkeys([*promising_groups(table, size, 1, COVERING_WEIGHT), *promising_groups(table, size, 1)])
+
+    async def trial(rule: str) -> tuple[Group, PlanScore] | None:
+        evaluator.use_rule(rule)
+        plans = [
+            (group, await evaluator.plan_score(group, rows, exact=True))
+            for group in groups
+            if len(rows) * evaluator.vote_cost() <= max(0.0, left() / 2)
+        ]
+        return max(plans, key=lambda pair: worth(pair[1]), default=None)
+
+    chosen, *others = evaluator.rules
+    if (best := await trial(chosen)) is None:
+        return ()
+    for rule in others:
+        if (rival := await trial(rule)) and _clearly_beats(rival[1], best[1]):
+            chosen, best = rule, rival
+    evaluator.use_rule(chosen)
+    return best[0]
+
+
 async def choose_result(
-    evaluator: Evaluator, table: Table, start: Group, size: int, rows: range, fresh: range, allowance: float
+    evaluator: Evaluator,
+    table: Table,
+    start: Group,
+    size: int,
+    rows: range,
+    fresh: range,
+    allowance: float,
+    tried: Group,
 ) -> Group:
-    """The best plan of at most `size` members if it is confirmed, or else the better of `start` and the seed."""
+    """The best plan of at most `size` members if it is confirmed, or else the better of `start` and the seed.
+
+    `tried` is the group that chose the rule, if any did. A quick look may miss it.
+    """
 
     async def worth_most(*groups: Group) -> Group:
         plans = await gather(evaluator.plan_score(group, rows, exact=True) for group in groups)
@@ -88,7 +125,7 @@ async def choose_result(
     if vote.pooled and not _clearly_beats(replace(vote, soft_scores=None), replace(own, soft_scores=None)):
         group = alone
     start = await worth_most(tuple(one for one in table if one in start), (evaluator.seed,))
-    winner = await worth_most(start, alone, group)
+    winner = await worth_most(start, alone, group, *filter(None, [tried]))
     new, old = await gather(evaluator.plan_score(plan, [*rows, *fresh], exact=True) for plan in (winner, start))
     if not new.fits:  # a vote can stop early enough on the rows that chose it, and not on the others
         winner = await worth_most(start, *((one,) for one in winner))

@@ -131,7 +131,6 @@ class Session:
         )
         if setup.data.test:
             self._database.set_meta(testset=examples_digest(setup.data.test))
-        self._settings["aggregator"] = evaluator.group_scorer.rule.name
         callbacks = [self._bar, *self._options.callbacks]
         recorder = self._recorder = Recorder(
             runtime.worker.task, self._database, runtime.ledger, evaluator, self._settings, callbacks

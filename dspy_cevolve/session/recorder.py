@@ -142,10 +142,9 @@ class Recorder:
     def run(self, stop_reason: StopReason | None) -> Run:
         # The costs in the description are means, which go on changing, so the last one is made afresh.
         if self._group_fields is None or stop_reason:
-            choice = self.choice
-            self._group_fields = describe_group(
-                self._task, self._evaluator, choice.group, choice.examples, choice.fresh
-            )
+            choice, rule = self.choice, self._evaluator.group_scorer.rule  # the search may change the rule
+            described = describe_group(self._task, self._evaluator, choice.group, choice.examples, choice.fresh)
+            self._group_fields, self._settings["aggregator"] = {**described, "aggregator": rule.dump()}, rule.name
         run = Run(
             settings=self._settings,
             stop_reason=stop_reason,
@@ -156,7 +155,6 @@ class Recorder:
             spend_by_role=self._ledger.by_role(),
             failures=self._evaluator.rollout_scores.failures,
             notes=(*self.notes, *self._ledger.notes),
-            aggregator=self._evaluator.group_scorer.rule.dump(),
             banks=dict(self._banks),
             **self._group_fields,
         )
@@ -197,6 +195,9 @@ class Recorder:
 
     def _problems(self, stop_reason: StopReason) -> list[str]:
         evaluator, notes = self._evaluator, []
+        if len(evaluator.rules) > 1:
+            rule, rules = evaluator.group_scorer.rule.name, ", ".join(f'"{name}"' for name in evaluator.rules)
+            notes.append(f'Voting by "{rule}". Of {rules}, a later one must be clearly better in validation.')
         if evaluator.rollout_scores.failures:
             notes.append(f"The first error was {clip(' '.join(evaluator.rollout_scores.first_error.split()), 400)}")
         if evaluator.problems:

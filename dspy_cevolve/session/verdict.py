@@ -21,7 +21,7 @@ from ..evaluation.evaluator import ProgramEvaluator
 from ..evaluation.serving import Serving, rows_of
 from ..evaluation.worker import RolloutJob
 from ..lm.ledger import Halt
-from ..lm.meter import JobAccount, JobCost
+from ..lm.meter import JobAccount, JobCost, together
 from ..rollouts.batch import Answer
 from ..run import Run
 from ..search.individual import Group
@@ -213,7 +213,9 @@ class Judge:
         predictions, asked = evaluator.estimator.predictions(group, rows, results), serving.fit.asked(serving.stop_at)
         in_order, answers = [group[member] for member in serving.fit.table.order], {}
         for row, prediction, score, count in zip(rows, predictions, scores, asked, strict=True):
-            spends = [evaluator.rollout_scores.rollout(RolloutJob(one, *row)).bill.own for one in in_order[:count]]
+            spends = [
+                together(evaluator.rollout_scores.rollout(RolloutJob(one, *row)).bill for one in in_order[:count])
+            ]
             if count == len(group) > 1:  # only then can the rule make requests of its own
                 spends.append(Spend(calls=serving.calibration.calls[-1], tokens=serving.calibration.tokens[-1]))
             answers[row[1]] = Answer(float(score), prediction=prediction, bill=JobCost(sum(spends, Spend())))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .._util.dspy_internals import intercepting
-from ..aggregators import Rule, as_rule, choose_rule, resolve_rule, voting_fields
+from ..aggregators import Rule, as_rule, choose_rule, resolve_rule, rules_that_fit, voting_fields
 from ..errors import ConfigError
 from ..evaluation.dispatch import Dispatcher
 from ..evaluation.evaluator import ProgramEvaluator
@@ -109,25 +109,30 @@ def build_evaluator(
     `carried` are the members that an earlier version of the search found.
     """
     options = setup.options
-    rule, fields, notes = _choose_rule(setup, rollouts)
     task, dispatcher = runtime.worker.task, runtime.dispatcher
+    rules, fields, notes = _choose_rules(setup, rollouts, task.has_stages)
     latency = sum(rollout.seconds for rollout in rollouts) / len(rollouts)
     clock = Clock(runtime.database, runtime.ledger.seconds, runtime.slots, latency)
     likely, ceiling = edit_guess(setup)
     edit = Kind(likely, trust=1, ceiling=ceiling)
-    plan = Plan(clock, losses, edit, vote=Kind(_vote_guess(setup, rule, rollouts), trust=20))
-    rollout_scores = RolloutScores(task, dispatcher, plan, rule, options.max_errors)
+    jobs = {f"vote by {rule.name}" if place else "vote": rule for place, rule in enumerate(rules)}
+    votes = {job: Kind(_vote_guess(setup, rule, rollouts), trust=20) for job, rule in jobs.items()}
+    plan = Plan(clock, losses, edit, votes)
+    rollout_scores = RolloutScores(task, dispatcher, plan, rules[0], options.max_errors)
     guards = Guards(setup.data.feedback, options.max_instruction_chars, setup.protected)
     answers = [name if setup.data.answers else "" for name in setup.data.classes]
     evolver = Evolver(setup.evolver_lm, setup.evolver_task, answers, guards, setup.evolver_limits, options.seed)
-    group_scorer = GroupScorer(runtime.worker, dispatcher, rollout_scores, plan, rule, fields, setup.aggregator_lm)
+    scorers = [
+        GroupScorer(runtime.worker, dispatcher, rollout_scores, plan, rule, fields, setup.aggregator_lm, job)
+        for job, rule in jobs.items()
+    ]
     start = carried or task.template.initial_group
     evaluator = ProgramEvaluator(
         task,
         dispatcher,
         plan,
         rollout_scores,
-        group_scorer,
+        scorers,
         evolver,
         setup.data.classes,
         start,
@@ -141,7 +146,7 @@ def build_evaluator(
     for warning in check_predictors_are_used(evaluator, setup.template.names, rollouts):
         logger.warning(warning)
         notes.append(warning)
-    if rule.custom:  # only trying it shows whether it calls a model
+    if rules[0].custom:  # only trying it shows whether it calls a model
         drive(evaluator.vote((evaluator.seed,), "metric", range(len(rollouts))))
     return evaluator, notes
 
@@ -165,7 +170,10 @@ def _aims(setup: Setup, rollouts: Sequence[Rollout]) -> Aims:
     )
 
 
-def _choose_rule(setup: Setup, rollouts: Sequence[Rollout]) -> tuple[Rule, tuple[str, ...], list[str]]:
+def _choose_rules(
+    setup: Setup, rollouts: Sequence[Rollout], has_stages: bool
+) -> tuple[list[Rule], tuple[str, ...], list[str]]:
+    """Those that the search may choose from, the voting fields, and notes."""
     options, notes = setup.options, []
     samples = [rollout.prediction for rollout in rollouts if rollout.prediction is not None]
     signatures = [predictor.signature for predictor in setup.template.predictors.values()]
@@ -179,14 +187,22 @@ def _choose_rule(setup: Setup, rollouts: Sequence[Rollout]) -> tuple[Rule, tuple
         classes = class_labels(setup.template.program, setup.data)
         if others := [name for name in fields if name not in classes]:
             raise no_classes(options.objective, f"the vote is on {others}, for which the examples have none")
-    spec, paper = options.aggregator, options.strategy.votes_as_published
-    if spec == "auto":
-        spec, reason = choose_rule(fields, annotations, samples, setup.data.metric, paper=paper)
-        notes.append(f'Voting by "{spec}", because {reason}.')
-        logger.info(notes[-1])
+    specs, paper = [options.aggregator], options.strategy.votes_as_published
     lots: dict[str, Any] = {"ties": "lot", "plurality": False} if paper else {}
-    rule = resolve_rule(spec, fields=fields, lm=options.aggregator_lm, seed=options.seed, **lots)
-    return as_rule(rule, output_types(setup.template.program)), fields, notes
+
+    def rule_of(spec: Any) -> Rule:
+        rule = resolve_rule(spec, fields=fields, lm=options.aggregator_lm, seed=options.seed, **lots)
+        return as_rule(rule, output_types(setup.template.program))
+
+    if options.aggregator == "auto":
+        name, reason = choose_rule(fields, annotations, samples, setup.data.metric, paper=paper)
+        examples = [*setup.data.feedback, *setup.data.metric]
+        is_open = has_stages and not paper and not Labels.find(rule_of("weighted"), fields, examples)
+        specs = (is_open and rules_that_fit(fields, annotations, samples, setup.data.metric)) or [name]
+        if len(specs) == 1:
+            notes.append(f'Voting by "{name}", because {reason}.')
+            logger.info(notes[-1])
+    return list(map(rule_of, specs)), fields, notes
 
 
 def _vote_guess(setup: Setup, rule: Rule, rollouts: Sequence[Rollout]) -> Spend:

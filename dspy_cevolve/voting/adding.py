@@ -55,7 +55,8 @@ def with_rows(calibration: Calibration, new: AnswerTable, seen: Collection[str],
             "again with corrections=.",
             unknown,
         )
-    costs = {name: getattr(calibration, name) for name in ("calls", "tokens", "dollars")}  # added rows may be unusual
+    # The added rows may be unusual, so the costs stay.
+    costs = {name: getattr(calibration, name) for name in ("calls", "tokens", "dollars", "repeats")}
 
     def fitted(*, with_reviewed: bool) -> Calibration:
         table = joined(kept, new, with_reviewed=with_reviewed)

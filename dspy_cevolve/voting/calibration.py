@@ -79,6 +79,8 @@ class Calibration:
     known_text: KnownText | None = None
     kept: dict[str, str] | None = field(default=None, repr=False)  # the answer table; see `kept.py`
     dollars: list[float] = field(default_factory=list)  # as `calls`, if the prices are known
+    # For each member, the calls, tokens and dollars that it shares with those asked before it, if any does.
+    repeats: list[list[float]] = field(default_factory=list)
     # Only in a cascade, which is the plan for members on different models.
     order: list[int] = field(default_factory=list)  # of asking
     gains: list[Gain] = field(default_factory=list)  # of going on from each stage but the last
@@ -195,7 +197,9 @@ class Calibration:
         dollars = shares * (self.dollars or 0.0)
         if self.example_dollars:  # the inputs that go on are often the longer ones
             dollars[:size] = np.average(reached[:size].T * self.example_dollars, axis=0, weights=self._weights)
-        return Spend(calls=float(shares @ self.calls), tokens=float(shares @ self.tokens), dollars=float(dollars.sum()))
+        apart = np.array([shares @ self.calls, shares @ self.tokens, dollars.sum()])
+        calls, tokens, total = np.maximum(apart - (shares[:size] @ self.repeats if self.repeats else 0), 0).tolist()
+        return Spend(calls=calls, tokens=tokens, dollars=total)
 
     def threshold(
         self,

@@ -5,17 +5,18 @@ import logging
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import dspy
 from dspy.utils import BaseCallback
 
 from .._util.cancellation import Cancellation, Cancelled
-from .._util.dspy_internals import cancellable, current_cancellation, intercepting
+from .._util.dspy_internals import SHARER, cancellable, current_cancellation, intercepting
 from ..ballot import Vote
 from ..program.invoke import acall_program, call_program, in_thread
 from ..program.probabilities import LabelReader
+from .sharing import MemberRequests, Replies
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ class Question:
     inputs: Mapping[str, Any]
     timeout: float | None
     reader: LabelReader | None
+    replies: Replies = field(default_factory=Replies)
 
 
 class _Turn:
@@ -45,11 +47,13 @@ class _Turn:
         self.member, self.arguments = member, (question.inputs, question.args, question.reader)
         self.trace: list[Any] | None = None if dspy.settings.trace is None else []
         self.callbacks = list(dspy.settings.callbacks or ())
+        self.requests = MemberRequests(question.replies, dspy.settings.get(SHARER))
         self.outcome: dspy.Prediction | BaseException | None = None
 
     def _context(self) -> AbstractContextManager[None]:
         # Tokens cannot be streamed before the winner is known, and DSPy's stream fails outside its own threads.
-        return cancellable(self.cancellation, trace=self.trace, callbacks=self.callbacks, send_stream=None)
+        settings = {"trace": self.trace, "callbacks": self.callbacks, "send_stream": None, SHARER: self.requests}
+        return cancellable(self.cancellation, **settings)
 
     def run(self) -> None:
         try:
@@ -90,6 +94,7 @@ def poll(members: Sequence[dspy.Module], question: Question) -> list[Vote]:
     finally:
         for turn in turns:
             turn.abandon_if_running()
+        question.replies.stop_waiting()
     return [_vote(turn, outcome, timeout) for turn, outcome in zip(turns, outcomes, strict=True)]
 
 
@@ -103,6 +108,7 @@ async def apoll(members: Sequence[dspy.Module], question: Question) -> list[Vote
         for turn, task in zip(turns, tasks, strict=True):
             turn.abandon_if_running()
             task.cancel()
+        question.replies.stop_waiting()
     return [_vote(turn, outcome, timeout) for turn, outcome in zip(turns, outcomes, strict=True)]
 
 

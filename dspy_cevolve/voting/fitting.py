@@ -194,6 +194,7 @@ class Fit:
             calls=[float(cost.calls) for cost in costs],
             tokens=[float(cost.tokens) for cost in costs],
             dollars=[float(cost.dollars) for cost in costs] if all(cost.is_priced for cost in costs) else [],
+            repeats=[[one.calls, one.tokens, one.dollars] for one in table.repeats],
             order=table.order if self._is_cascade else [],
             gains=self._gains,
             label_only=self._label_only,

@@ -14,6 +14,7 @@ from ..budget import Budget
 from ..comparison.compare import compare
 from ..comparison.result import Row
 from ..errors import ConfigError
+from ..lm.meter import paying_once
 from ..lm.pricing import Pricing
 from ..program.copying import all_predictors
 from ..program.invoke import call_program
@@ -53,7 +54,8 @@ def run_members(
         return call_program(member, inputs, reader=reader)
 
     programs = {f"member {index}": partial(run, member) for index, member in enumerate(members)}
-    result = compare(programs, examples, metric, num_threads=num_threads, score_range=score_range, prices=prices)
+    with dspy.context(**paying_once(members)):
+        result = compare(programs, examples, metric, num_threads=num_threads, score_range=score_range, prices=prices)
     examples = [examples[index] for index in result.indices]
     predictions = list(zip(*(row.predictions for row in result.rows), strict=True))
     fields = tuple(rule.names(next((one for row in predictions for one in given(row)), dspy.Prediction())))
@@ -67,6 +69,7 @@ def run_members(
         scores=np.array([row.scores for row in result.rows]).T,
         expected=[read_label(rule, example, fields) for example in examples],
         costs=list(map(_mean_spend, result.rows)),
+        bills=list(zip(*(row.bills for row in result.rows), strict=True)),
         labels=labels,
         logprobs=stack_logprobs(logprobs),
     )

@@ -12,8 +12,10 @@ from .._util.copies import copy_keys
 from ..aggregators import Rule
 from ..aggregators.answers import ABSENT, answer_code
 from ..aggregators.trust import Trust
+from ..lm.meter import JobCost
 from ..spend import NOTHING, Spend
 from .labels import Labels
+from .sharing import repeats_of
 
 FOLDS = 5
 FULL_MARKS = 1 - 1e-9
@@ -76,6 +78,7 @@ class AnswerTable(Answers):
     scores: np.ndarray
     expected: Sequence[Hashable]  # each example's label in the form of an answer; None where it has none
     costs: Sequence[Spend] = ()  # of each member's answer, on average
+    bills: Sequence[Sequence[JobCost]] = ()  # by row and member, where members may share requests
     rule_cost: Spend = NOTHING  # of the rule's own requests, on an example that needs them
     vote_scores: Sequence[float] | None = None  # where the result need not be the leader's prediction
     labels: Labels | None = None  # where the answer is one of a fixed set
@@ -105,6 +108,10 @@ class AnswerTable(Answers):
         if self.dollars is None:
             return list(range(self.size))
         return np.argsort(self.dollars.mean(axis=0).round(12), kind="stable").tolist()
+
+    @cached_property
+    def repeats(self) -> list[Spend]:
+        return repeats_of(self.bills, self.order, self.costs)
 
     @cached_property
     def expected_codes(self) -> np.ndarray:

@@ -36,6 +36,10 @@ class Child:
     draft: Draft
 
 
+def _promise(wins: int, attempts: int) -> float:
+    return ((wins + 1) / (attempts + 3)) ** 2
+
+
 class Breeder:
     """To add a kind of child, add a method to `kinds`. A kind is used more often the more its children have won."""
 
@@ -48,6 +52,8 @@ class Breeder:
             self.kinds = {"examples": self._new_demos, **self.kinds}
         self.attempts: Counter[str] = Counter()
         self.wins: Counter[str] = Counter()
+        self._edits: Counter[int] = Counter()  # by the place of the instruction
+        self._winning_edits: Counter[int] = Counter()
         self._shown: dict[Individual, Counter[int]] = defaultdict(Counter)
         self._orders: dict[Individual, list[int]] = {}
         self._retrieving: set[Individual] = set()
@@ -56,7 +62,7 @@ class Breeder:
         """For up to that many children. At first all kinds have equal shares. Edits take at most half the budget."""
         kinds = list(self.kinds)
         if self.attempts:
-            weights = [((self.wins[kind] + 1) / (self.attempts[kind] + 3)) ** 2 for kind in kinds]
+            weights = [_promise(self.wins[kind], self.attempts[kind]) for kind in kinds]
             chosen = self._rng.choices(kinds, weights, k=max(0, count))
         else:
             chosen = sorted((kinds * count)[:count], key=kinds.index)
@@ -74,12 +80,16 @@ class Breeder:
         draft = await self.kinds[origin.operator](origin, group)
         return Child(draft.child, origin, draft) if draft.child and self._fits(draft.child) else None
 
+    def credit(self, winner: Child) -> None:
+        self.wins[winner.origin.operator] += 1
+        pairs = enumerate(zip(winner.individual.instructions, winner.origin.parents[0].instructions, strict=True))
+        self._winning_edits.update(place for place, (new, old) in pairs if new != old)
+
     async def _edit(self, origin: Origin, group: Group) -> Draft:
         parent, serial = origin.parents[0], self.attempts["edit"] - 1
-        # Every predictor has its turn, and in time on every island.
-        predictors = len(parent.instructions)
-        focus = (serial + serial // math.lcm(predictors, len(ANGLES))) % predictors
-        examples = await self._failures(parent, group, focus)
+        blames = await self._failures(parent)
+        focus = self._focus(parent, list(blames.values()))
+        examples = await self._to_show(parent, group, {one: blame[focus] for one, blame in blames.items()})
         groups = ((group, None),) if len(group) > 1 and examples else ()
         if not groups:
             others = [one for one, score in self._scores(parent).items() if is_perfect(score) or not examples]
@@ -88,11 +98,24 @@ class Breeder:
         request = MutationRequest(parent, tuple(examples), serial, focus, groups, angle, rewrite=True)
         return await self._evaluator.evolve(request)
 
+    def _focus(self, parent: Individual, blames: list[list[float]]) -> int:
+        """The instruction with the most blame, times its promise. That falls with each edit, so others get a turn."""
+        places = list(range(len(parent.instructions)))
+        totals = [sum(blame[place] for blame in blames) for place in places]
+        weights = [
+            round((total if any(totals) else 1) * _promise(self._winning_edits[place], self._edits[place]), 9)
+            for place, total in enumerate(totals)
+        ]
+        self._rng.shuffle(places)
+        focus = max(places, key=weights.__getitem__)
+        self._edits[focus] += 1
+        return focus
+
     async def _new_demos(self, origin: Origin, group: Group) -> Draft:
-        """Classes get equal shares, and in each the group's failures come first."""
+        """Classes get equal shares, and in each the group's failures come first. The best traces fill any gap."""
         parent, classes = origin.parents[0], self._evaluator.classes
         size = math.ceil(self._max_demos / 2) if self._rng.random() < FEWER_DEMOS else self._max_demos
-        failures = await self._failures(parent, group, None) if group else []
+        failures = await self._to_show(parent, group, dict.fromkeys(await self._failures(parent), 1)) if group else []
         waiting = list(dict.fromkeys([*failures, *self._rng.sample(range(len(classes)), min(len(classes), 2_000))]))
         demos: list[Demo] = []
         for _ in range(DEMO_TRIES):
@@ -103,6 +126,8 @@ class Breeder:
                 waiting.remove(picks[-1])
             if self._affords(len(picks)):
                 demos += filter(None, await gather(self._evaluator.demo(parent, example) for example in picks))
+        taken = {demo.example for demo in demos}
+        demos += [demo for demo in self._evaluator.best_demos(size) if demo.example not in taken][: size - len(demos)]
         while demos and not self._fits(replace(parent, demos=tuple(demos), nearest=())):
             demos.pop()
         self._rng.shuffle(demos)
@@ -120,13 +145,13 @@ class Breeder:
         self._retrieving.add(child)
         return child
 
-    async def _failures(self, parent: Individual, group: Group, focus: int | None) -> list[int]:
-        """Training examples that the parent fails, and that reach the predictor in focus. Lost votes come first."""
-        shown, failures = self._shown[parent], list[int]()
+    async def _failures(self, parent: Individual) -> dict[int, list[float]]:
+        """Training examples that the parent fails, with their blame. It runs on more if they are few, or worn out."""
+        shown, failures = self._shown[parent], dict[int, list[float]]()
         for batch in range(MOST_BATCHES + 1):
             scores = self._scores(parent)
-            failures = [one for one, score in scores.items() if not is_perfect(score)]
-            failures = [one for one in failures if focus is None or self._evaluator.reaches(parent, one, focus)]
+            blames = {one: self._evaluator.blame(parent, one) for one in scores if not is_perfect(scores[one])}
+            failures = {one: blame for one, blame in blames.items() if any(blame)}
             is_first = not scores and parent == self._evaluator.seed  # which has the most children
             size = 2 * BATCH if is_first and self._affords(8 * BATCH) else BATCH
             unseen = [one for one in self._order(parent) if one not in scores][:size]
@@ -134,8 +159,13 @@ class Breeder:
             if has_enough or batch == MOST_BATCHES or (scores and not self._affords(size)):
                 break
             await self._evaluator.run(parent, "feedback", unseen)
+        return failures
+
+    async def _to_show(self, parent: Individual, group: Group, blame: dict[int, float]) -> list[int]:
+        """Of these failures, a few with much blame that have been shown least. Lost votes come first."""
+        shown, failures = self._shown[parent], [one for one in blame if blame[one]]
         self._rng.shuffle(failures)
-        failures = sorted(failures, key=shown.__getitem__)[:FAILURES]
+        failures = sorted(failures, key=lambda one: (shown[one] + 1) / blame[one])[:FAILURES]
         shown.update(failures)
         if len(group) < 2:
             return failures

@@ -11,7 +11,7 @@ from ..._util.checks import check_choice, check_count
 from ..individual import Group, Individual
 from ..models import islands_for, promising_cascades
 from ..protocols import Evaluator, Forecast, Origin, Search, SearchObserver, StopReason, given, seeded_rng
-from ..result import choose_result, fittest_group, is_perfect, promising_groups, score_each, worth
+from ..result import choose_result, choose_rule, fittest_group, is_perfect, promising_groups, score_each, worth
 from ..scheduler import gather
 from .budget import Allowance
 from .children import BATCH, Breeder
@@ -40,7 +40,7 @@ class Racing:
     has_schedule: ClassVar[bool] = False
     votes_as_published: ClassVar[bool] = False
     confirms: ClassVar[bool] = True  # its choice, on rows that are kept from it
-    revision: ClassVar[int] = 4
+    revision: ClassVar[int] = 5
 
     def __post_init__(self) -> None:
         check_count("max_demos", self.max_demos, 0)
@@ -69,6 +69,7 @@ class RacingSearch:
         self.rows = range(0)  # those that choose the result
         self.spent = [0.0] * num_islands  # on each island's children, in answers of the seed
         self.iteration = 0
+        self.tried: Group = ()  # the group that chose the rule
         self.allowance: Allowance
 
     def forecast(self) -> Forecast:
@@ -94,13 +95,14 @@ class RacingSearch:
             stalled = await self._warm_up()
             if self.size > 1:
                 await self._fill_table(0.4)
+                await self._choose_rule()
                 stalled = await self._voting_stage() or stalled
             await self._fill_table(0.7)
             await self._fill_table(1, parts=(1,))
         table = await score_each(evaluator, self.population.scored(self.rows), self.rows)
         await gather(evaluator.run(one, "metric", allowance.fresh) for one in given(evaluator))
         self.result = await choose_result(
-            evaluator, table, self.result, self.size, self.rows, allowance.fresh, allowance.spendable()
+            evaluator, table, self.result, self.size, self.rows, allowance.fresh, allowance.spendable(), self.tried
         )
         self.population.report(self.result, kept=True)
         self.observer.on_best_group(self.result, self.rows, await self._more_fresh_rows())
@@ -117,6 +119,13 @@ class RacingSearch:
             self.result = group
         cheapest_first = sorted(self.result, key=evaluator.answer_cost)
         self.population.parents = [cheapest_first[island % len(self.result)] for island in range(self.size)]
+
+    async def _choose_rule(self) -> None:
+        """Once, as soon as there are members to vote, so that the voting stage breeds for the rule that is served."""
+        scored = self.population.scored(self.rows)
+        if len(self.evaluator.rules) > 1 and not self.tried and len(scored) >= self.size:
+            table = await score_each(self.evaluator, scored, self.rows)
+            self.tried = await choose_rule(self.evaluator, table, self.size, self.rows, self.allowance.spendable)
 
     async def _more_fresh_rows(self) -> range:
         """What is left runs the result on up to three times as many rows, since they set its confidence."""
@@ -265,7 +274,8 @@ class RacingSearch:
 
     def _end_round(self, children: list[Individual], survivors: list[Individual]) -> list[Individual]:
         winners = self.population.end_round(children, survivors)
-        self.breeder.wins.update(self.population.children[one].origin.operator for one in winners)
+        for one in winners:
+            self.breeder.credit(self.population.children[one])
         return winners
 
     async def _is_perfect(self, individual: Individual) -> bool:
