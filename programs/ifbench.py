@@ -13,6 +13,7 @@ from .splits import Sizes, Splits, convert, split
 
 FIELD = "answer"
 SIZES = (150, 300, 294)
+IFEVAL_SIZES = (100, 150, 290)  # it has 541 requests
 DESCRIPTION = (
     "Respond to a request that carries precise constraints on the response, such as counts, formats, and words to use "
     "or avoid. `respond` writes a draft and `revise` rewrites it. Code checks the revised text exactly as written: "
@@ -22,6 +23,7 @@ DESCRIPTION = (
 TRAIN = Source(
     "allenai/IF_multi_constraints_upto5", "train", "ifbench", ("multi_constraints|rlvr", "ifeval_input|input_data")
 )
+IFEVAL = Source("google/IFEval", "train", "ifbench", ("ifeval_input|input_data",))
 TEST = Source("allenai/IFBench_test", "train", "ifbench", ("ifbench_test_294", "ifbench_test"))
 
 
@@ -73,6 +75,13 @@ def load(data_dir: Folder = None, *, seed: int = 0, sizes: Sizes | None = None) 
     train = convert("IF-RLVR or IFEval", TRAIN.rows(data_dir), to_example, spare=0.1)
     test = convert("IFBench", TEST.rows(data_dir), to_example)
     return split("IFBench", train, test, paper_sizes=SIZES, sizes=sizes, seed=seed)
+
+
+def load_ifeval(data_dir: Folder = None, *, seed: int = 0, sizes: Sizes | None = None) -> Splits:
+    """All three sets from IFEval, whose constraints are easier, for a model that IFBench is beyond."""
+    constraints.check_installed()
+    requests = convert("IFEval", IFEVAL.rows(data_dir), to_example)
+    return split("IFEval", [], requests, paper_sizes=SIZES, sizes=sizes or IFEVAL_SIZES, seed=seed)
 
 
 def metric(

@@ -24,13 +24,18 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         "python -m benchmarks.paper", description=_DESCRIPTION, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument_group("what to run").add_argument
-    add("--tasks", nargs="+", choices=(*TASKS, "arc"), default=TASKS, help="default: the paper's five")
+    add("--tasks", nargs="+", choices=(*TASKS, "arc", "ifeval"), default=TASKS, help="default: the paper's five")
     add("--methods", nargs="+", choices=METHODS, default=METHODS, help="default: all; seed is always run")
     add("--ablations", action="store_true", help="add Tables 4, 5, 9 and 10: five more searches on IFBench")
     add("--seeds", nargs="+", type=int, default=[0], help="of the searches (default: 0)")
 
-    add = parser.add_argument_group("model").add_argument
-    add("--model", required=True, help="a DSPy model name, local, or local:HUB_ID; it also evolves and aggregates")
+    group = parser.add_argument_group("model")
+    add = group.add_mutually_exclusive_group(required=True).add_argument
+    add("--model", help="a DSPy model name, local, or local:HUB_ID; it also evolves and aggregates")
+    add("--port", type=_count, help="of benchmarks.torch_lm, in place of --model; replies are kept in --out")
+    add = group.add_argument
+    add("--evolver-port", type=_count, help="of another such model, which writes every method's prompts")
+    add("--evolver-tokens", type=_count, default=300, help="of a served evolver's reply (default: 300)")
     add("--endpoint", metavar="URL", help="an OpenAI-style server, such as http://localhost:30000/v1")
     add("--api-key-env", metavar="NAME", help="the environment variable that holds the key")
     add("--adapter", choices=("xml", "chat", "json", "plain"), help="default: xml, or plain for a local model")
@@ -47,6 +52,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add = parser.add_argument_group("data").add_argument
     add("--data-dir", type=Path, help="read files from here, not from the Hugging Face Hub")
     add("--sizes", nargs=3, type=_count, metavar=("FEEDBACK", "METRIC", "TEST"), help="default: the paper's")
+    add("--training-rows", action="store_true", help="score on further training rows, and leave the test set unseen")
     add("--split-seed", type=int, default=0, help="of the splits and of the order of options (default: 0)")
     add("--level-size", type=lambda text: _count(text, 0), help="MATH problems a level (default: as TEST; 0: skip)")
     add("--passage-chars", type=_count, help="cut each retrieved passage, for a short context")

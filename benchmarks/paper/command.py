@@ -14,13 +14,13 @@ from dspy_cevolve import CEvolveError, ConfigError, ProviderError, StoreError, l
 from dspy_cevolve._util.extras import require
 from dspy_cevolve._util.files import write_text
 from dspy_cevolve.cli.task.limits import budget_of
-from dspy_cevolve.cli.task.models import Model
 
 from .arguments import METHODS, parse
 from .cost import expected_cost
 from .methods import ABLATIONS, Trial
+from .models import configured
 from .scoring import evaluate
-from .summary import Record, summarize
+from .summary import Record, leads, summarize
 from .tables import render
 from .tasks import Task, load_task
 
@@ -31,9 +31,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parse(argv)
     logging.basicConfig(format="%(message)s")
     try:
-        model = Model(args.model, args.endpoint, args.adapter, args.max_tokens, args.temperature)
-        with dspy.context(lm=model.lm(args.api_key_env), adapter=model.make_adapter()):
-            run(args)
+        with configured(args) as evolver:
+            run(args, evolver)
     except KeyboardInterrupt:
         print("Interrupted. The same command resumes.", file=sys.stderr)
         return 130
@@ -43,21 +42,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def run(args: Namespace) -> None:
+def run(args: Namespace, evolver: dspy.LM | None) -> None:
     _check(args)
+    if args.training_rows:
+        args.out /= "training-rows"
     prices = budget_of(args).prices
     model = {
         "name": dspy.settings.lm.model,
         "temperature": args.temperature,
         "max_tokens": args.max_tokens,
         "adapter": type(dspy.settings.adapter).__name__,
+        "evolver": evolver and f"{evolver.model}, up to {args.evolver_tokens} tokens a reply",
     }
     tasks = [load_task(name, args) for name in dict.fromkeys(args.tasks)]
     identities = {task.name: task.identity() for task in tasks}
     for name, identity in identities.items():
         _claim(args.out / name, {"format": FORMAT_VERSION, **model, **identity})
     trials = [
-        Trial(task, method, seed, args, prices)
+        Trial(task, method, seed, args, prices, evolver)
         for seed in dict.fromkeys(args.seeds)
         for task in tasks
         for method in _methods(task, args)
@@ -68,10 +70,10 @@ def run(args: Namespace) -> None:
             print("Stopped after the estimate. Add --yes to run.")
             return
     records: list[Record] = []
-    results = {"format": FORMAT_VERSION, "model": model, "tasks": identities, "summary": {}, "trials": records}
+    results = {"format": FORMAT_VERSION, "model": model, "tasks": identities, "trials": records}
     for trial in trials:
         records.append(_stored(trial) or _perform(trial))
-        results["summary"] = summarize(records)
+        results.update(summary=summarize(records), leads=leads(records), training_rows=args.training_rows)
         write_text(args.out / "results.json", json.dumps(results) + "\n")
         write_text(args.out / "results.md", render(results))
     print(f"{render(results)}\nWritten to results.md and results.json in {args.out}")

@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import dspy
+from dspy.teleprompt.gepa import InstructionProposer
 
 import dspy_cevolve
 from benchmarks import baselines
-from dspy_cevolve import Budget, CEvolve, Paper, Racing, Run, Summary
-from dspy_cevolve.lm.ledger import Halt
-from dspy_cevolve.lm.meter import JobAccount
+from dspy_cevolve import Budget, CEvolve, Consensus, Paper, Racing, Run, Summary
+from dspy_cevolve._util.dspy_internals import Call
+from dspy_cevolve.lm.ledger import Halt, Reservation
+from dspy_cevolve.lm.meter import JobAccount, Meter, paying_once
+from dspy_cevolve.local import PlainAdapter
 from dspy_cevolve.rollouts.batch import BatchRunner
 from dspy_cevolve.spend import Spend
 from dspy_cevolve.store.folder import working_in
@@ -43,6 +46,7 @@ class Found:
     search: dict[str, Any] | None = None
     islands: list[dspy.Module] = field(default_factory=list)  # each island's fittest; one may lead several
     island_group: list[dspy.Module] = field(default_factory=list)  # those that vote, distinct and strongest first
+    ensemble: Consensus | None = None  # `Racing`'s, which is scored as it is served: calibrated, and stopping early
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,7 @@ class Trial:
     seed: int
     args: Namespace
     prices: Any
+    evolver: dspy.LM | None = None  # unless it is the task model
 
     def __str__(self) -> str:
         return f"{self.task.name}, {self.method}, seed {self.seed}"
@@ -91,10 +96,11 @@ class Trial:
         on_ray = self.args.ray is not None
         return CEvolve(
             self.task.metric,
-            aggregator=self.rule(),
+            evolver_lm=self.evolver,
+            aggregator="auto" if self.method == "racing" and self.calls_per_rollout > 1 else self.rule(),
             strategy=STRATEGIES[self.method],
             budget=Budget(**self.cap, prices=self.prices),
-            task_description=self.task.module.DESCRIPTION,
+            task_description=self.task.description,
             num_threads=self.args.threads,
             seed=self.seed,
             log_dir=self.folder,
@@ -122,7 +128,7 @@ def _evolve(trial: Trial) -> Found:
         "children": len(run.lineage) - 1,
     }
     if not trial.follows_paper:
-        return Found(ensemble.members, search)
+        return Found(ensemble.members, search, ensemble=ensemble)
     leaders = list(dict(sorted({step.island: step.individual for step in run.history}.items())).values())
     scores = {birth.id: birth.score or 0.0 for birth in run.lineage}
     # The final group has seated an island's runner-up where two share a leader, but is dropped if it loses to the seed.
@@ -147,13 +153,28 @@ class _Rollouts(dspy.utils.BaseCallback):
             next(self.counter)
 
 
+class _BaselineAccount(JobAccount):
+    """One job holds all the rollouts, so a repeated sample is as free to a baseline as it is to C-Evolve."""
+
+    def __init__(self, meter: Meter) -> None:
+        super().__init__(meter)
+        self.requests: set[str] = set()
+
+    def sample_key(self, sample: str, call: Call) -> str:
+        return sample
+
+    def add(self, reservation: Reservation, cost: Spend, **kinds: bool) -> None:
+        self.requests.add(reservation.key)
+        super().add(reservation, cost, **kinds)
+
+
 def _baseline(trial: Trial) -> Found:
     """GEPA or MIPROv2, with C-Evolve's retries and stored replies: a second try replays what the first paid for."""
     task, rollouts = trial.task, _Rollouts(trial.task.program)
     feedback, metric_set = list(task.splits.feedback), list(task.splits.metric)
-    job = baselines.Job(
-        task.program, feedback, metric_set, dspy.settings.lm, trial.rollouts, trial.seed, trial.args.threads
-    )
+    evolver = trial.evolver or dspy.settings.lm
+    job = baselines.Job(task.program, feedback, metric_set, evolver, trial.rollouts, trial.seed, trial.args.threads)
+    proposer = InstructionProposer(adapter=PlainAdapter()) if isinstance(dspy.settings.adapter, PlainAdapter) else None
 
     def score(example: dspy.Example, prediction: dspy.Prediction, trace: Any = None) -> float:
         """MIPROv2 passes a trace when it picks demos, which have to be wholly right."""
@@ -162,18 +183,20 @@ def _baseline(trial: Trial) -> Found:
 
     folder = trial.folder / "-".join(f"{amount}-{unit}" for unit, amount in trial.cap.items())
     with working_in(folder) as database, BatchRunner(database, {}, trial.prices, 1).running() as runner:
-        account = JobAccount(runner.meter)
+        account, settings = _BaselineAccount(runner.meter), paying_once([task.program])
 
         def spent() -> int:
-            return int(account.cost.own.calls) // trial.calls_per_rollout if "calls" in trial.cap else 0
+            """It is to stop half a validation set early, which `gepa` reckons at one call for each example."""
+            margin = (trial.calls_per_rollout - 1) * len(metric_set) // 2
+            return len(account.requests) + margin if "calls" in trial.cap else 0
 
         try:
-            with account.charging("search", trial.method, callbacks=[rollouts]), baselines.quiet():
-                best = (
-                    baselines.gepa(job, task.metric, spent)[0]
-                    if trial.method == "gepa"
-                    else baselines.mipro(job, score)
-                )
+            with account.charging("search", trial.method, callbacks=[rollouts], **settings), baselines.quiet():
+                if trial.method == "gepa":
+                    job = replace(job, calls=trial.cap.get("calls", job.calls))
+                    best = baselines.gepa(job, task.metric, spent, proposer=proposer)[0]
+                else:
+                    best = baselines.mipro(job, score)
         except Halt:
             raise runner.ledger.error or RuntimeError(f"{trial} was stopped.") from None
         spend = runner.ledger.total() + Spend(rollouts=next(rollouts.counter))

@@ -11,10 +11,10 @@ from typing import Any
 import dspy
 from tqdm.auto import tqdm
 
-from dspy_cevolve import ProgramError
+from dspy_cevolve import Consensus, ProgramError
 from dspy_cevolve._util.digest import digest
 from dspy_cevolve.aggregators import as_rule, dump_rule
-from dspy_cevolve.lm.meter import JobCost
+from dspy_cevolve.lm.meter import JobCost, paying_once, together
 from dspy_cevolve.rollouts.batch import Answer, BatchRunner
 from dspy_cevolve.spend import Spend
 from dspy_cevolve.store.folder import working_in
@@ -29,10 +29,12 @@ class Scorer:
     def __init__(self, runner: BatchRunner) -> None:
         self._runner = runner
 
-    def answers(self, program: dspy.Module, examples: Examples) -> list[Answer]:
+    def answers(self, program: dspy.Module, examples: Examples, *names: str) -> list[Answer]:
+        """`names` tell apart the programs that have the same instructions and fixed demos."""
         state = [(one.signature.instructions, [str(dict(demo)) for demo in one.demos]) for one in program.predictors()]
         inputs = [example.inputs().toDict() for example in examples]
-        return self._run("task", [(digest(state, one), partial(program, **one)) for one in inputs])
+        with dspy.context(**paying_once([program])):
+            return self._run("task", [(digest(state, one, *names), partial(program, **one)) for one in inputs])
 
     def votes(self, members: Sequence[dspy.Module], rule: Any, examples: Examples) -> list[Answer]:
         """As a `Consensus` votes. Its members run at once, so it takes the slowest's time plus the aggregator's."""
@@ -46,7 +48,7 @@ class Scorer:
             jobs.append((key, partial(rule, inputs, cast) if cast else _no_votes))
         results = []
         for result, ballot in zip(self._run("aggregator", jobs), ballots, strict=True):
-            total = sum((one.bill.own for one in ballot), result.bill.own)
+            total = together(one.bill for one in (*ballot, result))
             seconds = result.seconds + max(one.seconds for one in ballot)
             results.append(replace(result, bill=JobCost(total), seconds=seconds))
         return results
@@ -111,6 +113,17 @@ def _islands(trial: Trial, scorer: Scorer, found: Found, examples: Examples) -> 
     }
 
 
+def _served(trial: Trial, scorer: Scorer, ensemble: Consensus) -> dict[str, Any]:
+    """The lines of the ensemble and of its best member."""
+    test, name, size = trial.task.splits.test, digest(ensemble.dump_state()), len(ensemble.members)
+    vote = scorer.answers(ensemble, test, name)
+    best = scorer.answers(ensemble.members[0], test, name) if size > 1 else vote
+    return {
+        trial.method: {"members": size, **_outcome(trial, vote)},
+        f"{trial.method}-best": {"members": 1, **_outcome(trial, best)},
+    }
+
+
 def evaluate(trial: Trial, found: Found) -> dict[str, Any]:
     """The trial's record, as JSON. `rows` are its lines of Table 1."""
     test, method = trial.task.splits.test, trial.method
@@ -119,6 +132,8 @@ def evaluate(trial: Trial, found: Found) -> dict[str, Any]:
         groups = {method: found.members[:1], "alphaevolve-voted": found.island_group}
     record: dict[str, Any] = {"search": found.search, "rows": {}}
     with scorer_for(trial) as scorer:
+        if found.ensemble is not None:
+            return {**record, "rows": _served(trial, scorer, found.ensemble)}
         for name, members in groups.items():
             answers = scorer.votes(members, trial.rule(), test)
             if method == "seed":

@@ -53,6 +53,31 @@ def summarize(records: Sequence[Record]) -> dict[str, dict[str, Any]]:
     return summary
 
 
+def leads(records: Sequence[Record]) -> dict[str, dict[str, Any]]:
+    """`Racing`'s paired lead over each other line: by task, and pooled over the examples of all those tasks."""
+    rows = {(one["task"], one["seed"], name): row for one in records for name, row in one["rows"].items()}
+    pairs: dict[str, dict[str, list[Any]]] = {}
+    for (task, seed, name), row in rows.items():
+        if name != "racing" and (ours := rows.get((task, seed, "racing"))):
+            pairs.setdefault(name, {}).setdefault(task, []).append((ours, row))
+    return {
+        name: {**{task: _lead([runs]) for task, runs in tasks.items()}, "pooled": _lead(list(tasks.values()))}
+        for name, tasks in pairs.items()
+    }
+
+
+def _lead(tasks: Sequence[Sequence[Any]]) -> dict[str, Any]:
+    """For each task and seed, our row and the other's."""
+    scores, tokens = [], []
+    for side in (0, 1):
+        rows = [[pair[side] for pair in runs] for runs in tasks]
+        scores.append(np.concatenate([averaged([row["scores"] for row in runs]) for runs in rows]))
+        each = [fmean(row["per_answer"]["tokens"] for row in runs) for runs in rows]
+        tokens.append(float(np.average(each, weights=[len(runs[0]["scores"]) for runs in rows])))
+    lead, *interval = paired_interval(*scores)
+    return {"score": lead, "interval": interval, "tokens": tokens}
+
+
 def _mean_spend(spends: Sequence[dict[str, float]]) -> dict[str, float]:
     return asdict(sum((Spend(**spend) for spend in spends), Spend()) * (1 / max(1, len(spends))))
 

@@ -13,7 +13,15 @@ from .summary import Record, agreement_cases, figure
 Summary = dict[str, dict[str, Any]]
 Section = tuple[str, Sequence[str], Sequence[Sequence[object]]]
 
-TITLES = {"hotpotqa": "HotpotQA", "ifbench": "IFBench", "hover": "HoVer", "math": "MATH", "gpqa": "GPQA", "arc": "ARC"}
+TITLES = {
+    "hotpotqa": "HotpotQA",
+    "ifbench": "IFBench",
+    "hover": "HoVer",
+    "math": "MATH",
+    "gpqa": "GPQA",
+    "arc": "ARC",
+    "ifeval": "IFEval",
+}
 LINES = {
     "seed": "Seed",
     "gepa": "GEPA",
@@ -22,6 +30,7 @@ LINES = {
     "alphaevolve-voted": "AlphaEvolve, voted",
     "paper": "C-Evolve (Paper)",
     "racing": "C-Evolve (Racing)",
+    "racing-best": "Its best member",
 }
 _ISLANDS = ["Island 1", "Island 2", "Island 3", "Vote"]
 _NOTE = (
@@ -35,6 +44,7 @@ def render(results: dict[str, Any]) -> str:
     summary, records, model = results["summary"], results["trials"], results["model"]
     sections = [
         *_table_1(summary),
+        *_leads(results["leads"], list(summary)),
         *_details(summary),
         *_islands(records),
         *_levels(records),
@@ -51,7 +61,9 @@ def render(results: dict[str, Any]) -> str:
     )
     facts = [
         f"- Model: `{model['name']}`, temperature {model['temperature']}, up to {model['max_tokens']} tokens a reply.",
+        f"- Evolver: {model['evolver'] or 'the same'}.",
         f"- Feedback / metric / test examples: {sizes}.",
+        *["- **The test examples here are training rows.**"] * results["training_rows"],
         f"- Seeds: {', '.join(map(str, dict.fromkeys(record['seed'] for record in records)))}.",
         f"- Budgets: {'; '.join(caps) or 'none'}.",
     ]
@@ -88,6 +100,20 @@ def _table_1(summary: Summary) -> Iterator[Section]:
                 shown = [f"{score:.2f}" if (score := scores.get(task)) else "-" for task in summary]
                 rows.append([label, *shown, "-" if name == "seed" else f"{fmean(gains):+.1f}"])
     yield "Table 1: scores", ["Method", *(TITLES[task] for task in summary), "Mean gain"], rows
+
+
+def _leads(leads: Summary, tasks: Sequence[str]) -> Iterator[Section]:
+    rows = [
+        [
+            LINES[name],
+            *(_cell(leads[name].get(task), "+") for task in (*tasks, "pooled")),
+            "{:,.0f} against {:,.0f}".format(*leads[name]["pooled"]["tokens"]),
+        ]
+        for name in LINES
+        if name in leads
+    ]
+    header = ["Over", *(TITLES[task] for task in tasks), "Pooled", "Tokens an answer"]
+    yield "Table 1: the paired lead of Racing", header, rows
 
 
 def _details(summary: Summary) -> Iterator[Section]:

@@ -56,14 +56,23 @@ def test_every_method_runs_and_its_spend_is_what_was_sent(runner, sums, capsys):
     run = runner(sums, ["math"])
     assert run("--rollouts", 70, "--yes", "--price", "scripted/task=1000,1000") == 0
     lines = run.results()["summary"]["math"]
-    assert list(lines) == ["seed", "gepa", "mipro", "alphaevolve", "alphaevolve-voted", "paper", "racing"]
+    assert list(lines) == [
+        "seed",
+        "gepa",
+        "mipro",
+        "alphaevolve",
+        "alphaevolve-voted",
+        "paper",
+        "racing",
+        "racing-best",
+    ]
     assert lines.pop("seed")["score"] == 0
     assert all(line["score"] > 0 for line in lines.values()), {name: line["score"] for name, line in lines.items()}
     assert all(0 < lines[name]["search"]["rollouts"] <= 70 for name in ("alphaevolve", "paper", "racing"))
     assert lines["paper"]["search"]["dollars"] == pytest.approx(lines["paper"]["search"]["tokens"] / 1000)
-    searches = sum(line["search"]["calls"] for name, line in lines.items() if name != "alphaevolve-voted")
+    searches = sum(line["search"]["calls"] for name, line in lines.items() if "-" not in name)
     assert searches + dspy_cevolve.load_run(sums / "out/math/seed-0/test").spend.calls == len(run.requests)
-    assert re.findall(r"## Table (\d+)", run.markdown()) == ["1", "1", "1", "2", "3", "6", "8"]
+    assert re.findall(r"## Table (\d+)", run.markdown()) == ["1", "1", "1", "1", "2", "3", "6", "8"]
     assert re.search(r"Published, GPT-4.1-mini: C-Evolve +\| 95.33 ", run.markdown())
     output = capsys.readouterr().out
     assert output.index("Expected cost") < output.index("Table 1")
@@ -71,6 +80,17 @@ def test_every_method_runs_and_its_spend_is_what_was_sent(runner, sums, capsys):
     sent, markdown = len(run.requests), run.markdown()
     assert run("--rollouts", 70) == 0
     assert (len(run.requests), run.markdown()) == (sent, markdown)
+
+
+def test_gpqa_runs_from_its_csv_file(runner, tmp_path):
+    (tmp_path / "gpqa").mkdir()
+    header = "Question,Correct Answer,Incorrect Answer 1,Incorrect Answer 2,Incorrect Answer 3"
+    rows = [f"Twice {n}?,{2 * n},none,all,some" for n in range(16)]
+    (tmp_path / "gpqa" / "gpqa_extended.csv").write_text("\n".join([header, *rows]))
+    run = runner(tmp_path, ["gpqa"])
+    assert run("--methods", "paper", "racing", "--rollouts", 70, "--yes") == 0
+    lines = run.results()["summary"]["gpqa"]
+    assert lines["seed"]["score"] == 0 < min(lines["paper"]["score"], lines["racing"]["score"])
 
 
 def test_without_consent_only_the_estimate_is_paid_for(runner, sums, capsys):

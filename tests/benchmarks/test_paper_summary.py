@@ -1,10 +1,10 @@
 import pytest
 
-from benchmarks.paper.summary import agreement_cases, summarize
+from benchmarks.paper.summary import agreement_cases, leads, summarize
 
 
 def record(method, seed, scores, calls=0):
-    row = {"scores": scores, "other": {}, "members": 1, "failures": 0, "per_answer": {"calls": 1}}
+    row = {"scores": scores, "other": {}, "members": 1, "failures": 0, "per_answer": {"calls": 1, "tokens": 9}}
     search = {"spend": {"calls": calls}, "iterations": 2, "stop_reason": "budget"} if calls else None
     return {"task": "math", "method": method, "seed": seed, "search": search, "rows": {method: row}}
 
@@ -29,3 +29,14 @@ def test_agreement_cases():
         "Two agree": (0.5, 0.5, 1.0),
         "All differ": (0.0, None, None),
     }
+
+
+def test_the_pooled_lead_is_paired_over_the_examples_of_all_tasks():
+    scores = {"math": ([1, 1], [0, 0]), "hover": ([0, 1, 1, 1, 1, 1], [1] * 6)}
+    records = [
+        {**record(method, 0, one), "task": task}
+        for task, pair in scores.items()
+        for method, one in zip(("racing", "gepa"), pair, strict=True)
+    ]
+    lead = leads(records)["gepa"]
+    assert [lead[name]["score"] for name in ("math", "hover", "pooled")] == pytest.approx([1, -1 / 6, 1 / 8])
