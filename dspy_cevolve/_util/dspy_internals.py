@@ -44,7 +44,7 @@ try:
     from dspy.adapters.utils import apply_output_field_defaults as apply_output_field_defaults
     from dspy.adapters.utils import format_field_value as format_field_value
     from dspy.adapters.utils import parse_value as parse_value
-    from dspy.clients import execution
+    from dspy.clients import costs, execution
     from dspy.clients._http import retry_after_seconds as retry_after_seconds
     from dspy.clients._litellm import get_litellm
     from dspy.clients.backend_selection import CLIENT_KEYS as CLIENT_KEYS
@@ -52,6 +52,7 @@ try:
     from dspy.clients.call_result import CallResult, combine
     from dspy.clients.call_result import response_text as response_text
     from dspy.clients.lm import LM  # a user's tests may replace `dspy.LM`
+    from dspy.clients.model_metadata import model_info
     from dspy.clients.requests import build_request as build_request
     from dspy.predict.parameter import Parameter as Parameter
     from dspy.utils.saving import get_dependency_versions as get_dependency_versions
@@ -450,7 +451,15 @@ async def _aexecute_once(lm: dspy.BaseLM, prepared: Any) -> CallResult:
     return (await (sharer.areply(Call(lm, prepared), send) if sharer else send()))._result
 
 
-_patch = Patch((execution, "execute", _execute_once), (execution, "aexecute", _aexecute_once))
+def _model_info(*args: Any, **kwargs: Any) -> Any:
+    """For a model that its price table lacks, DSPy would search the whole table twice for each reply."""
+    return copy.deepcopy(_remembered_model_info(*args, **kwargs))
+
+
+_remembered_model_info = cache(model_info)
+_patch = Patch(
+    (execution, "execute", _execute_once), (execution, "aexecute", _aexecute_once), (costs, "model_info", _model_info)
+)
 
 
 class _SelfTest:
