@@ -7,8 +7,9 @@ import logging
 import math
 import os
 import pickle
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import dspy
@@ -25,6 +26,7 @@ from .voting import pickling, serialization
 from .voting.calibrated import Calibrated
 from .voting.calibration import Calibration
 from .voting.fanout import Question, apoll, poll
+from .voting.labels import with_labels
 from .voting.member_models import check_lms, dump_models, restore_models
 from .voting.prompts import Prompts, prompts_of
 from .voting.tally import Tally
@@ -52,6 +54,7 @@ class Consensus(Calibrated, dspy.Module, Parameter):
     """
 
     seen: tuple[str, ...] = ()  # digests of the inputs that the searches behind it saw, which no later one holds out
+    added_labels: Mapping[str, Sequence[Any]] = MappingProxyType({})  # by output: those that updates gave its `Literal`
 
     def __init__(
         self,
@@ -218,6 +221,7 @@ class Consensus(Calibrated, dspy.Module, Parameter):
             "calibration": calibration and calibration.dump(),
             "seen": " ".join(self.seen),
             "banks": serialization.dump_banks(self.members, Consensus),
+            **({"added_labels": self.added_labels} if self.added_labels else {}),
         }
 
     def load_state(self, state: dict[str, Any], *, allow_unsafe_lm_state: bool = False) -> None:
@@ -233,9 +237,10 @@ class Consensus(Calibrated, dspy.Module, Parameter):
         present = as_rule(self._aggregator)
         if not (as_rule(rule).custom or present.custom):
             rule = resolve_rule(rule, lm=present.lm)
-        banks = state["banks"]
+        banks, added = state["banks"], state.get("added_labels", {})
+        programs = [with_labels(member, added) for member in self.members]
         members = [
-            serialization.load_member(member, [*self.members[index : index + 1], *self.members], Consensus, lms, banks)
+            serialization.load_member(member, [*programs[index : index + 1], *programs], Consensus, lms, banks)
             for index, member in enumerate(state["members"])
         ]
         lazy, timeout, min_votes = state["lazy"], state["timeout"], state["min_votes"]
@@ -249,6 +254,7 @@ class Consensus(Calibrated, dspy.Module, Parameter):
         restore_models(state["models"], members, as_rule(rule), self.members, lms)
         self.members, self._aggregator, self.run, self.seen = members, rule, None, seen
         self.lazy, self.timeout, self.min_votes = lazy, timeout, min_votes
+        self.added_labels = added
         self._use(calibration, stop_at)
 
     def save(self, path: str | os.PathLike[str], save_program: bool = False, modules_to_serialize: Any = None) -> None:

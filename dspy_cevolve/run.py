@@ -17,6 +17,7 @@ from .store.folder import read_folder
 from .store.record import Birth, RunRecord
 from .text.bank import Nearest
 from .voting.calibration import Calibration
+from .voting.labels import with_labels
 from .voting.member_models import check_lms, put_on_models
 from .voting.plan import stopping
 from .voting.prompts import Prompt, Prompts
@@ -58,12 +59,14 @@ class Run(RunRecord):
                 f"The run was made from a program with the predictors {self.settings['predictors']}, not {given}. "
                 "Pass that program."
             )
-        plan, bare = self if evolved else self.deployed(), self._without_stored_demos(program)
+        plan = self if evolved else self.deployed()
         if plan.saved and iteration is None:
             earlier = Consensus([program])
             earlier._restore({**plan.saved, "calibration": plan.calibration}, lms=check_lms(lms))
             earlier.run, earlier.seen = self, self.seen
             return earlier
+        added = self.settings.get("added_labels", {})
+        bare = self._without_stored_demos(with_labels(program, added))
         group = plan.members if iteration is None else self._fittest_after(iteration)
         members = [self._member(bare, births[member]) for member in group]
         if "task_lms" in self.settings:
@@ -75,7 +78,7 @@ class Run(RunRecord):
             ensemble.min_votes = plan.min_votes
             ensemble._use(plan._calibration(), plan.stop_at)
             ensemble.run = self
-        ensemble.seen = self.seen
+        ensemble.seen, ensemble.added_labels = self.seen, added
         return ensemble
 
     @property

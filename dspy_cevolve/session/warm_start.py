@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
-from typing import Any
+from typing import Any, get_args
 
 import dspy
 
@@ -12,12 +12,12 @@ from .._util.values import Unencodable, encode
 from ..aggregators import dump_rule, resolve_rule
 from ..consensus import Consensus
 from ..errors import ConfigError
-from ..program.copying import all_predictors, copy_program
+from ..program.copying import all_predictors, copy_program, output_types
 from ..program.nearest import nearest_of
 from ..program.template import ProgramTemplate, describe_signature
 from ..search.individual import NO_EXAMPLE, SEEDS_MODEL, Demo, Group, Individual
 from ..voting.prompts import model_names
-from .corrections import output_changes, revised
+from .corrections import Changes, output_changes, revised
 from .data import Data, fingerprint
 from .options import Options
 from .task_models import single_lm
@@ -41,7 +41,18 @@ def brought_up_to_date(student: dspy.Module, data: Data, options: Options, progr
     if not isinstance(student, Consensus):
         return student
     changes = output_changes(student.members[0], [*data.feedback, *data.metric], program)
-    return revised(student, changes, data.corrections, data.to_show[: options.strategy.max_demos])
+    result = revised(student, changes, data.corrections, data.to_show[: options.strategy.max_demos])
+    result.added_labels = {} if program else _added_labels(student, changes)
+    return result
+
+
+def _added_labels(student: Consensus, changes: Changes) -> dict[str, list[Any]]:
+    """All that the user's program lacks, so that the result can still be loaded with it."""
+    added = {name: list(labels) for name, labels in student.added_labels.items()}
+    types = output_types(student.members[0])
+    for name, change in changes.items():
+        added.setdefault(name, []).extend(get_args(change["type_"])[len(get_args(types[name])) :])
+    return added
 
 
 def with_ensembles_rule(options: Options, ensemble: Consensus) -> Options:

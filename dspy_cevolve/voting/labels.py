@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, get_args
+from typing import Any, Literal, get_args, get_origin
 
 import dspy
 import numpy as np
@@ -18,6 +18,7 @@ from ..aggregators.answers import ABSENT, answer_code
 from ..aggregators.rule import given
 from ..aggregators.trust import index_among
 from ..errors import ConfigError
+from ..program.copying import all_predictors, copy_program
 from ..program.probabilities import LabelReader
 
 MOST_LABELS = 1000
@@ -102,6 +103,17 @@ class Labels:
         if not len(labels.codes) == len(labels.values) == len(labels.shares):
             raise ValueError("the lists of labels differ in length")
         return labels
+
+
+def with_labels(program: dspy.Module, added: Mapping[str, Sequence[Any]]) -> dspy.Module:
+    """A copy whose `Literal` outputs end in these labels, by field, unless they have them."""
+    program = copy_program(program)
+    for predictor in all_predictors(program).values():
+        for name, field in predictor.signature.output_fields.items():
+            known = get_args(field.annotation)
+            if get_origin(field.annotation) is Literal and not set(added.get(name, ())) <= set(known):
+                predictor.signature = predictor.signature.with_updated_fields(name, Literal[(*known, *added[name])])
+    return program
 
 
 def _label_of(example: dspy.Example, name: str) -> Any:

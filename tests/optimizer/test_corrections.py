@@ -42,7 +42,8 @@ def accuracy(ensemble, examples):
 
 def test_an_update_learns_a_new_class_and_scores_only_random_rows(deployed, tmp_path):
     mislabelled = [one.copy(label="billing").with_inputs("text") for one in desk.examples(300, 6, ("parcel",))]
-    updated = optimizer().compile(deployed, trainset=TRAIN, testset=TEST, corrections=[*NEW, *mislabelled])
+    sets = {"trainset": TRAIN, "testset": TEST, "corrections": [*NEW, *mislabelled]}
+    updated = optimizer(log_dir=tmp_path / "run").compile(deployed, **sets)
     verdict = updated.run.verdict
     assert (verdict.headline, verdict.examples) == ("Deploy the update, for its new classes", 30)
     assert verdict.seed.score == accuracy(deployed, TEST)
@@ -50,8 +51,10 @@ def test_an_update_learns_a_new_class_and_scores_only_random_rows(deployed, tmp_
     assert (updated.calibration.examples, updated.calibration.rows_of("crypto").sum()) == (30, 0)
     assert updated.calibration.classifier.model.rows == 120
     updated.save(tmp_path / "updated.json")
-    loaded = Consensus.from_file(tmp_path / "updated.json", program("crypto"))
-    assert loaded.calibration and accuracy(loaded, desk.examples(1000, 40, tuple(desk.TOPICS))) > 0.9
+    loaded = [Consensus.from_file(tmp_path / "updated.json", one) for one in (program(), program("crypto"))]
+    for one in (*loaded, load_run(tmp_path / "run").ensemble(program())):
+        assert one.calibration and one.dump_state() == loaded[0].dump_state()
+        assert accuracy(one, desk.examples(1000, 40, tuple(desk.TOPICS))) > 0.9
     assert accuracy(deployed, NEW) == 0
 
 
