@@ -15,6 +15,7 @@ import dspy
 import pytest
 
 from dspy_cevolve import ConfigError, Consensus, Select, StoreError, Weighted
+from dspy_cevolve._util.copies import copy_keys
 from tests.support.scripted import scripted_lm
 from tests.support.voters import Listed, is_right, noisy, numbered
 
@@ -265,6 +266,12 @@ def test_a_damaged_calibration_is_refused_at_loading(tmp_path, old, new):
     (tmp_path / "damaged.json").write_text(SAMPLE.read_text().replace(old, new))
     with pytest.raises(StoreError, match=r"damaged\.json.*damaged"):
         Consensus.from_file(tmp_path / "damaged.json", prompted(9))
+
+
+def test_calibrating_promises_nothing_from_rows_that_a_search_saw():
+    ensemble = Consensus(map(Listed, COLUMNS), "weighted")
+    ensemble.seen = tuple(copy_keys(one.inputs() for one in EXAMPLES[:40]))
+    assert ensemble.calibrate(EXAMPLES[:100], is_right, num_threads=1).calibration.examples == 60
 
 
 def test_another_model_brings_one_warning(ensemble, caplog):

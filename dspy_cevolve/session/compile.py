@@ -244,4 +244,5 @@ def _settings(setup: Setup) -> dict[str, Any]:
         **({"task_lms": [lm.model for lm in setup.template.lms.values()]} if setup.template.lms else {}),
         "max_answer_cost": options.max_answer_cost,
         **({"serving": serving} if serving else {}),
+        **({"added_labels": start.added_labels} if start and start.added_labels else {}),
     }

@@ -1,13 +1,12 @@
 """Whether a metric or a program that has been edited still gives the scores that a run has stored."""
 
 from .._util.dspy_internals import intercepting
-from ..evaluation.worker import Rollout, RolloutJob, Worker
+from ..evaluation.worker import Rollout, RolloutJob
 from ..lm.ledger import Halt
 from ..lm.meter import JobAccount
-from ..rollouts.batch import ReplayingLedger
 from ..store.database import Database
 from .preflight import Setup
-from .wiring import rollout_context
+from .wiring import offline_worker
 
 
 @intercepting()
@@ -16,9 +15,7 @@ def scores_as_stored(database: Database, setup: Setup, *, rerun: bool) -> bool:
 
     Nothing is sent, so a request that has no stored reply is a difference.
     """
-    ledger, seed = ReplayingLedger(database, {}), setup.template.seed
-    ledger.halt()
-    worker = Worker(rollout_context(setup, database), ledger)
+    worker, seed = offline_worker(setup, database), setup.template.seed
     for key, data in database.successes("rollout", "%/metric/%"):
         job, stored = RolloutJob(seed, "metric", int(key.rpartition("/")[2])), Rollout.load(data)
         try:

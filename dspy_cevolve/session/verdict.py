@@ -8,10 +8,9 @@ from functools import cache
 from itertools import compress
 from typing import Any
 
-import dspy
 import numpy as np
 
-from .._util.text import clip, show_fields
+from .._util.text import clip
 from ..comparison.baselines import constant_answers, never_found
 from ..comparison.result import comparison_of
 from ..comparison.scoring import Scoring
@@ -25,7 +24,6 @@ from ..lm.meter import JobAccount, JobCost, together
 from ..rollouts.batch import Answer
 from ..run import Run
 from ..search.individual import Group
-from ..search.protocols import Split
 from ..search.scheduler import drive
 from ..spend import Spend
 from ..store.verdict import Basis, Verdict
@@ -33,7 +31,7 @@ from .earlier import Earlier
 from .group_record import plan_fields
 from .preflight import Setup
 from .recorder import Choice
-from .wiring import Runtime
+from .wiring import Runtime, offline_worker
 
 FEWEST = 10  # a verdict rests on no smaller part of a larger set
 COST_MARGIN = 1.1  # a plan that kept to a limit on its own rows may pass it by this much on others
@@ -224,7 +222,6 @@ class Judge:
     def _verdict(self, basis: Basis, indices: Sequence[int], answers: Answers) -> tuple[Verdict, dict[str, Any]]:
         """The verdict, and the comparison that it rests on."""
         data, scorer = self._setup.data, self._evaluator.group_scorer
-        split: Split = "test" if basis == "test" else "metric"
         examples = [(data.test if basis == "test" else data.metric)[index] for index in indices]
         weights = None if basis == "test" else self._weights(indices)
         scoring = Scoring(self._setup.options.objective, examples, scorer.rule, scorer.fields, weights)
@@ -243,9 +240,7 @@ class Judge:
         missed = never_found(scoring, [one.prediction for one in deployed], [one.score for one in deployed])
         has_rule = self._serving(self._entrants[VOTE]).fit.pool_decides
         verdict = replace(verdict, never_found=missed, fitted_rule=has_rule, new_prompts=not self._same_prompts)
-        seeds = (RolloutJob(group[0], split, index) for index in indices)
-        has_judge = any(self._evaluator.rollout_scores.rollout(job).bill.shared for job in seeds)
-        if not has_judge and (best := self._best_constant(scoring)):
+        if best := self._best_constant(scoring):
             verdict = replace(verdict, constant_answer=best[0], constant_score=best[1])
         return verdict, comparison
 
@@ -259,29 +254,17 @@ class Judge:
 
     def _best_constant(self, scoring: Scoring) -> tuple[str, float] | None:
         """As text, with its score. None if there is none, or if the metric would call a model to grade it."""
-        best, account = None, JobAccount(self._runtime.worker.meter)
+        meter = offline_worker(self._setup, self._runtime.database).meter
+        best, grade = None, self._setup.options.metric.grade
         for answer in constant_answers(scoring):
             try:
-                with account.charging("judge", "judge/constant", shared=True, trace=None):
-                    scores = self._grades(answer, scoring.examples, account)
-                if scores is None:
-                    return None
+                with JobAccount(meter).charging("judge", "judge/constant", shared=True, trace=None):
+                    scores = [grade(example, answer).score for example in scoring.examples]
                 score = scoring.score(scoring.graded(scores, [answer] * len(scores)))
             except Halt:
                 return None
             except Exception:  # the metric reads more of a prediction than its answer
                 continue
             if best is None or score > best[1]:
-                text = show_fields(answer, separator=", ")
-                best = clip(text.partition(": ")[2] if len(answer) == 1 else text, 120), score
+                best = clip(self._evaluator.group_scorer.text(answer).replace("\n", ", "), 120), score
         return best
-
-    def _grades(
-        self, answer: dspy.Prediction, examples: Sequence[dspy.Example], account: JobAccount
-    ) -> list[float] | None:
-        scores = []
-        for example in examples:
-            scores.append(self._setup.options.metric.grade(example, answer).score)
-            if account.cost.shared:
-                return None
-        return scores

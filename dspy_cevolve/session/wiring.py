@@ -24,6 +24,7 @@ from ..lm.ledger import Ledger
 from ..lm.pricing import max_tokens_of
 from ..program.copying import output_types
 from ..program.probabilities import LabelReader
+from ..rollouts.batch import ReplayingLedger
 from ..search.individual import Group
 from ..search.scheduler import drive
 from ..spend import Spend
@@ -52,16 +53,23 @@ class Runtime:
         return replace(self.ledger.total(), rollouts=self.database.count_results("rollout"))
 
 
-def rollout_context(setup: Setup, database: Database) -> RolloutContext:
+def _context(setup: Setup, database: Database) -> RolloutContext:
     examples: Any = {"feedback": setup.data.feedback, "metric": setup.data.metric, "test": setup.data.test}
     return RolloutContext(
         setup.template, setup.teacher, setup.options.metric, examples, setup.pricing, database.durable, _reader(setup)
     )
 
 
+def offline_worker(setup: Setup, database: Database) -> Worker:
+    """It sends nothing: a request gets its stored reply, or raises `Halt`."""
+    ledger = ReplayingLedger(database, {})
+    ledger.halt()
+    return Worker(_context(setup, database), ledger)
+
+
 @contextmanager
 def running(setup: Setup, database: Database) -> Iterator[Runtime]:
-    options, task = setup.options, rollout_context(setup, database)
+    options, task = setup.options, _context(setup, database)
     ledger, threads = Ledger(database, setup.caps), Threads(options.num_threads)
     worker = Worker(task, ledger)
     runner = options.executor.start(task, ledger) if options.executor else ThreadRunner(worker, threads)

@@ -1,7 +1,6 @@
 """Calibrating again: the plan is fitted to new rows, with or without those that it has kept."""
 
 import logging
-from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -26,11 +25,11 @@ def check_can_add(calibration: Calibration) -> None:
         )
 
 
-def on_other_rows(calibration: Calibration, new: AnswerTable, seen: Collection[str]) -> Calibration:
+def on_other_rows(calibration: Calibration, new: AnswerTable) -> Calibration:
     """The new rows replace the kept ones. The objective stays, and so does the classifier if it still helps."""
-    new.chose = np.isin(new.keys, list(seen))
     if classifier := calibration.classifier:
         new.classifier, held_out = classifier.logprobs(new.inputs), kept_classifier(calibration.kept)
+        assert new.chose is not None
         for row in np.flatnonzero(new.chose):  # it was fitted on these
             new.classifier[row] = held_out.get(new.keys[row], np.nan)
     refitted = _refitted(calibration, new)
@@ -39,10 +38,10 @@ def on_other_rows(calibration: Calibration, new: AnswerTable, seen: Collection[s
     return refitted
 
 
-def with_rows(calibration: Calibration, new: AnswerTable, seen: Collection[str], *, sample: bool) -> Calibration:
-    """Rows that are no random `sample` teach only the vote, and so do rows that a search has `seen`."""
-    assert calibration.kept is not None
-    kept, is_seen = calibration.kept, np.isin(new.keys, list(seen))
+def with_rows(calibration: Calibration, new: AnswerTable, *, sample: bool) -> Calibration:
+    """Rows that are no random `sample` teach only the vote, and so do rows that a search has seen."""
+    assert calibration.kept is not None and new.chose is not None
+    kept, is_seen = calibration.kept, new.chose
     new.reviewed = is_seen | (not sample)
     if classifier := calibration.classifier:
         new.classifier = classifier.logprobs(new.inputs)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import dspy
+import numpy as np
 
 from .._util.checks import check_number
 from ..aggregators import Rule, as_rule
@@ -97,12 +98,13 @@ class Calibrated:
             earlier = None  # it has nothing that the new examples could not give
         rule = self._rule()
         table = run_members(self.members, rule, examples, metric, score_range, num_threads, prices or {}, earlier)
+        table.chose = np.isin(table.keys, self.seen)
         if earlier is None:
             calibration = replace(Fit(table).confirmed(), known_text=KnownText.fit(table.inputs))
         elif add:
-            calibration = with_rows(earlier, table, self.seen, sample=sample)
+            calibration = with_rows(earlier, table, sample=sample)
         else:
-            calibration = on_other_rows(earlier, table, self.seen)
+            calibration = on_other_rows(earlier, table)
         self._use(made_for(calibration, self.members), self._stop_at)
         return self
 

@@ -121,6 +121,12 @@ def test_the_summary_says_when_the_start_costs_more_than_the_limit(strategy):
     assert run.scores.vote < 0.75 and any("may score below it" in note for note in run.notes)
 
 
+def test_a_run_gives_the_trade_offs_of_the_ensemble_as_it_is_served():
+    members = [member("Know ants."), member("Know ants. Know bees."), member("Know bees. Know cats.")]
+    ensemble = Bench().compile(Consensus(members, lazy=True, min_votes=3), strategy=Paper(0, 1))
+    assert ensemble.min_votes == 3 and ensemble.run.tradeoffs() == ensemble.tradeoffs()
+
+
 def test_a_cost_limit_that_min_votes_could_break_is_refused_before_any_call():
     bench = Bench()
     with pytest.raises(ConfigError, match="min_votes=2"):

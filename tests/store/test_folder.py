@@ -95,6 +95,11 @@ def test_a_damaged_or_newer_file_is_refused_by_name_and_left_as_it_is(case, path
     assert (server.requests, path.read_bytes()) == (0, before)
 
 
+def test_text_that_is_no_valid_unicode_is_read_back(path):
+    sql("""UPDATE events SET body = replace(body, '"reply": "', '"reply": "\\ud800') WHERE kind = 'birth'""")(path)
+    assert load_run(path.parent).lineage[0].reply == "\ud800"
+
+
 def test_a_folder_without_a_run_is_not_made_into_one_by_reading_it(tmp_path):
     with pytest.raises(StoreError, match="There is no run in"):
         load_run(tmp_path)
