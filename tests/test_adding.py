@@ -2,6 +2,7 @@
 
 import random
 import tracemalloc
+from dataclasses import asdict
 
 import dspy
 import numpy as np
@@ -69,8 +70,8 @@ def test_a_sample_that_is_added_counts_as_if_it_had_been_there_from_the_start(en
     ensemble.calibrate(rows(240, 60), right, add=True, sample=True, num_threads=1)
     at_once = uncalibrated().calibrate(rows(0, 300), right, num_threads=1)
     assert ensemble.calibration.examples == 300
-    assert (vars(ensemble.calibration.trust), ensemble.threshold(0.9)) == (
-        vars(at_once.calibration.trust),
+    assert (asdict(ensemble.calibration.trust), ensemble.threshold(0.9)) == (
+        asdict(at_once.calibration.trust),
         at_once.threshold(0.9),
     )
 
