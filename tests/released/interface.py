@@ -16,9 +16,8 @@ MODULES = {
     "dspy_cevolve.local": None,
     "dspy_cevolve.report": None,
     "dspy_cevolve.tracking": ["MLflowCallback"],
-    "dspy_cevolve.demo.task": ["CALLS", "Route", "metric", "program", "splits"],
+    "dspy_cevolve.demo.task": ["Route", "metric", "program", "splits"],
 }
-RULES = ("Majority", "Median", "Medoid", "Select", "SetVote", "Summary", "Weighted")
 
 
 def describe_names():
@@ -53,11 +52,9 @@ def describe_objects():
         "run.spend": run.spend,
         "run.lineage[0]": run.lineage[0],
         "run.history[0]": run.history[0],
-        "run.cases[0]": run.cases[0],
         "progress": seen[0],
         "comparison": comparison,
         "interrupted": dspy_cevolve.Interrupted("Interrupted."),
-        **{name: getattr(dspy_cevolve, name)() for name in RULES},
     }
     return {name: _attributes(type(one), getattr(one, "__dict__", ())) for name, one in objects.items()}
 

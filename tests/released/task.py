@@ -1,4 +1,7 @@
-"""The task and the scripted model that the samples were made with. The samples depend on every text here."""
+"""The task and the scripted model that the samples were made with. The samples depend on every text here.
+
+Commit 061f1b9 wrote those of format 1, and fd9b54b those of format 2. They are never made again.
+"""
 
 import hashlib
 import json
@@ -45,8 +48,7 @@ def digest(text):
 class Model:
     """Plays task model and evolver. Each hint in the instruction makes it right on more parcels, but never on all."""
 
-    def __init__(self, before_reply=None):
-        self.before_reply = before_reply
+    def __init__(self):
         self.calls = 0
         self.task_requests = []
         self.parcels = {}  # that each of them asked about
@@ -58,8 +60,6 @@ class Model:
     def reply(self, name, texts):
         whole = "\n".join(texts)
         with self.lock:
-            if self.before_reply:
-                self.before_reply(self)
             self.calls += 1
             if name.endswith("evolver"):
                 return f"<<<<<<< SEARCH\n=======\nFollow hint {int(digest(whole), 16) % 1000}.\n>>>>>>> REPLACE"

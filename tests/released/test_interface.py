@@ -1,12 +1,13 @@
 """The names, arguments and flags that the released docs show may be added to, but not removed or changed."""
 
 import json
+from pathlib import Path
 
 import pytest
 
-from . import interface, task
+from . import interface
 
-RELEASED = json.loads((task.VERSIONS[2] / "interface.json").read_text())
+RELEASED = json.loads(Path(__file__).with_name("interface.json").read_text())
 
 
 def breaks(released, current, path=""):

@@ -13,7 +13,7 @@ import dspy_cevolve
 from dspy_cevolve import Ballot, Consensus
 from dspy_cevolve.local import LocalLM
 
-from . import interface, task
+from . import task
 
 PICKLES = task.SAMPLES / "pickles"
 EXPECTED = json.loads((PICKLES / "expected.json").read_text())
@@ -38,7 +38,7 @@ def test_a_pickled_ensemble_answers_and_saves_again(name, tmp_path):
     assert task.prompts(Consensus.from_file(tmp_path / "again.json", task.Sorter())) == EXPECTED[name]["prompts"]
 
 
-@pytest.mark.parametrize("name", [name for name in interface.RULES if name in EXPECTED])
+@pytest.mark.parametrize("name", ["Majority", "Median", "Medoid", "Select", "SetVote", "Summary"])
 def test_a_pickled_ensemble_keeps_its_rule_and_settings(name):
     ensemble = load(name)
     assert type(ensemble.aggregator) is getattr(dspy_cevolve, name)
