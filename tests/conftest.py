@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -7,6 +8,8 @@ from hypothesis import settings
 
 os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
 os.environ.setdefault("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the workers fill the cores, and NumPy's idle threads would spin
+gc.set_threshold(10_000, 20, 50)  # a full collection walks every library that any test has imported
 # A background job starts with SIGINT ignored, and the Ctrl-C tests and their child processes would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
@@ -24,6 +27,15 @@ def private_dspy_cache():
     import dspy
 
     dspy.configure_cache(enable_disk_cache=False)
+
+
+@pytest.fixture(autouse=True)
+def forgotten_servers():
+    """The process remembers what the server at an address refused, and a later test's server may get the same port."""
+    from dspy_cevolve._util import refused_options
+
+    yield
+    refused_options._models.clear()
 
 
 @pytest.fixture(scope="session")
