@@ -84,6 +84,19 @@ class Rule:
         """The voting fields in a form that equal answers share."""
         return tuple([self.form(prediction.get(name), self.types.get(name)) for name in self.names(prediction)])
 
+    def read(self, prediction: dspy.Prediction | None) -> Hashable:
+        """A member's answer, or None if it failed or the rule's `key` cannot read it."""
+        try:
+            return None if prediction is None else self.answer(prediction)
+        except Exception:
+            return None
+
+    def read_fields(self, values: Any, names: Sequence[str]) -> Hashable:
+        """Such as an example's labels, in the form of an answer. None unless it has each of these fields."""
+        if values is None or not names or not all(name in values for name in names):
+            return None
+        return self.read(dspy.Prediction({name: values[name] for name in names}))
+
     def form(self, value: Any, annotation: Any = None) -> Hashable:
         return canonical(value, annotation)
 

@@ -28,8 +28,7 @@ class Weighted(Majority):
         super().__init__(fields, key, ties="strongest", skip_empty=True)
 
     def vote(self, inputs: Mapping[str, Any], predictions: Predictions) -> Any:
-        answers = [None if prediction is None else self.answer(prediction) for prediction in predictions]
-        return predictions[self.choose(inputs, answers)]
+        return predictions[self.choose(inputs, list(map(self.read, predictions)))]
 
     def decide(
         self, inputs: Mapping[str, Any], predictions: Sequence[dspy.Prediction], answers: Sequence[Hashable]

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._util.copies import copy_keys
 from ..aggregators import Rule
-from ..aggregators.answers import ABSENT, answer_code
+from ..aggregators.answers import answer_code
 from .intervals import mean_interval, paired_interval
 from .objective import Graded, Objective
 
@@ -29,7 +29,7 @@ class Scoring:
         self._weights = weights
         self._keys = copy_keys(example.inputs() for example in examples)
         self.different_inputs = len(set(self._keys))
-        self._labels = self._codes([dspy.Prediction(**example.labels()) for example in examples])
+        self._labels = self._codes([example.labels() for example in examples])
 
     def graded(self, scores: Sequence[float], predictions: Sequence[dspy.Prediction | None]) -> Graded:
         return Graded(np.array(scores, dtype=float), self._codes(predictions), self._labels, self.examples, predictions)
@@ -64,13 +64,7 @@ class Scoring:
         drawn = np.random.RandomState(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
         return drawn[:, inputs] * (1.0 if self._weights is None else self._weights)
 
-    def _codes(self, predictions: Sequence[dspy.Prediction | None]) -> np.ndarray:
-        return np.array([self._code(prediction) for prediction in predictions], dtype=np.int64)
-
-    def _code(self, prediction: dspy.Prediction | None) -> int:
-        if self.objective.is_mean or prediction is None or not all(name in prediction for name in self.fields):
-            return ABSENT
-        try:
-            return answer_code(self.rule.answer(dspy.Prediction({name: prediction[name] for name in self.fields})))
-        except Exception:  # the rule's `key` cannot read it
-            return ABSENT
+    def _codes(self, rows: Sequence[dspy.Example | None]) -> np.ndarray:
+        """The mean reads no answers."""
+        fields = () if self.objective.is_mean else self.fields
+        return np.array([answer_code(self.rule.read_fields(row, fields)) for row in rows], dtype=np.int64)

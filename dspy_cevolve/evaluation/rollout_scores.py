@@ -16,7 +16,6 @@ from ..errors import CEvolveError, MetricError, ProgramError
 from ..search.individual import Individual
 from ..search.protocols import Split
 from ..spend import NOTHING, Spend
-from ..voting.table import read_answer
 from .dispatch import Dispatcher, Pending
 from .plan import Plan
 from .worker import Rollout, RolloutContext, RolloutJob
@@ -165,7 +164,7 @@ class RolloutScores:
         return rollout
 
     def _entry(self, job: RolloutJob, rollout: Rollout) -> Entry:
-        answer = read_answer(self._rule, rollout.prediction)
+        answer = self._rule.read(rollout.prediction)
         if rollout.prediction is None or self._rule.counts_answers:
             entry = Entry(rollout.score, answer, answer)
         else:

@@ -20,7 +20,7 @@ from ..voting.fitting import Fit
 from ..voting.labels import Labels
 from ..voting.likeness import KnownText
 from ..voting.plan import UNTIL_SETTLED, Results
-from ..voting.table import AnswerTable, read_answer, read_label, stack_logprobs
+from ..voting.table import AnswerTable, stack_logprobs
 from .classifying import RunClassifier
 from .group_scorer import GroupScorer
 from .rollout_scores import RolloutScores
@@ -247,7 +247,7 @@ class ServingEstimator:
     def _answer(self, member: Individual, row: Row) -> Hashable:
         if self._rule.counts_answers:
             return self._rollout_scores.entries(member, row[0])[row[1]].answer
-        return read_answer(self._rule, self._prediction(member, row))
+        return self._rule.read(self._prediction(member, row))
 
     def _cost(self, member: Individual) -> Spend:
         tokens = self._rollout_scores.token_ratio(member) * self._seed_tokens()
@@ -264,7 +264,7 @@ class ServingEstimator:
         return self._task.examples[row[0]][row[1]]
 
     def _read_expected(self, row: Row) -> Hashable:
-        return read_label(self._rule, self._example(row), self._group_scorer.fields)
+        return self._rule.read_fields(self._example(row).labels(), self._group_scorer.fields)
 
     def _read_prediction(self, member: Individual, row: Row) -> dspy.Prediction | None:
         return self._rollout_scores.rollout(RolloutJob(member, *row)).prediction

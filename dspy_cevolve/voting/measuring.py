@@ -26,7 +26,7 @@ from .calibration import Calibration
 from .labels import Labels
 from .plan import decide
 from .prompts import model_names
-from .table import AnswerTable, read_answer, read_label, stack_logprobs
+from .table import AnswerTable, stack_logprobs
 
 logger = logging.getLogger(__name__)
 Prices = Mapping[str, Any]  # as in `Budget`
@@ -65,9 +65,9 @@ def run_members(
     table = AnswerTable(
         rule=rule,
         inputs=[dict(example.inputs().items()) for example in examples],
-        answers=[[read_answer(rule, prediction) for prediction in row] for row in predictions],
+        answers=[list(map(rule.read, row)) for row in predictions],
         scores=np.array([row.scores for row in result.rows]).T,
-        expected=[read_label(rule, example, fields) for example in examples],
+        expected=[rule.read_fields(example.labels(), fields) for example in examples],
         costs=list(map(_mean_spend, result.rows)),
         bills=list(zip(*(row.bills for row in result.rows), strict=True)),
         labels=labels,

@@ -5,7 +5,6 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any
 
-import dspy
 import numpy as np
 
 from .._util.copies import copy_keys
@@ -180,22 +179,6 @@ def folds(count: int) -> list[np.ndarray]:
     """For each fold, which examples it holds out. They are dealt at random, since labels may come in a cycle."""
     dealt = np.random.RandomState(0).permutation(count) % FOLDS  # this generator's numbers never change
     return [dealt == fold for fold in range(min(FOLDS, count))]
-
-
-def read_answer(rule: Rule, prediction: dspy.Prediction | None) -> Hashable:
-    """The member's answer, or None if it failed or the rule's `key` cannot read it."""
-    try:
-        return None if prediction is None else rule.answer(prediction)
-    except Exception:
-        return None
-
-
-def read_label(rule: Rule, example: dspy.Example, names: Sequence[str]) -> Hashable:
-    """The example's label in the form of an answer, if it has one for each of the voting fields `names`."""
-    labels = example.labels()
-    if not names or not all(name in labels for name in names):
-        return None
-    return read_answer(rule, dspy.Prediction({name: labels[name] for name in names}))
 
 
 def stack_logprobs(rows: Sequence[Sequence[Any]]) -> np.ndarray | None:
