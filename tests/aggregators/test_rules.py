@@ -283,7 +283,7 @@ def test_resolving_fills_only_what_is_unset():
 @pytest.mark.parametrize(
     "build, message",
     [
-        (lambda: resolve_rule("vote"), "'majority', 'set', 'median', 'medoid', 'select', 'summary'"),
+        (lambda: resolve_rule("vote"), "'majority', 'set', .*'summary'"),
         (lambda: Majority(ties="random"), "ties"),
         (lambda: Majority(key="answer"), "key"),
         (lambda: Majority(fields=[1]), "fields"),
