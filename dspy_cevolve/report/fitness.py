@@ -2,26 +2,29 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, product
 from typing import TYPE_CHECKING, Any
 
 from ..comparison.verdict import measured
 from ..errors import ConfigError
 from ..store.record import RunRecord, Step
 from .canvas import (
-    INK,
+    FAINT,
+    MOST_NAMED,
     MUTED,
     blank,
     canvas,
     check_run,
     island_colour,
     island_name,
+    iteration_axis,
     key,
     legend,
-    mark_voting_stage,
+    mark,
     score_axis,
 )
 from .evidence import comparison_data
+from .individuals import individuals_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,7 +33,7 @@ _HOW = "Pass compare({i: run.ensemble(program, iteration=i) for i in iterations}
 
 
 def plot_fitness(run: RunRecord | Mapping[str, RunRecord]) -> "Figure":
-    """The fittest of each island over both stages, and the best of them: the paper's Figure 1.
+    """The fittest of each island over both stages: the paper's Figure 1.
 
         plot_fitness(ensemble.run).savefig("fitness.png")
         plot_fitness({"alpha 0.8": one.run, "alpha 0": other.run})
@@ -40,14 +43,12 @@ def plot_fitness(run: RunRecord | Mapping[str, RunRecord]) -> "Figure":
     runs = list(run.values()) if isinstance(run, Mapping) else [run]
     for one in runs:
         check_run(one)
-    iterations = [step.iteration for one in runs for steps in _stages(one) for step in steps]
-    if not iterations:
+    if not any(one.history for one in runs):
         return blank("No iteration has ended yet.")
-    figure, (axes,) = canvas(3.6)
-    axes.set_xlim(min(iterations) - 0.5, max(iterations) + 0.5)
+    figure, axes = canvas(3.6)
     keys = _draw_runs(axes, run) if isinstance(run, Mapping) else _draw_islands(axes, run)
-    _iteration_axes(axes, "Fitness (validation, optimistic)")
-    legend(figure, keys)
+    _finish(axes, "Fitness (optimistic)")
+    legend(figure, [*keys, key("Warm-up", MUTED, linestyle="--"), key("Voting stage", MUTED, linestyle="-")])
     return figure
 
 
@@ -59,7 +60,7 @@ def plot_holdout(comparisons: Mapping[str, Any]) -> "Figure":
     """
     if not isinstance(comparisons, Mapping) or not comparisons:
         raise ConfigError(f'plot_holdout takes a dict with a comparison for each run, as in {{"full": ...}}. {_HOW}')
-    figure, (axes,) = canvas(3.6)
+    figure, axes = canvas(3.6)
     keys = []
     for number, (name, comparison) in enumerate(comparisons.items()):
         rows = comparison_data(comparison, _HOW)["rows"]
@@ -71,7 +72,7 @@ def plot_holdout(comparisons: Mapping[str, Any]) -> "Figure":
         colour = island_colour(number)
         axes.fill_between(iterations, lows, highs, color=colour, alpha=0.12, linewidth=0)
         keys += axes.plot(iterations, scores, color=colour, marker="o", label=str(name))
-    _iteration_axes(axes, "Held-out score, with 95% interval")
+    _finish(axes, "Held-out score, with 95% interval")
     legend(figure, keys)
     return figure
 
@@ -79,63 +80,55 @@ def plot_holdout(comparisons: Mapping[str, Any]) -> "Figure":
 def _stages(run: RunRecord) -> list[list[Step]]:
     """The steps of each stage. Each stage has its own measure of fitness, so no line runs from one into the next.
 
-    In the warm-up an individual stands at its last estimate throughout, so that measuring it again is not a rise.
+    The warm-up starts from the seed, and in it each prompt stands at its one score.
     """
+    scores = {name: one.score for name, one in individuals_of(run).items() if one.score is not None}
     steps = sorted((step for step in run.history if step.stage != "seed"), key=lambda step: step.iteration)
-    last = {step.individual: step.fitness for step in steps if step.stage == "warmup"}
-    if run.scores and run.lineage:
-        last[run.lineage[0].id] = run.scores.seed
-    steps = [replace(step, fitness=last[step.individual]) if step.stage == "warmup" else step for step in steps]
+    islands = sorted({step.island for step in steps})
+    starts = [
+        Step("warmup", 0, island, one.id, 0, 0) for one in run.lineage[:1] if one.id in scores for island in islands
+    ]
+    steps = [
+        replace(step, fitness=scores.get(step.individual, step.fitness)) if step.stage == "warmup" else step
+        for step in [*starts, *steps]
+    ]
     return [list(group) for _, group in groupby(steps, lambda step: step.stage)]
 
 
-def _best(steps: list[Step]) -> tuple[list[int], list[float]]:
-    best: dict[int, float] = {}
-    for step in steps:
-        best[step.iteration] = max(step.fitness, best.get(step.iteration, step.fitness))
-    return list(best), list(best.values())
+def _line(axes: Any, points: Any, stage: str, **style: Any) -> None:
+    axes.plot(*zip(*points, strict=True), linestyle="-" if stage == "voting" else "--", marker=".", **style)
 
 
 def _draw_runs(axes: Any, runs: Mapping[str, RunRecord]) -> list[Any]:
-    keys = []
     for number, (name, run) in enumerate(runs.items()):
-        colour = island_colour(number)
         for steps in _stages(run):
-            style = "-" if steps[0].stage == "voting" else "--"
-            axes.plot(*_best(steps), color=colour, linestyle=style, marker=".", label=str(name))
-        keys.append(key(str(name), colour, "s"))
-    return [*keys, key("Warm-up", MUTED, linestyle="--"), key("Voting stage", MUTED, linestyle="-")]
+            by_iteration = groupby(steps, lambda step: step.iteration)
+            best = [(iteration, max(step.fitness for step in group)) for iteration, group in by_iteration]
+            _line(axes, best, steps[0].stage, color=island_colour(number), label=str(name))
+    return [key(str(name), island_colour(number), "s") for number, name in enumerate(runs)]
 
 
 def _draw_islands(axes: Any, run: RunRecord) -> list[Any]:
-    islands = sorted({step.island for step in run.history})
-    mark_voting_stage(axes, run)
-    for steps in _stages(run):
-        if len(islands) > 1:
-            axes.plot(*_best(steps), color=INK, linewidth=8, alpha=0.12, label="Best of all")
-        for rank, island in enumerate(islands):
-            # Islands often share their fittest, so each line is narrower than the one that it may cover.
-            width = 1.2 + 2.4 * (1 - (rank + 1) / len(islands))
-            own = [step for step in steps if step.island == island]
-            axes.plot(
-                [step.iteration for step in own],
-                [step.fitness for step in own],
-                color=island_colour(island),
-                linewidth=width,
-                marker="o" if len(own) < 15 else "",
-                markersize=2.2 * width,
-                label=island_name(island),
-            )
-    keys = [key(island_name(island), island_colour(island), linestyle="-") for island in islands]
-    if len(islands) > 1:
-        keys.append(key("Best of all", INK, linestyle="-", linewidth=8, alpha=0.12))
-    if run.scores:
-        keys.append(axes.axhline(run.scores.seed, color=MUTED, linestyle=":", linewidth=1.2, label="Seed's score"))
-    return keys
+    """Each line names its prompt where that changes. The islands stand side by side, since they often share a score."""
+    individuals, islands = individuals_of(run), sorted({step.island for step in run.history})
+    named = len(run.history) <= MOST_NAMED
+    if voting := [step.iteration for step in run.history if step.stage == "voting"]:
+        axes.axvspan(min(voting) - 0.5, max(voting) + 0.5, color=FAINT, alpha=0.5, linewidth=0)
+        axes.set_title("Shaded: the score of a prompt's group, and not its own", loc="right", fontsize=9, color=MUTED)
+    for steps, (place, island) in product(_stages(run), enumerate(islands)):
+        shift = 0.6 * ((place + 0.5) / len(islands) - 0.5)
+        points = {
+            step: (step.iteration and step.iteration + shift, step.fitness) for step in steps if step.island == island
+        }
+        _line(axes, points.values(), steps[0].stage, color=island_colour(island), label=island_name(island))
+        for name, (first, *_) in groupby(points, lambda step: step.individual):
+            if name in individuals:
+                mark(axes, individuals[name], points[first], named=named)
+    return [key(island_name(island), island_colour(island), "s") for island in islands]
 
 
-def _iteration_axes(axes: Any, measure: str) -> None:
-    axes.set(xlabel="Iteration", ylabel=measure)
-    axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
-    axes.margins(y=0.08)
+def _finish(axes: Any, measure: str) -> None:
+    axes.set_ylabel(measure)
+    axes.margins(0.08)
+    iteration_axis(axes)
     score_axis(axes)

@@ -6,14 +6,11 @@ from .._util.extras import MissingExtra
 from ..store.record import RunRecord
 from .page import render
 
-# A notebook stores its outputs, so long texts are cut sooner than in a file.
-_TEXT_LIMIT = 2_000
-
 
 def notebook_html(run: RunRecord) -> str:
     """The report in a frame that can reach neither the notebook nor its kernel; without the extra, the summary."""
     try:
-        page = render(run, text_limit=_TEXT_LIMIT)
+        page = render(run, in_notebook=True)
     except MissingExtra as missing:
         return f"<pre>{escape(run.summary())}</pre><p>The full report is not shown. {escape(str(missing))}</p>"
     return (

@@ -1,41 +1,41 @@
 """Scores and agreement as figures."""
 
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from ..comparison import verdict
 from ..store.record import RunRecord
-from . import agreement
-from .canvas import INK, MEMBER, SEED, VOTE, blank, canvas, check_run, key, legend, percent, score_axis
-from .evidence import gather
+from .canvas import INK, MEMBER, SEED, VOTE, blank, canvas, check_run, legend, percent, score_axis
+from .evidence import held_out
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_ROWS = (("Seed", "seed", SEED), ("Best member", "best_member", MEMBER), ("Vote", "vote", VOTE))
+_COLOURS = {"Seed": SEED, "Best member": MEMBER, "Vote": VOTE}
 _NO_CASES = "The group has not been scored on the validation examples yet."
 
 
 def plot_scores(run: RunRecord, *, holdout: Any = None) -> "Figure":
-    """Seed, best member and vote: on the held-out examples if `holdout` is given, else on the validation ones.
+    """Seed, best member and vote: on held-out examples if there are any, else on the validation ones.
 
     plot_scores(ensemble.run, holdout=compare(...)).savefig("scores.png")
     """
     check_run(run)
-    evidence = gather(run, holdout)
-    if not evidence:
+    errors = None
+    if comparison := held_out(run, holdout):
+        rows = [verdict.measured(comparison["rows"][name.lower()]) for name in _COLOURS]
+        scores, label = [row.score for row in rows], "Held out, with 95% intervals"
+        errors = abs(np.array([row.interval for row in rows]).T - scores)
+    elif run.scores:
+        scores, label = [run.scores.seed, run.scores.best_member, run.scores.vote], "Validation (optimistic)"
+    else:
         return blank("The seed has not been scored yet.")
-    sample = evidence[0]
-    figure, (axes,) = canvas(1.75)
-    for row, (_, name, colour) in enumerate(_ROWS):
-        measured = getattr(sample, name)
-        score = measured.score
-        low, high = measured.interval or (score, score)
-        axes.barh(row, score, height=0.62, color=colour)
-        if high > low:
-            axes.plot([low, high], [row, row], color=INK, linewidth=1, marker="|", markersize=6)
-        axes.annotate(f"{score:.1%}", (high, row), (5, 0), textcoords="offset points", va="center", color=INK)
-    axes.set_yticks(range(len(_ROWS)), [label for label, _, _ in _ROWS])
-    axes.tick_params(axis="y", length=0, labelcolor=INK, labelsize=10)
-    axes.set(xlim=(0, 1), xlabel=sample.label + (", with 95% intervals" if sample.held_out else ""))
+    figure, axes = canvas(1.75)
+    bars = axes.barh(list(_COLOURS), scores, xerr=errors, height=0.62, color=list(_COLOURS.values()), ecolor=INK)
+    axes.bar_label(bars, [f"{score:.1%}" for score in scores], padding=5)
+    axes.set(xlim=(0, 1), xlabel=label)
     axes.invert_yaxis()
     percent(axes.xaxis)
     return figure
@@ -47,18 +47,23 @@ def plot_agreement(run: RunRecord) -> "Figure":
     plot_agreement(ensemble.run).savefig("agreement.png")
     """
     check_run(run)
-    slices, size = agreement.agreement_cases(run), agreement.group_size(run)
-    if not slices:
+    if not run.cases:
         return blank(_NO_CASES)
-    figure, (axes,) = canvas(3.1)
-    bars = []
-    for offset, (label, name, colour) in enumerate(_ROWS):
-        places = [index + 0.26 * (offset - 1) for index in range(len(slices))]
-        bars.append(axes.bar(places, [getattr(row, name) for row in slices], width=0.24, color=colour, label=label))
-    axes.set_xticks(range(len(slices)), [f"{row.backers} of {size}\n(n = {row.examples})" for row in slices])
+    members, backers = (
+        np.array([case.member_scores for case in run.cases]),
+        np.array([one.backers for one in run.cases]),
+    )
+    seed, vote = np.array([(case.seed_score, case.vote_score) for case in run.cases]).T
+    levels, columns = np.unique(backers)[::-1], (seed, members[:, members.sum(axis=0).argmax()], vote)
+    figure, axes = canvas(3.1)
+    for offset, ((label, colour), scores) in enumerate(zip(_COLOURS.items(), columns, strict=True), -1):
+        means = [scores[backers == level].mean() for level in levels]
+        axes.bar(np.arange(len(levels)) + 0.26 * offset, means, width=0.24, color=colour, label=label)
+    ticks = [f"{level} of {members.shape[1]}\n(n = {(backers == level).sum()})" for level in levels]
+    axes.set_xticks(range(len(levels)), ticks)
     axes.set(ylim=(0, 1), xlabel="Members that back the answer", ylabel="Score (validation, optimistic)")
     score_axis(axes)
-    legend(figure, bars)
+    legend(figure, axes.containers)
     return figure
 
 
@@ -68,19 +73,18 @@ def plot_coverage(run: RunRecord) -> "Figure":
     plot_coverage(ensemble.run).savefig("coverage.png")
     """
     check_run(run)
-    slices, size = agreement.coverage(run), agreement.group_size(run)
-    if not slices:
+    if not run.cases:
         return blank(_NO_CASES)
-    figure, (axes,) = canvas(3.1)
-    axes.plot([row.share for row in slices], [row.vote for row in slices], color=VOTE, marker="o", clip_on=False)
-    for index, row in enumerate(slices):
-        label = f"{row.backers}{'+' if row.backers < size else ''} of {size}"
-        lift = -15 if index % 2 else 8  # neighbours can be very close
-        axes.annotate(label, (row.share, row.vote), (0, lift), textcoords="offset points", ha="center", fontsize=9)
+    figure, axes = canvas(3.1)
+    points = []
+    for level in sorted({case.backers for case in run.cases}, reverse=True):
+        scores = [case.vote_score for case in run.cases if case.backers >= level]
+        points.append((len(scores) / len(run.cases), fmean(scores)))
+        lift = 8 if len(points) % 2 else -15  # neighbours can be very close
+        axes.annotate(f"{level}+ backers", points[-1], (0, lift), textcoords="offset points", ha="center", fontsize=9)
+    axes.plot(*zip(*points, strict=True), color=VOTE, marker="o")
     axes.set(xlim=(0, 1.08), xlabel="Coverage: examples answered", ylabel="Score (validation, optimistic)")
-    lowest = min(row.vote for row in slices)
-    axes.set_ylim(max(0, lowest - 0.2), min(1, max(row.vote for row in slices) + 0.2))
+    axes.margins(y=0.3)
     percent(axes.xaxis)
     score_axis(axes)
-    legend(figure, [key("Vote, by the backers required", VOTE, "o", "-")])
     return figure

@@ -47,14 +47,5 @@ def setting(value: Any) -> str:
     return str(value)
 
 
-def span(interval: tuple[float, float]) -> str:
-    """The interval of a difference, in percentage points."""
-    return f"{points(interval[0])} to {points(interval[1])}"
-
-
-def score_range(interval: tuple[float, float]) -> str:
-    return f"{percent(interval[0])} to {percent(interval[1])}"
-
-
 def per_thousand(dollars: float) -> str:
     return money(1000 * dollars)

@@ -48,7 +48,7 @@ def test_two_models_are_searched_shown_served_and_updated(cevolve, optimize, ser
     assert re.search(r"1,000 answers cost \$[\d.]+, 0\.\d\d times the seed's", done.out)
     report = Path("tickets-run/report.html").read_text()
     assert "Cost per 1,000 answers" in report
-    code, loaded = html.unescape(re.search(r'id="load".*?<span>(.*?)</span>', report, re.DOTALL)[1]), {}
+    code, loaded = html.unescape(re.search(r'class="python".*?<span>(.*?)</span>', report, re.DOTALL)[1]), {}
     exec(code, loaded)
     assert {member.lm.model for member in loaded["ensemble"].members} == {"openai/mini", "openai/large"}
     assert cevolve("prompts", "tickets-run").code == 0

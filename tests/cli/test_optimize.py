@@ -69,7 +69,10 @@ def test_a_file_becomes_an_ensemble_a_report_and_a_labelled_file(cevolve, optimi
     assert page.get("spend").rows[-1][:2] == ["Total", str(stats.requests)]
     configured, names = {}, {}
     monkeypatch.setattr(dspy, "configure", configured.update)
-    exec(page.get("load").all("pre")[0].raw, names)
+    (saved,) = (panel for panel in page.having("class", "code") if "hidden" not in panel.attributes)
+    command, code = (pre.raw for pre in saved.all("pre"))
+    assert command.startswith(f"cevolve predict {RUN} NEW.csv")
+    exec(code, names)
     with dspy.context(**configured):
         labels = [names["ensemble"](**inputs).label for inputs in result["holdout"]["inputs"]]
     assert labels == [prediction["label"] for prediction in vote["predictions"]]

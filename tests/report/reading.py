@@ -4,7 +4,7 @@ from html.parser import HTMLParser
 
 from dspy_cevolve.report import write_report
 
-VOID = {"meta", "link", "br", "img"}
+VOID = {"meta", "link", "br", "img", "input", "base"}
 
 
 class Element:
@@ -19,6 +19,9 @@ class Element:
 
     def all(self, tag):
         return [element for element in self.walk() if element.tag == tag]
+
+    def having(self, attribute, value):
+        return [element for element in self.walk() if element.attributes.get(attribute) == value]
 
     def get(self, name):
         return next((element for element in self.walk() if element.attributes.get("id") == name), None)
@@ -36,7 +39,8 @@ class Element:
 
     @property
     def rows(self):
-        return [[c.text for c in row.children if isinstance(c, Element)] for row in self.all("tr")[1:]]
+        rows = [row for part in self.walk() if part.tag in ("tbody", "tfoot") for row in part.all("tr")]
+        return [[cell.text for cell in row.children if isinstance(cell, Element)] for row in rows]
 
 
 class Reader(HTMLParser):
@@ -66,3 +70,9 @@ def parse(html):
 
 def read_report(run, folder, **options):
     return parse(write_report(run, folder / "report.html", **options).read_text(encoding="utf-8"))
+
+
+def cells(row, precision=None):
+    """By column, the texts of a row that are shown once that precision is chosen."""
+    shown = [cell for cell in row.all("td") if cell.attributes.get("data-precision", str(precision)) == str(precision)]
+    return {cell.attributes.get("data-label"): cell.text for cell in shown}

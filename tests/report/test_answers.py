@@ -1,13 +1,16 @@
-"""The sections that rest on held-out answers: classes, fields, errors and the confidence threshold."""
+"""The sections that rest on held-out answers: classes, fields and errors."""
 
 from dataclasses import replace
 
 import dspy
 import pydantic
+import pytest
 
-from dspy_cevolve import Consensus, compare
+from dspy_cevolve import compare
 from tests.report.reading import read_report
 from tests.report.runs import MARKUP, small_run
+
+pytestmark = pytest.mark.usefixtures("without_figures")
 
 
 class Answering(dspy.Module):
@@ -36,13 +39,21 @@ def test_a_class_that_collapsed_is_on_the_first_screen_with_its_confusions_and_e
     testset = examples(lambda n: "account" if n < 18 else MARKUP, 0, 60)
     seed = Answering(lambda n: "account" if n else "other")
     page = report_of(tmp_path, testset, seed, Answering(lambda n: "account" if n < 2 else MARKUP))
-    assert "account, the score falls from the seed's 94.4% to 11.1% (18 of the 60 held-out" in page["regressed"]
+    assert "recall of account falls from the seed's 94.4% to 11.1% (18 of the 60 held-out" in page["cautions"]
     worst, other = page.get("classes").rows
-    assert worst[:4] == ["account", "18 (few)", "94.4%", "11.1% (clearly worse)"]
-    assert worst[4].startswith("</pre>") and worst[4].endswith("(16)")
-    assert other[1:] == ["42", "0.0%", "100.0%", ""]
+    assert worst[:6] == ["account", "18 (few)", "94.4%", "100.0%", "11.1% (clearly worse)", "16 errors"]
+    assert worst[6].startswith("</pre>") and worst[6].endswith("(16)")
+    assert other[1:] == ["42", "0.0%", f"{42 / 58:.1%}", "100.0%", "", ""]
     errors = page.get("errors").rows
-    assert len(errors) == 16 and errors[0] == ["number: 2", "account", f"{MARKUP} (0%)", "account (100%)"]
+    assert len(errors) == 16 and errors[0] == ["number: 2", "account", MARKUP, "account (right)"]
+
+
+def test_a_long_list_of_errors_keeps_every_class_and_says_what_it_leaves_out(tmp_path):
+    testset = examples(lambda n: "rare" if n < 4 else "common", 0, 204)
+    page = report_of(tmp_path, testset, Answering(lambda n: "neither"), Answering(lambda n: "neither"))
+    assert [row[2] for row in page.get("classes").rows] == ["never the answer"] * 2
+    common, rare = (part.rows for part in page.get("errors").all("tbody"))
+    assert (len(rare), common[150:]) == (4, [["The first 150 of 200 are shown."]])
 
 
 def test_a_record_is_scored_field_by_field(tmp_path):
@@ -60,31 +71,3 @@ def test_a_record_is_scored_field_by_field(tmp_path):
         ["answer.total", "20", "0.0%", "100.0%"],
     ]
     assert page.get("classes") is None
-
-
-def test_the_threshold_is_the_ensembles_own_and_is_tried_on_the_held_out_examples(tmp_path):
-    def member(seat):  # all three are right on even numbers, and each is wrong in its own way on the others
-        return Answering(lambda n: f"wrong {seat} {n}" if n % 2 else str(n))
-
-    ensemble = Consensus(map(member, range(3))).calibrate(examples(str, 0, 160), metric)
-    calibration = ensemble.calibration.dump()
-    page = report_of(tmp_path, examples(str, 200, 230), Answering(lambda n: ""), ensemble, calibration=calibration)
-    assert page.get("thresholds").rows[-1][:5] == ["95%", str(ensemble.threshold(0.95)), "50.0%", "15 (few)", "100.0%"]
-    assert "(in use)" in page["stops"] and "stop_at=" in page["stops"]
-
-    for number, expected in ((300, False), (301, True)):
-        names = {"ensemble": ensemble, "prediction": ensemble(number=number)}
-        exec(page.get("confidence").all("pre")[0].raw, names)
-        assert names["needs_review"] == expected
-
-
-def test_few_examples_give_only_the_threshold_that_they_can_show(tmp_path):
-    ensemble = Consensus([Answering(str)] * 3).calibrate(examples(str, 0, 4), metric)
-    calibration = ensemble.calibration.dump()
-    page = report_of(tmp_path, examples(str, 20, 23), Answering(lambda n: ""), ensemble, calibration=calibration)
-    ((wanted, threshold, *accepted),) = page.get("thresholds").rows
-    precision = int(wanted.rstrip("%")) / 100
-    assert precision < 0.7 and (float(threshold), accepted[:2]) == (
-        ensemble.threshold(precision),
-        ["100.0%", "3 (few)"],
-    )

@@ -1,12 +1,15 @@
+import sys
 from dataclasses import replace
 
+import matplotlib
 import numpy as np
 import pytest
 from IPython.core.formatters import DisplayFormatter
 
 from dspy_cevolve import ConfigError, Run, report
 from dspy_cevolve.store.record import Birth, Step
-from tests.report.runs import holdout, small_run
+from tests.report.reading import parse, read_report
+from tests.report.runs import MARKUP, holdout, long_run, small_run
 
 PLOTS = [getattr(report, name) for name in report.__all__ if name.startswith("plot_") and name != "plot_holdout"]
 
@@ -16,8 +19,8 @@ def lines(figure, label):
 
 
 def marks(figure):
-    found = {line.get_gid(): tuple(line.get_xydata()[0]) for line in figure.axes[0].lines if line.get_gid()}
-    return [found[f"individual-{index}"] for index in range(len(found))]
+    """Each one's label and its point."""
+    return [(text.get_text(), text.get_position()) for text in figure.axes[0].texts if text.get_gid()]
 
 
 def family(texts):
@@ -29,31 +32,28 @@ def family(texts):
     return Run(lineage=(seed, *children))
 
 
-def test_fitness_has_a_line_for_each_island_and_stage():
-    figure = report.plot_fitness(small_run())
-    assert lines(figure, "Island 3") == [[[1, 0.4], [2, 0.5]], [[3, 0.8]]]
-    assert lines(figure, "Best of all") == [[[1, 0.7], [2, 0.7]], [[3, 0.8]]]
+def test_fitness_starts_from_the_seed_and_has_a_line_for_each_island_and_stage():
+    warm_up, voting = lines(report.plot_fitness(small_run()), "Island 2")
+    assert (warm_up, voting) == ([[0, 0.4], [1, 0.7], [2, 0.7]], [[3, 0.72]])
 
 
-def test_measuring_an_individual_again_is_not_a_rise():
-    measured = [("seed", 0.1), ("seed", 0.3), ("a", 0.45), ("a", 0.6)]
+def test_a_prompt_stands_at_the_same_score_in_fitness_and_lineage_and_has_the_same_name():
+    measured = [("seed", 0.1), ("seed", 0.3), ("a", 0.45), ("a", 0.9)]
     history = tuple(Step("warmup", number, 0, *step, 0) for number, step in enumerate(measured, 1))
-    figure = report.plot_fitness(replace(small_run(), history=history))
-    assert lines(figure, "Island 1") == [[[1, 0.4], [2, 0.4], [3, 0.6], [4, 0.6]]]
-
-
-def test_fitness_and_lineage_agree_on_when_voting_began():
-    run = small_run()
-    run = replace(run, lineage=(*run.lineage[:-1], replace(run.lineage[-1], iteration=2)))
-    for plot in (report.plot_fitness, report.plot_lineage):
-        assert lines(plot(run), "Voting stage") == [[[2.5, 0], [2.5, 1]]]
+    run = replace(small_run(), history=history)
+    figure = report.plot_fitness(run)
+    assert lines(figure, "Island 1") == [[[0, 0.4], [1, 0.4], [2, 0.4], [3, 0.6], [4, 0.6]]]
+    assert marks(figure) == [("Seed", (0, 0.4)), ("1", (3, 0.6))]
+    tree = report.plot_lineage(run)
+    scores = {text.xy: text.get_text() for text in tree.axes[0].texts if not text.get_gid()}
+    assert [scores[dict(marks(tree))[name]] for name in ("Seed", "1")] == ["40.0%", "60.0%"]
 
 
 def test_several_runs_share_one_fitness_plot_under_any_names():
     run = small_run()
     figure = report.plot_fitness({"$\\frac{$": run, "_short": replace(run, history=run.history[:3])})
-    assert lines(figure, "$\\frac{$") == [[[1, 0.7], [2, 0.7]], [[3, 0.8]]]
-    assert lines(figure, "_short") == [[[1, 0.7]]]
+    assert lines(figure, "$\\frac{$") == [[[0, 0.4], [1, 0.7], [2, 0.7]], [[3, 0.8]]]
+    assert lines(figure, "_short") == [[[0, 0.4], [1, 0.7]]]
     assert [text.get_text() for text in figure.legends[0].texts][:2] == ["$\\frac{$", "_short"]
     assert figure._repr_png_().startswith(b"\x89PNG")
 
@@ -65,18 +65,6 @@ def test_the_held_out_score_by_iteration():
         report.plot_holdout({"full": holdout(1, 2, 3)})
     with pytest.raises(ConfigError, match="a comparison for each run"):
         report.plot_holdout(small_run())
-
-
-def test_height_in_the_lineage_is_the_score_whether_kept_or_dropped():
-    seed, child, *_ = small_run().lineage
-    children = [
-        replace(child, id="kept", score=0.33),
-        replace(child, id="dropped", score=0.6, kept=False),
-        replace(child, id="in full", score=0.5, estimate=0.1),
-        replace(child, id="estimated", score=1.0, examples=2, estimate=0.45),
-    ]
-    heights = [y for _, y in marks(report.plot_lineage(replace(small_run(), lineage=(seed, *children))))[1:]]
-    assert np.corrcoef(heights, [0.33, 0.6, 0.5, 0.45])[0, 1] == pytest.approx(1)
 
 
 def test_scores_prefer_the_held_out_examples():
@@ -93,18 +81,31 @@ def test_agreement_and_coverage():
     assert curve == pytest.approx(np.array([[0.3, 2 / 3], [0.8, 7 / 8], [1, 0.8]]))
 
 
-def test_a_merge_is_joined_to_both_parents_and_to_the_migrant_where_it_arrived():
+def test_a_merge_is_joined_to_both_parents():
     figure = report.plot_lineage(small_run())
-    _, a, _, _, shown, merged = marks(figure)
-    ((start, arrival),) = lines(figure, "migration")
-    assert tuple(start) == a
-    assert -2 < arrival[1] < -1  # the third island's lane
-    edges = [segment.tolist() for group in figure.axes[0].collections for segment in group.get_segments()]
-    assert sorted(start for start, end in edges if tuple(end) == merged) == [list(shown), arrival]
+    points, paths = dict(marks(figure)), [line.get_xydata() for line in figure.axes[0].lines]
+    assert {tuple(path[0]) for path in paths if tuple(path[-1]) == points["5"]} == {points["4"], points["1"]}
+
+
+def test_no_line_of_the_lineage_runs_through_another_prompt_and_the_bold_ones_lead_to_members():
+    run = long_run(15)
+    figure = report.plot_lineage(run)
+    points = dict(marks(figure))
+    names = {birth.id: str(index or "Seed") for index, birth in enumerate(run.lineage)}
+    bold = set()
+    for line in figure.axes[0].lines:
+        (x, top), _, (right, y) = line.get_xydata()
+        on_it = {name for name, (a, b) in points.items() if (a == x and y <= b <= top) or (b == y and x <= a <= right)}
+        assert len(on_it) == 2
+        bold |= on_it if line.get_linewidth() > 1 else set()
+    ancestors = set(run.members)
+    for birth in reversed(run.lineage):
+        ancestors.update(birth.parents if birth.id in ancestors else ())
+    assert bold == {names[one] for one in ancestors}
 
 
 def test_children_of_one_iteration_do_not_hide_each_other():
-    assert len(set(marks(report.plot_lineage(family(["same"] * 9))))) == 9
+    assert len({point for _, point in marks(report.plot_lineage(family(["same"] * 9)))}) == 9
 
 
 @pytest.mark.parametrize(
@@ -112,21 +113,42 @@ def test_children_of_one_iteration_do_not_hide_each_other():
 )
 def test_the_map_puts_similar_prompts_together(topics):
     run = family(["Label it.", *[f"{topics[number % 2]} {number}" for number in range(16)]])
-    groups = {group.get_label(): group.get_offsets() for group in report.plot_diversity(run).axes[0].collections}
-    points = np.vstack([groups["Island 1"], groups["Island 2"]])
+    children = [point for _, point in marks(report.plot_diversity(run))[1:]]
+    points = np.array([*children[::2], *children[1::2]])
     distances = np.linalg.norm(points[:, None] - points, axis=2) + np.diag([np.inf] * 16)
     assert list(distances.argmin(axis=1) < 8) == [True] * 8 + [False] * 8
 
 
 def test_the_map_takes_prompts_without_words():
     figure = report.plot_diversity(family(["", "?", "??", " ", "!"]))
-    assert np.isfinite(np.vstack([group.get_offsets() for group in figure.axes[0].collections])).all()
+    assert np.isfinite([point for _, point in marks(figure)]).sum() == 10
 
 
-def test_one_island():
-    run = small_run()
-    run = replace(run, history=tuple(step for step in run.history if step.island == 0))
-    assert [text.get_text() for text in report.plot_fitness(run).legends[0].texts] == ["Island 1", "Seed's score"]
+def test_a_long_run_has_every_child_on_the_page_and_ids_are_unique(tmp_path):
+    page = read_report(long_run(20), tmp_path)
+    ids = [element.attributes["id"] for element in page.walk() if "id" in element.attributes]
+    assert len(ids) == len(set(ids)) and {f"prompt-{index}" for index in range(61)} <= set(ids)
+    assert {title.text for title in page.get("lineage").all("title")} == {"Seed", *(f"Child {n}" for n in range(1, 61))}
+
+
+def test_the_page_is_the_same_whatever_the_users_matplotlib_settings(tmp_path):
+    run = replace(small_run(), lineage=small_run().lineage[:2], history=(), cases=())
+    first = report.write_report(run, tmp_path / "first.html").read_bytes()
+    assert b"A map needs 4 different prompts; this run has 2." in first
+    with matplotlib.rc_context({"text.usetex": True, "figure.facecolor": "black"}):
+        assert report.write_report(run, tmp_path / "new" / "second.html").read_bytes() == first
+        assert matplotlib.rcParams["text.usetex"]
+
+
+@pytest.mark.parametrize("missing", ["jinja2", "matplotlib.style"])
+def test_without_the_extra_a_notebook_shows_the_summary_as_text(monkeypatch, tmp_path, missing):
+    monkeypatch.setitem(sys.modules, missing, None)
+    run = small_run(MARKUP)
+    shown = parse(run._repr_html_())
+    assert shown.all("pre")[0].raw == run.summary()
+    assert 'pip install ".[report]"' in shown.text
+    with pytest.raises(ConfigError, match="'report' extra"):
+        report.write_report(run, tmp_path / "report.html")
 
 
 @pytest.mark.parametrize("plot", PLOTS)

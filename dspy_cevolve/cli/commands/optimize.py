@@ -20,7 +20,7 @@ from ..console import Console, Result
 from ..destination import report_file, run_file
 from ..running.results import REPORT_FILE, holdout_table, run_data
 from ..task.kept import ROWS_FILE
-from ..task.load_code import load_code
+from ..task.load_code import load_code, predict_command
 from ..task.predict_config import ENSEMBLE_FILE, PredictConfig, read_config, save_ensemble
 from ..task.setup import CommandSetup, prepare
 
@@ -46,8 +46,8 @@ def optimize(setup: CommandSetup, console: Console) -> Result:
     if report:
         from ...report import write_report
 
-        code = load_code(setup.folder, ensemble.run, served)
-        paths["report"] = report.write(partial(write_report, ensemble.run, load_code=code))
+        code, command = (line(setup.folder, ensemble.run, served) for line in (load_code, predict_command))
+        paths["report"] = report.write(partial(write_report, ensemble.run, load_code=code, command=command))
     return _result(setup, ensemble.run, served, paths, no_report)
 
 

@@ -1,11 +1,11 @@
-"""The Python that loads a run's ensemble and sets up its model, for the report and the closing lines."""
+"""The Python and the command that serve a run's ensemble, for the report and the closing lines."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
-from ...report.recommendation import aggregator_argument, lms_argument
+from ...report.serving import aggregator_argument, lms_argument
 from ...run import Run
-from ..data.fields import Fields
 from .models import Model
 from .predict_config import ENSEMBLE_FILE, PredictConfig
 
@@ -24,23 +24,41 @@ def load_code(folder: Path, run: Run, config: PredictConfig | None) -> str:
     if model.adapter_name == "plain":
         local_names.append("PlainAdapter")
     route = None if model.also else config.route  # the file knows several models by their names
+    arguments = f"program{aggregator_argument(run)}{lms}"
+    name, loading = "Consensus", f"Consensus.from_file({str(folder / ENSEMBLE_FILE)!r}, {arguments})"
+    if not _is_in_file(run, config):
+        name, loading = "load_run", f"load_run({str(folder)!r}).ensemble({arguments})"
     lines = ["import os"] if model.without_tokens().lacks_path else []
-    lines += ["import dspy", "from dspy_cevolve import Consensus"]
+    lines += ["import dspy", f"from dspy_cevolve import {name}"]
     if local_names:
         lines.append(f"from dspy_cevolve.local import {', '.join(local_names)}")
     lines += [
         "",
         f"dspy.configure(lm={_lm_code(model, route)}, adapter={_ADAPTERS[model.adapter_name]}())",
-        _program_code(config.fields, config.program),
-        f"ensemble = Consensus.from_file({str(folder / ENSEMBLE_FILE)!r}, program{aggregator_argument(run)}{lms})",
+        _program_code(config),
+        f"ensemble = {loading}",
     ]
     return "\n".join(lines)
 
 
-def _program_code(fields: Fields, reference: str | None) -> str:
-    if reference:
-        return f"program = ...  # your own, from {reference!r}"
-    return f"program = dspy.Predict({str(fields)!r})"
+def predict_command(folder: Path, run: Run, config: PredictConfig | None) -> str | None:
+    """None unless the folder has a file that holds what the verdict says to deploy."""
+    if config is None or not _is_in_file(run, config):
+        return None
+    return f"cevolve predict {shlex.quote(str(folder))} NEW.csv{config.predict_options()}"
+
+
+def _is_in_file(run: Run, config: PredictConfig) -> bool:
+    """Not if the run has gone on since the file was written, or is of a format whose file never holds the seed."""
+    has_gone_on = run.stop_reason is None or config.finished == (run.stop_reason == "interrupted")
+    return not (has_gone_on or (run.seed_plan and not run.seed_plan["member_prompts"]))
+
+
+def _program_code(config: PredictConfig) -> str:
+    if config.program:
+        labels = f", with the labels {config.labels!r}" if config.labels else ""
+        return f"# `program` is your own, from {config.program!r}{labels}"
+    return f"program = dspy.Predict({str(config.fields)!r})"
 
 
 def _lm_code(model: Model, route: str | None) -> str:
