@@ -2,7 +2,6 @@
 
 import shlex
 from pathlib import Path
-from typing import Any
 
 from ...report.serving import aggregator_argument, lms_argument
 from ...run import Run
@@ -62,18 +61,10 @@ def _program_code(config: PredictConfig) -> str:
 
 
 def _lm_code(model: Model, route: str | None) -> str:
-    options: dict[str, Any] = {"max_tokens": model.reply_tokens, "temperature": model.temperature}
-    if model.is_local:
-        name = model.name.partition(":")[2]
-        options.update(context=model.context, thinking=model.thinking)
-    else:
-        name = route or model.dspy_name
-    if model.endpoint:
-        # Given no key at all, the client would send the provider's key from the environment.
-        options.update(api_base=model.endpoint, api_key="none", model_type="chat")
-    arguments = [repr(name)] if name else []
+    name = model.name.partition(":")[2] if model.is_local else route or model.dspy_name
+    settings = {setting: repr(value) for setting, value in model.settings().items()}
     if model.without_tokens().lacks_path:  # its path may hold a key
-        del options["api_base"]
-        arguments.append('api_base=os.environ["MODEL_ENDPOINT"]')
-    arguments += [f"{option}={value!r}" for option, value in options.items() if value is not None]
+        settings["api_base"] = 'os.environ["MODEL_ENDPOINT"]'
+    arguments = [repr(name)] if name else []
+    arguments += [f"{setting}={code}" for setting, code in settings.items()]
     return f"{'LocalLM' if model.is_local else 'dspy.LM'}({', '.join(arguments)})"
