@@ -142,7 +142,6 @@ def test_a_workbook_that_unpacks_past_the_limit_is_refused_unopened(check, monke
         ("Lech Wałęsa urodził się w Popowie", "cp1250"),
         (RUSSIAN, "cp1251"),
         ("Où est ma commande ? Très déçu", "cp1252"),
-        ("Mano užsakymas dar neatvyko. Prašau grąžinti pinigus", "cp1257"),
         ("請求書が届きません", "cp932"),
     ],
 )

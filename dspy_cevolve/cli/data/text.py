@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,6 @@ import chardet
 from .table import DataError
 
 _DETECTED_BYTES = 64_000_000  # the whole of nearly any file
-_SURELY_BALTIC = 0.06  # chardet's confidence; English with a few accents can look a little like Baltic text
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _FENCE = re.compile(r"```\w*\s*")
 _ADVICE = "Save it as UTF-8, or name its encoding, as in --encoding cp1251."
@@ -81,10 +79,10 @@ def _lines(path: Path, encoding: str, longest: int) -> Iterator[str]:
 def _detect(path: Path) -> str:
     with open_bytes(path) as file:
         content = file.read(_DETECTED_BYTES)
-    detect = partial(chardet.detect, content, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=_DETECTED_BYTES)
-    guess = detect()
-    if guess["encoding"] == "Windows-1257" and guess["confidence"] < _SURELY_BALTIC:
-        guess = detect(exclude_encodings=["cp1257"])
-    if guess["encoding"] is None and b"\0" in content:
+    # chardet takes English with a few accents for Baltic text.
+    found = chardet.detect(
+        content, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=_DETECTED_BYTES, exclude_encodings=["cp1257"]
+    )["encoding"]
+    if found is None and b"\0" in content:
         raise DataError("This is not a text file. Save it as CSV, TSV, JSON, JSON Lines, Parquet or xlsx.")
-    return "utf-8" if guess["encoding"] in (None, "ascii") else str(guess["encoding"]).lower()
+    return "utf-8" if found in (None, "ascii") else str(found).lower()
