@@ -250,6 +250,7 @@ def test_the_spend_adds_up_and_says_what_the_budget_was_for(made):
     _, page, run = made("vote")
     search, held_out, total = (int(row[1].replace(",", "")) for row in page.get("spend").rows)
     assert (held_out, search + held_out) == (len(kinds.TEST) * 4, total) and total == run.spend.calls <= 600
+    assert "Its budget was 600 calls." in page["spend"] and "is on the held-out examples alone" in page["basis"]
     assert "outside the run's budget" in made("command-finished-2")[1].get("spend").rows[1][0]
     assert "seed" not in [row[0] for row in page.get("settings").rows] and "random seed" in page["settings"]
 

@@ -91,7 +91,9 @@ def test_a_child_that_ran_only_in_mixtures_shows_its_estimate(tmp_path):
 def test_cost(page):
     assert "1,234 calls, $1.50" in page["context"]
     assert page.get("spend").rows[-1] == ["Total", "1,234", "56,789", "$1.50"]
-    assert "The run took 5 min. Writing prompts took 34 of the search's calls." in page["spend"]
+    assert (
+        "The run took 5 min. Its budget was 500 calls. Writing prompts took 34 of the search's calls." in page["spend"]
+    )
 
 
 @pytest.mark.parametrize(
