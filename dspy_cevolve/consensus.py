@@ -43,8 +43,8 @@ class Consensus(Calibrated, dspy.Module, Parameter):
 
     Args:
         members: Any DSPy programs with the same inputs and outputs, strongest first.
-        aggregator: "majority", "weighted", "fieldwise", "set", "median", "medoid", "select", "summary", a rule such as
-            `Majority(fields=...)`, or a function `(inputs, predictions) -> Prediction`.
+        aggregator: "majority", "weighted", "fieldwise", "set", "top", "median", "medoid", "select", "summary", a rule
+            such as `Majority(fields=...)`, or a function `(inputs, predictions) -> Prediction`.
         lazy: Ask a member only while it can change the result.
         timeout: Seconds that a member gets before it abstains.
         min_votes: With fewer answers than this, the call raises `VoteError`.

@@ -36,6 +36,7 @@ STRATEGIES: dict[str, Paper | Racing] = {
     **ABLATIONS,
 }
 FULL_SCHEDULE = 100_000
+MIPRO_SIZINGS = 3
 
 
 @dataclass(frozen=True)
@@ -144,21 +145,17 @@ def _programs(trial: Trial, run: Run, individuals: list[str]) -> list[dspy.Modul
     return replace(run, members=tuple(individuals)).ensemble(trial.task.program, aggregator=trial.rule()).members
 
 
-class _Rollouts(dspy.utils.BaseCallback):
-    def __init__(self, program: dspy.Module) -> None:
-        self.kind, self.counter = type(program), itertools.count()
+class _BaselineAccount(JobAccount, dspy.utils.BaseCallback):
+    """One job holds all the rollouts, and a repeated sample is as free to a baseline as it is to C-Evolve."""
+
+    def __init__(self, meter: Meter, program: dspy.Module) -> None:
+        super().__init__(meter)
+        self.requests: set[str] = set()
+        self.kind, self.rollouts = type(program), itertools.count()
 
     def on_module_start(self, call_id: str, instance: Any, inputs: dict[str, Any]) -> None:
         if isinstance(instance, self.kind):
-            next(self.counter)
-
-
-class _BaselineAccount(JobAccount):
-    """One job holds all the rollouts, so a repeated sample is as free to a baseline as it is to C-Evolve."""
-
-    def __init__(self, meter: Meter) -> None:
-        super().__init__(meter)
-        self.requests: set[str] = set()
+            next(self.rollouts)
 
     def sample_key(self, sample: str, call: Call) -> str:
         return sample
@@ -169,11 +166,31 @@ class _BaselineAccount(JobAccount):
 
 
 def _baseline(trial: Trial) -> Found:
-    """GEPA or MIPROv2, with C-Evolve's retries and stored replies: a second try replays what the first paid for."""
-    task, rollouts = trial.task, _Rollouts(trial.task.program)
+    """GEPA or MIPROv2, with C-Evolve's retries and stored replies: a second try replays what the first paid for.
+
+    MIPROv2 cannot be stopped at a cap. While it leaves many calls unspent, it is run again with more trials.
+    """
+    folder = trial.folder / "-".join(f"{amount}-{unit}" for unit, amount in trial.cap.items())
+    calls, rollouts = trial.cap.get("calls", 0), trial.rollouts
+    with working_in(folder) as database, BatchRunner(database, {}, trial.prices, 1).running() as runner:
+        for _ in range(MIPRO_SIZINGS if trial.method == "mipro" else 1):
+            account = _BaselineAccount(runner.meter, trial.task.program)
+            try:
+                best = _run_baseline(trial, account, rollouts)
+            except Halt:
+                raise runner.ledger.error or RuntimeError(f"{trial} was stopped.") from None
+            if (unspent := calls - len(account.requests)) <= 0.1 * calls:
+                break
+            rollouts += unspent // trial.calls_per_rollout
+        spend = runner.ledger.total() + Spend(rollouts=next(account.rollouts))
+    best.save(trial.folder / "program.json")
+    return Found([best], {"spend": asdict(spend), "stop_reason": "budget", "iterations": None, "children": None})
+
+
+def _run_baseline(trial: Trial, account: _BaselineAccount, rollouts: int) -> dspy.Module:
+    task, evolver = trial.task, trial.evolver or dspy.settings.lm
     feedback, metric_set = list(task.splits.feedback), list(task.splits.metric)
-    evolver = trial.evolver or dspy.settings.lm
-    job = baselines.Job(task.program, feedback, metric_set, evolver, trial.rollouts, trial.seed, trial.args.threads)
+    job = baselines.Job(task.program, feedback, metric_set, evolver, rollouts, trial.seed, trial.args.threads)
     proposer = InstructionProposer(adapter=PlainAdapter()) if isinstance(dspy.settings.adapter, PlainAdapter) else None
 
     def score(example: dspy.Example, prediction: dspy.Prediction, trace: Any = None) -> float:
@@ -181,24 +198,16 @@ def _baseline(trial: Trial) -> Found:
         value = task.metric(example, prediction).score
         return value if trace is None else value == 1
 
-    folder = trial.folder / "-".join(f"{amount}-{unit}" for unit, amount in trial.cap.items())
-    with working_in(folder) as database, BatchRunner(database, {}, trial.prices, 1).running() as runner:
-        account, settings = _BaselineAccount(runner.meter), paying_once([task.program])
+    def spent() -> int:
+        """GEPA is to stop half a validation set early, which `gepa` reckons at one call for each example."""
+        margin = (trial.calls_per_rollout - 1) * len(metric_set) // 2
+        return len(account.requests) + margin if "calls" in trial.cap else 0
 
-        def spent() -> int:
-            """It is to stop half a validation set early, which `gepa` reckons at one call for each example."""
-            margin = (trial.calls_per_rollout - 1) * len(metric_set) // 2
-            return len(account.requests) + margin if "calls" in trial.cap else 0
-
-        try:
-            with account.charging("search", trial.method, callbacks=[rollouts], **settings), baselines.quiet():
-                if trial.method == "gepa":
-                    job = replace(job, calls=trial.cap.get("calls", job.calls))
-                    best = baselines.gepa(job, task.metric, spent, proposer=proposer)[0]
-                else:
-                    best = baselines.mipro(job, score)
-        except Halt:
-            raise runner.ledger.error or RuntimeError(f"{trial} was stopped.") from None
-        spend = runner.ledger.total() + Spend(rollouts=next(rollouts.counter))
-    best.save(trial.folder / "program.json")
-    return Found([best], {"spend": asdict(spend), "stop_reason": "budget", "iterations": None, "children": None})
+    with (
+        account.charging("search", trial.method, callbacks=[account], **paying_once([task.program])),
+        baselines.quiet(),
+    ):
+        if trial.method == "mipro":
+            return baselines.mipro(job, score)
+        job = replace(job, calls=trial.cap.get("calls", rollouts))
+        return baselines.gepa(job, task.metric, spent, proposer=proposer)[0]

@@ -74,7 +74,7 @@ def _lead(tasks: Sequence[Sequence[Any]]) -> dict[str, Any]:
         scores.append(np.concatenate([averaged([row["scores"] for row in runs]) for runs in rows]))
         each = [fmean(row["per_answer"]["tokens"] for row in runs) for runs in rows]
         tokens.append(float(np.average(each, weights=[len(runs[0]["scores"]) for runs in rows])))
-    lead, *interval = paired_interval(*scores)
+    lead, *interval = paired_interval(scores[0], scores[1])
     return {"score": lead, "interval": interval, "tokens": tokens}
 
 

@@ -18,7 +18,7 @@ from .summary import Summary
 from .weighted import Weighted
 
 RULES: dict[str, type[Rule]] = {
-    rule.name: rule for rule in (Majority, SetVote, TopItems, Median, Medoid, Select, Summary, Weighted, Fieldwise)
+    rule.name: rule for rule in (Majority, SetVote, Median, Medoid, Select, Summary, Weighted, Fieldwise, TopItems)
 }
 
 

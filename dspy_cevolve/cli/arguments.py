@@ -167,7 +167,7 @@ def _task(parser: Parser) -> None:
         "--aggregator",
         default="auto",
         metavar="RULE",
-        help="majority, weighted, fieldwise, set, median, medoid, select or summary (default: chosen from the outputs)",
+        help="majority, weighted, fieldwise, set, top, median, medoid, select or summary (default: by the outputs)",
     )
     add(
         "--max-answer-cost",

@@ -47,7 +47,7 @@ class ProgramEvaluator:
     ) -> None:
         """`scorers` has one for each rule that the search may choose."""
         group_scorer, self._scorers = scorers[0], scorers
-        self.rules = [scorer.rule.name for scorer in scorers]
+        self.rules: Sequence[str] = [scorer.rule.name for scorer in scorers]
         self.seed, self.classes = task.template.seed, classes
         self.initial_group, self.models = initial_group, tuple(task.template.lms)
         self.estimator = ServingEstimator(task, rollout_scores, group_scorer, aims)

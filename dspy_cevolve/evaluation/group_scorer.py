@@ -22,7 +22,7 @@ from ..search.protocols import Split
 from ..spend import Spend
 from .dispatch import Dispatcher, Pending
 from .plan import Plan
-from .rollout_scores import RolloutScores
+from .rollout_scores import Entry, RolloutScores
 from .worker import RolloutJob, Worker, describe_error
 
 ANSWER_CHARS = 600
@@ -76,10 +76,9 @@ class GroupScorer:
     def request(self, group: Group, split: Split, examples: Sequence[int], exact: bool) -> list[float | str]:
         """For each example its score, or the key to `collect` it by. The members have been run."""
         kind = self.kind(exact)
-        tables = [(member, self._rollout_scores.entries(member, split)) for member in group]
         slots: list[float | str] = []
         for example in examples:
-            voters = [(member, table[example]) for member, table in tables if table[example].answer is not None]
+            voters = self._voters(group, split, example)
             if not voters:
                 slots.append(0.0)
                 continue
@@ -116,8 +115,7 @@ class GroupScorer:
 
     def outcome(self, group: Group, split: Split, example: int, predictions: Sequence[Any]) -> VoteOutcome:
         """Of a vote that has been collected; `predictions` are the members'."""
-        voted = self.voting(group, split, example, predictions)
-        voters = [(member, self._rollout_scores.entries(member, split)[example]) for member, _ in voted]
+        voted, voters = self.voting(group, split, example, predictions), self._voters(group, split, example)
         if not voters:
             return VoteOutcome(0.0, "", 0)
         if (index := self._plain_winner(voters, split, example)) is not None:
@@ -130,9 +128,7 @@ class GroupScorer:
 
     def merged(self, group: Group, split: Split, example: int) -> dspy.Prediction | None:
         """The result of a vote that has been collected, unless counting settled it."""
-        entries = [(member, self._rollout_scores.entries(member, split)[example]) for member in group]
-        voters = [(member, entry) for member, entry in entries if entry.answer is not None]
-        result = self._stored_vote(voters, split, example)
+        result = self._stored_vote(self._voters(group, split, example), split, example)
         encoded = None if result is None else result.get("encoded")
         return None if encoded is None else dspy.Prediction(decode(encoded))
 
@@ -150,17 +146,17 @@ class GroupScorer:
 
     def voting(self, group: Group, split: Split, example: int, predictions: Sequence[Any]) -> list[tuple[Any, Any]]:
         """The members that do not abstain, each with its prediction."""
-        return [
-            (member, prediction)
-            for member, prediction in zip(group, predictions, strict=True)
-            if self._rollout_scores.entries(member, split)[example].answer is not None
-        ]
+        return [(member, predictions[group.index(member)]) for member, _ in self._voters(group, split, example)]
 
     def text(self, prediction: Any) -> str:
         """The voting fields, for a person or the evolver to read."""
         fields = {name: prediction[name] for name in self.fields if name in prediction} or prediction
         text = show_fields(fields)
         return clip(text.partition(": ")[2] if len(fields) == 1 else text, ANSWER_CHARS)
+
+    def _voters(self, group: Group, split: Split, example: int) -> list[tuple[Individual, Entry]]:
+        entries = [(member, self._rollout_scores.entries(member, split)[example]) for member in group]
+        return [(member, entry) for member, entry in entries if entry.answer is not None]
 
     def _stored_vote(self, voters: Sequence[Any], split: Split, example: int) -> dict[str, Any] | None:
         keys = [key for kind in (self._job, "stand-in") if (key := _key(kind, split, example, voters)) in self._scores]

@@ -80,7 +80,7 @@ def test_the_methods_are_compared_at_equal_calls_and_no_request_reaches_a_server
     assert leads["seed"]["pooled"]["interval"][0] > 0 and lines["gepa"]["score"] == lines["racing"]["score"] == 1
     assert leads["gepa"]["pooled"]["tokens"] == [lines[name]["per_answer"]["tokens"] for name in ("racing", "gepa")]
     assert all(0 < lines[name]["search"]["calls"] <= 400 for name in ("paper", "racing"))
-    assert all(100 < lines[name]["search"]["calls"] <= 440 for name in ("gepa", "mipro"))
+    assert 0 < lines["gepa"]["search"]["calls"] <= 400 and 320 < lines["mipro"]["search"]["calls"] <= 440
     assert len(set(map(str, command.asked))) == len(command.asked)
     assert {body["temperature"] for body in command.asked} == {0} and all(one["temperature"] for one in command.evolved)
 

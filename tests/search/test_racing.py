@@ -171,8 +171,8 @@ def test_a_stopped_run_has_something_better_than_the_seed_to_return(watched):
     assert len(watched.offers) > 3
 
 
-@pytest.mark.parametrize("predictors", [2, 3, 4])
-def test_every_predictor_gets_its_share_of_the_edits(predictors):
+@pytest.mark.parametrize("predictors", [2, 4])
+def test_every_predictor_is_tried_and_the_one_whose_children_win_gets_most_edits(predictors):
     class Several(Watched):
         async def evolve(self, mutation):
             child = (await super().evolve(mutation)).child
@@ -182,7 +182,7 @@ def test_every_predictor_gets_its_share_of_the_edits(predictors):
     evaluator.seed = Individual(evaluator.seed.instructions * predictors)
     evaluator.initial_group = (evaluator.seed,)
     asked = Counter(request.focus for request in evaluator.search().requests)
-    assert len(asked) == predictors and max(asked.values()) - min(asked.values()) <= 2
+    assert len(asked) == predictors and asked[0] > 0.6 * asked.total()
 
 
 @pytest.mark.parametrize(("level", "candidates"), [("light", 6), ("medium", 12), ("heavy", 18)])

@@ -1,21 +1,11 @@
 """The last check on what `Paper` returns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from ..individual import Group
 from ..protocols import Evaluator, SearchObserver
 from ..result import EPSILON
 from ..scheduler import gather
-
-
-@dataclass(frozen=True)
-class Choice:
-    """A group, and its score as served on these validation examples."""
-
-    group: Group
-    examples: Sequence[int]
-    score: float
 
 
 async def choose_result(
@@ -26,23 +16,22 @@ async def choose_result(
     examples: Sequence[int],
     *,
     exact: bool = True,
-) -> Choice:
+) -> None:
     """The group, unless its best member scores more alone; and what the search began with, unless that is beaten."""
-    choice = await _vote_or_best_member(evaluator, group, seats, examples, exact)
+    chosen, score = await _vote_or_best_member(evaluator, group, seats, examples, exact)
     starts: list[Group] = [(evaluator.seed,)]
     if evaluator.initial_group not in starts:
         starts.append(evaluator.initial_group)
     for start in starts:
-        fallback = await _vote_or_best_member(evaluator, start, len(start), examples, exact)
-        if choice.score <= fallback.score + EPSILON:
-            choice = fallback
-    observer.on_best_group(choice.group, examples)
-    return choice
+        fallback, fallback_score = await _vote_or_best_member(evaluator, start, len(start), examples, exact)
+        if score <= fallback_score + EPSILON:
+            chosen, score = fallback, fallback_score
+    observer.on_best_group(chosen, examples)
 
 
 async def _vote_or_best_member(
     evaluator: Evaluator, group: Group, seats: int, examples: Sequence[int], exact: bool
-) -> Choice:
+) -> tuple[Group, float]:
     scores = await gather(evaluator.run(member, "metric", examples) for member in group)
     means = {member: round(float(own.mean()), 9) for member, own in zip(group, scores, strict=True)}
     group = tuple(sorted(group, key=lambda member: -means[member]))
@@ -53,7 +42,7 @@ async def _vote_or_best_member(
         # A pair that was meant to be more has no one to break its ties, so it must do better than equal.
         margin = EPSILON if len(group) == 2 < seats else -EPSILON
         if vote > means[group[0]] + margin:
-            return Choice(group, examples, vote)
+            return group, vote
     if alone == evaluator.seed:
-        return Choice((alone,), examples, float((await evaluator.run(alone, "metric", examples)).mean()))
-    return Choice((alone,), examples, float((await evaluator.vote((alone,), "metric", examples, exact=exact)).mean()))
+        return (alone,), float((await evaluator.run(alone, "metric", examples)).mean())
+    return (alone,), float((await evaluator.vote((alone,), "metric", examples, exact=exact)).mean())
