@@ -94,8 +94,8 @@ def test_inner_stages_get_the_best_traces_though_none_is_good_enough_to_show_the
 
 
 def test_a_rare_success_is_not_left_to_the_luck_of_the_draw(with_demos):
-    lm = model(lambda field, number, *_: truth(number) if number in (104, 111, 117) else "unsure")
+    lm = model(lambda field, number, *_: truth(number) if number in (104, 117) else "unsure")
     children = demos_of(search(lm, **with_demos).run)
     assert children and all(set(demos) == set(STAGES) for demos in children)
-    assert {demo["answer"] for demos in children for demo in demos["respond"]} <= {"town104", "town111", "town117"}
+    assert {demo["answer"] for demos in children for demo in demos["respond"]} <= {"town104", "town117"}
     assert max(len(demos["respond"]) for demos in children) == 2

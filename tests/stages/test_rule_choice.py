@@ -30,6 +30,13 @@ def member_of(system):
     return found and int(found[1])
 
 
+def one_in_three(field, number, system, messages):
+    """On each question one of the trio is right, and no two agree."""
+    if field != "answer":
+        return "as before"
+    return truth(number) if member_of(system) == number % 3 else f"wrong{code(system, number)}"
+
+
 def from_trio(lm, output="answer", **options):
     useless = evolver(lambda request: f"Guess {code(request)}.")
     return search(lm, Consensus(trio(output=output)), evolver_lm=useless, **options)
@@ -58,11 +65,6 @@ def test_a_paid_rule_that_is_no_better_is_not_served():
 
 @pytest.mark.parametrize("budget", [Budget(rollouts=300), Budget(calls=1000)])
 def test_a_paid_rule_that_clearly_wins_is_served_and_stored(budget, tmp_path):
-    def one_in_three(field, number, system, messages):
-        if field != "answer":
-            return "as before"
-        return truth(number) if member_of(system) == number % 3 else f"wrong{code(system, number)}"
-
     lm, chooser = model(one_in_three), picker()
     ensemble = from_trio(lm, aggregator_lm=chooser, budget=budget, log_dir=tmp_path)
     run = load_run(tmp_path)
@@ -119,3 +121,11 @@ def test_a_rule_that_the_user_names_stays():
 def test_top_items_are_the_best_backed_and_then_the_strongest_members():
     found = [["a", "b", "c", "d"], ["e", "A", "f"], ["f", "g", "a", "h", "i"]]
     assert TopItems()({}, [dspy.Prediction(pages=pages) for pages in found]).pages == ["a", "f", "b", "c"]
+
+
+def test_an_objective_of_ones_own_sees_the_answer_that_select_picked():
+    def share_right(examples, predictions):
+        return sum(map(exact, examples, predictions)) / len(examples)
+
+    options = {"aggregator": "select", "aggregator_lm": picker(), "objective": share_right}
+    assert from_trio(model(one_in_three), **options).run.scores.vote == 1
