@@ -107,7 +107,7 @@ def notes_on_group(run: RunRecord, evaluator: ProgramEvaluator) -> list[str]:
         notes.append(
             f"The budget allowed scores on {scores.examples} of the {evaluator.metric_size} validation examples."
         )
-    calibration = run.calibration and Calibration.load(run.calibration)
+    calibration = Calibration.load(run.calibration) if run.calibration else None
     if run.members == (evaluator.seed.id,) and calibration and calibration.pool_decides:
         notes.append("No other prompt was better than the seed's, so that is the only member.")
     elif run.members == (evaluator.seed.id,):
@@ -122,15 +122,8 @@ def notes_on_group(run: RunRecord, evaluator: ProgramEvaluator) -> list[str]:
             f"The vote is no better than its best member, number {int(np.argmax(scores.members)) + 1} of "
             f"{len(run.members)}, which alone needs fewer calls."
         )
-    banks = {one["bank"] for birth in run.lineage if birth.id in run.members for one in birth.nearest.values()}
-    if held := {key for name in banks for key in run.banks[name]["rows"]}:
-        notes.append(f"Demos are retrieved for each input, so the ensemble holds {len(held):,} of your rows as text.")
-    if calibration:
-        notes += _notes_on_aids(calibration, run, evaluator)
-    if calibration and calibration.order:
-        notes += _notes_on_cascade(calibration, run, evaluator)
-    elif run.stop_at is not None and run.stop_at < UNTIL_SETTLED:
-        notes.append(f"To save calls, the ensemble stops asking members at a confidence of {run.stop_at:g}.")
+    if not run.seed_plan:
+        notes += _notes_on_serving(calibration, run, evaluator)
     if regressed := [row for row in run.by_class() if row.regressed]:
         regressed.sort(key=lambda row: (row.vote - row.seed) * row.examples)
         named = [
@@ -140,6 +133,20 @@ def notes_on_group(run: RunRecord, evaluator: ProgramEvaluator) -> list[str]:
         if len(regressed) > CLASSES_NAMED:
             named.append(f"and {len(regressed) - CLASSES_NAMED} more")
         notes.append(f"The result is worse than the seed on some classes: {'; '.join(named)}.")
+    return notes
+
+
+def _notes_on_serving(calibration: Calibration | None, run: RunRecord, evaluator: ProgramEvaluator) -> list[str]:
+    notes = []
+    banks = {one["bank"] for birth in run.lineage if birth.id in run.members for one in birth.nearest.values()}
+    if held := {key for name in banks for key in run.banks[name]["rows"]}:
+        notes.append(f"Demos are retrieved for each input, so the ensemble holds {len(held):,} of your rows as text.")
+    if calibration:
+        notes += _notes_on_aids(calibration, run, evaluator)
+    if calibration and calibration.order:
+        notes += _notes_on_cascade(calibration, run, evaluator)
+    elif run.stop_at is not None and run.stop_at < UNTIL_SETTLED:
+        notes.append(f"To save calls, the ensemble stops asking members at a confidence of {run.stop_at:g}.")
     return notes
 
 

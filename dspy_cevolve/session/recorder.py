@@ -145,7 +145,7 @@ class Recorder:
             choice, rule = self.choice, self._evaluator.group_scorer.rule  # the search may change the rule
             described = describe_group(self._task, self._evaluator, choice.group, choice.examples, choice.fresh)
             self._group_fields, self._settings["aggregator"] = {**described, "aggregator": rule.dump()}, rule.name
-        run = Run(
+        return Run(
             settings=self._settings,
             stop_reason=stop_reason,
             lineage=tuple(map(self._measured, self._places, self._events[Birth])),
@@ -158,9 +158,12 @@ class Recorder:
             banks=dict(self._banks),
             **self._group_fields,
         )
-        if stop_reason is None:
+
+    def with_last_notes(self, run: Run) -> Run:
+        """They come after the verdict, since the test examples can change what is served."""
+        if run.stop_reason is None:
             return run
-        notes = [*run.notes, *self._problems(stop_reason), *notes_on_group(run, self._evaluator)]
+        notes = [*run.notes, *self._problems(run.stop_reason), *notes_on_group(run, self._evaluator)]
         return replace(run, notes=tuple(notes))
 
     def _add(self, event: Birth | Migration | Step) -> None:

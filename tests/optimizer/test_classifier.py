@@ -91,6 +91,14 @@ def test_the_summary_says_when_the_classifier_is_as_good_alone():
     assert "The classifier is as good alone" in compiled(rows, model(rows, 0)).run.summary()
 
 
+def test_the_summary_names_no_classifier_that_the_test_rows_have_ruled_out():
+    misleading = dict(zip(WORDS, [*WORDS][1:] + [*WORDS][:1], strict=True))
+    rows, test = messages(280), [row.copy(label=misleading[row.label]).with_inputs("text") for row in messages(60, 280)]
+    ensemble = compiled(rows, model(rows + test, 0.3), testset=test)
+    assert ensemble.run.scores.vote > ensemble.run.scores.seed + 0.1
+    assert ensemble.calibration.classifier is None and "classifier" not in ensemble.run.summary()
+
+
 @pytest.mark.parametrize("telling, most", [(0, 0.7), (0.5, 0.85)])
 def test_a_classifier_never_votes_on_a_row_that_it_was_fitted_on(telling, most):
     """It knows those by heart, from their case numbers."""
