@@ -73,12 +73,7 @@ def demos_of(run):
     return [birth.demos for birth in run.lineage if birth.operator == "examples"]
 
 
-@pytest.fixture
-def with_demos():
-    return {"strategy": Racing(max_demos=2), "budget": Budget(rollouts=300)}
-
-
-def test_inner_stages_get_the_best_traces_though_none_is_good_enough_to_show_the_answer(with_demos):
+def test_inner_stages_get_the_best_traces_though_none_is_good_enough_to_show_the_answer():
     def learning(field, number, system, messages):
         return "taught" if (field == "remarks" and len(messages) > 1) or "taught" in messages[-1] else "unsure"
 
@@ -86,16 +81,17 @@ def test_inner_stages_get_the_best_traces_though_none_is_good_enough_to_show_the
         is_easy = int(example.question[1:-1]) % 2
         return 0.7 if prediction.answer == "taught" else 0.5 if is_easy else 0.1
 
-    ensemble = search(model(learning), metric=partial_credit, **with_demos)
+    ensemble = search(model(learning), metric=partial_credit, strategy=Racing(max_demos=2))
     first = demos_of(ensemble.run)[0]
     assert set(first) == {"read", "plan", "check"}
     assert all(int(demo["question"][1:-1]) % 2 for demo in first["read"])
     assert ensemble.run.scores.vote == pytest.approx(0.7) and not ensemble.members[0].respond.demos
 
 
-def test_a_rare_success_is_not_left_to_the_luck_of_the_draw(with_demos):
-    lm = model(lambda field, number, *_: truth(number) if number in (104, 117) else "unsure")
-    children = demos_of(search(lm, **with_demos).run)
-    assert children and all(set(demos) == set(STAGES) for demos in children)
-    assert {demo["answer"] for demos in children for demo in demos["respond"]} <= {"town104", "town117"}
-    assert max(len(demos["respond"]) for demos in children) == 2
+def test_a_rare_success_is_not_left_to_the_luck_of_the_draw():
+    solved = {"town104", "town109", "town111", "town117"}
+    lm = model(lambda field, number, *_: truth(number) if truth(number) in solved else "unsure")
+    children = demos_of(search(lm, strategy=Racing(max_demos=4)).run)
+    shown = [{demo["answer"] for demo in demos["respond"]} for demos in children]
+    assert shown.count(solved) >= 3 and all(answers <= solved for answers in shown)
+    assert all(set(demos) == set(STAGES) for demos in children)
