@@ -14,12 +14,11 @@ gc.set_threshold(10_000, 20, 50)  # a full collection walks every library that a
 signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
-SLOW_FILES = ("test_ray_cluster.py", "test_real_model.py", "test_notebooks.py")
 
 
 def pytest_collection_modifyitems(items):
-    """A worker takes whole files. With the slow ones first, none is left to run one alone at the end."""
-    items.sort(key=lambda item: item.path.name not in SLOW_FILES)
+    """A worker takes whole files. With the quick ones last, none is left to run a slow one alone at the end."""
+    items.sort(key=lambda item: bool(item.get_closest_marker("quick")))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from dspy_cevolve import Budget, BudgetError
 from tests.support import quiz
 
+pytestmark = pytest.mark.quick
 CAPS = ["calls", "rollouts", "tokens", "dollars", "seconds"]
 VAL = quiz.examples(0, 40)
 

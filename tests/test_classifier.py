@@ -8,6 +8,7 @@ import pytest
 
 from dspy_cevolve.text import Classifier, fitting
 
+pytestmark = pytest.mark.quick
 TICKETS = ["Where is my card?", "My card has not come", "I want a refund", "Please refund the fee"]
 
 

@@ -14,6 +14,7 @@ from dspy_cevolve import ConfigError, Consensus, Majority, ProgramError, Select,
 from tests.support.scripted import scripted_lm
 from tests.support.voters import Fixed, obedient_lm, obey, saying
 
+pytestmark = pytest.mark.quick
 WAIT = 20  # seconds after which a test that would hang fails
 
 

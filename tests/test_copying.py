@@ -3,9 +3,12 @@ import threading
 import types
 
 import dspy
+import pytest
 
 from dspy_cevolve.program.copying import all_predictors, copy_program, tool_names
 from tests.support.voters import obedient_lm, saying
+
+pytestmark = pytest.mark.quick
 
 
 def reward(inputs, prediction):

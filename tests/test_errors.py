@@ -1,6 +1,10 @@
 import pickle
 
+import pytest
+
 from dspy_cevolve import StoreError
+
+pytestmark = pytest.mark.quick
 
 
 def test_a_fix_names_the_argument_in_the_callers_terms_and_leaves_the_problem_as_it_is():

@@ -7,6 +7,8 @@ from dspy_cevolve import Consensus, ProgramError
 from dspy_cevolve.program.invoke import call_program
 from tests.support.voters import obedient_lm, saying
 
+pytestmark = pytest.mark.quick
+
 
 class OnlyAsync(dspy.Module):
     async def aforward(self, question):

@@ -19,6 +19,7 @@ from dspy_cevolve.rollouts.outcome import Outcome
 from tests.support.scripted import scripted_lm
 from tests.support.tokens import token_lm, tokens
 
+pytestmark = pytest.mark.quick
 LABELS = ("billing", "card_lost", "card_found")
 READER = LabelReader("label", LABELS)
 REPLIES = {

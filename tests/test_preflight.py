@@ -5,6 +5,8 @@ import pytest
 from dspy_cevolve import Budget
 from tests.support import quiz
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(("label", "listed"), [("answer", True), ("level", False)])
 def test_classes_are_listed_only_if_the_program_outputs_them(label, listed):

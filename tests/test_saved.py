@@ -13,6 +13,7 @@ import pytest
 from dspy_cevolve import ConfigError, Consensus, Majority, Run, Select, StoreError
 from tests.support.voters import obedient_lm, saying
 
+pytestmark = pytest.mark.quick
 SAMPLE = Path(__file__).parent / "samples" / "ensemble-v1.json"
 KEY = "sk-not-for-files"
 

@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 
 from dspy_cevolve._util.values import Unencodable, decode, encode
 
+pytestmark = pytest.mark.quick
 Pair = collections.namedtuple("Pair", "left right")
 
 

@@ -15,6 +15,7 @@ from dspy_cevolve.aggregators import resolve_rule
 from dspy_cevolve.aggregators.answers import answer_code
 from dspy_cevolve.aggregators.registry import RULES
 
+pytestmark = pytest.mark.quick
 Version = Literal["3.1", "3.10"]
 
 

@@ -10,6 +10,8 @@ from dspy_cevolve import Consensus, Fieldwise, SetVote
 from dspy_cevolve.aggregators import choose_rule
 from tests.support.voters import Fixed, predictions
 
+pytestmark = pytest.mark.quick
+
 
 class Item(pydantic.BaseModel):
     description: str

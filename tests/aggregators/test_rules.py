@@ -17,6 +17,8 @@ from dspy_cevolve.aggregators import as_rule, choose_rule, dump_rule, load_rule,
 from tests.support.scripted import scripted_lm
 from tests.support.voters import predictions
 
+pytestmark = pytest.mark.quick
+
 
 class Colour(enum.Enum):
     RED = "red"

@@ -6,6 +6,8 @@ import pytest
 
 from benchmarks.server import Server, ServerProcess, error, text_of
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("model_type", ["chat", "responses"])
 def test_a_reply_is_cut_at_max_tokens_and_counted(model_type):

@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.quick
+
 
 def column(values, name="label"):
     return f"text;{name}\n" + "".join(f"row {n};{value}\n" for n, value in enumerate(values))

@@ -18,6 +18,7 @@ from dspy_cevolve.cli.task.programs import choose_fields, signature_program
 from dspy_cevolve.local import PlainAdapter
 from dspy_cevolve.program.metric import Metric
 
+pytestmark = pytest.mark.quick
 SAMPLES = Path(__file__).parent / "samples"
 
 

@@ -14,6 +14,7 @@ from dspy_cevolve.cli.task.predict_config import PredictConfig
 from tests.cli import shop
 from tests.support.providers import AnthropicServer
 
+pytestmark = pytest.mark.quick
 TOKEN = "hunterhuntertwo"
 WRONG_LIMIT = (
     "Unsupported parameter: 'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead."

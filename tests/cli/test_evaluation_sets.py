@@ -17,7 +17,7 @@ from dspy_cevolve.cli.data.read import Source
 from dspy_cevolve.cli.task.metrics import fit_metric
 from tests.support.voters import Fixed
 
-pytestmark = pytest.mark.usefixtures("without_report")
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("without_report")]
 
 
 def lines(records):

@@ -13,6 +13,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+pytestmark = pytest.mark.quick
 ROWS = [("Café closed, again", "shop"), ("007", "NA"), ('Say "hi"; then\ngo', "shop"), ("NA", "NA")]
 EXAMPLES = [{"text": text, "label": label} for text, label in ROWS]
 CLEAN = 'text,label\n"Café closed, again",shop\n007,NA\n"Say ""hi""; then\ngo",shop\nNA,NA\n'

@@ -15,6 +15,8 @@ from benchmarks.server import error, text_of
 from dspy_cevolve import Consensus
 from tests.cli import shop
 
+pytestmark = pytest.mark.quick
+
 # All three members know invoices, two know parcels, and refunds are known to the first alone.
 SAMPLE = (Path(__file__).parent / "samples" / "ensemble-v1.json").read_text()
 

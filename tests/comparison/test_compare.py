@@ -8,6 +8,7 @@ from dspy_cevolve import ConfigError, Consensus, MetricError, ProgramError, Prov
 from dspy_cevolve._util.extras import require
 from tests.support.voters import Fixed, obedient_lm, obey, saying
 
+pytestmark = pytest.mark.quick
 TESTSET = [dspy.Example(question=f"q{n}", answer=a).with_inputs("question") for n, a in enumerate("ABBBABBB")]
 
 

@@ -5,6 +5,8 @@ import pytest
 
 from dspy_cevolve.comparison.intervals import mean_interval, paired_interval
 
+pytestmark = pytest.mark.quick
+
 
 def test_pass_fail_scores_get_wilsons_interval():
     assert mean_interval([1] * 8 + [0] * 2) == pytest.approx((0.8, 0.4902, 0.9433), abs=1e-4)

@@ -1,8 +1,11 @@
 from collections import Counter
 
 import dspy
+import pytest
 
 from dspy_cevolve.demo import task
+
+pytestmark = pytest.mark.quick
 
 
 def test_splits_are_disjoint_balanced_and_fixed():

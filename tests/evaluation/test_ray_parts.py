@@ -10,6 +10,7 @@ from dspy_cevolve import Consensus
 from dspy_cevolve.evaluation.ray.pickling import Packer
 from dspy_cevolve.evaluation.ray.pool import Layout
 
+pytestmark = pytest.mark.quick
 NODE = {"CPU": 32, "GPU": 4, "memory": 64e9}
 
 

@@ -9,6 +9,7 @@ from dspy_cevolve.evolver.edits import apply_reply
 from dspy_cevolve.evolver.problems import Unusable
 from tests.support.topics import block
 
+pytestmark = pytest.mark.quick
 PARENT = {"plan": "Think first.\nBe  brief.", "hops[1].solve": "Answer well.\nBe  brief."}
 
 

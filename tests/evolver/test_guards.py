@@ -8,6 +8,7 @@ from dspy_cevolve.evolver.guards import placeholders
 from tests.evolver.asking import ask, rewrite
 from tests.support.topics import TOPICS, Bench, examples, failed_topics, instructions
 
+pytestmark = pytest.mark.quick
 PROMISE = "Never promise a refund."
 
 

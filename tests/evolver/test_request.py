@@ -8,6 +8,7 @@ from typing import Literal
 
 import dspy
 import pydantic
+import pytest
 
 from dspy_cevolve import Paper
 from dspy_cevolve.evolver.feedback import FEEDBACK_CHARS
@@ -15,6 +16,8 @@ from dspy_cevolve.search.protocols import MutationRequest
 from dspy_cevolve.search.scheduler import drive
 from tests.evolver.asking import ask, rewrite, scored
 from tests.support.topics import QUESTION, Bench, examples, seed_program
+
+pytestmark = pytest.mark.quick
 
 
 def bench_that_says(reply):

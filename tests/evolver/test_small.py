@@ -9,6 +9,7 @@ from dspy_cevolve.evolver.problems import Unusable
 from dspy_cevolve.evolver.small import ClassRuleRequest
 from tests.support.topics import QUESTION, TOPICS, Bench, accuracy, examples, instructions
 
+pytestmark = pytest.mark.quick
 RULE = ClassRuleRequest("", "", "Choose bees for")
 
 

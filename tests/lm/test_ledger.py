@@ -3,6 +3,7 @@
 import tempfile
 
 import dspy
+import pytest
 from dspy._vendor.lm15.serde import request_to_dict
 from dspy.clients.requests import build_request
 from hypothesis import given, settings
@@ -14,6 +15,7 @@ from dspy_cevolve.lm.pricing import Pricing, most_input_tokens
 from dspy_cevolve.spend import Spend
 from dspy_cevolve.store.folder import working_in
 
+pytestmark = pytest.mark.quick
 RATE = 2**-10  # dollars a token; exact in binary
 caps = st.fixed_dictionaries(
     {},

@@ -1,6 +1,9 @@
 import dspy
+import pytest
 
 from dspy_cevolve.lm.faults import redact
+
+pytestmark = pytest.mark.quick
 
 
 def test_no_secret_part_of_an_address_is_repeated_in_an_error():

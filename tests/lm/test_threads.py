@@ -9,6 +9,8 @@ import pytest
 from dspy_cevolve import Budget
 from tests.support import quiz
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def pool():

@@ -9,6 +9,8 @@ from dspy.utils.exceptions import AdapterParseError
 from dspy_cevolve.local import PlainAdapter
 from tests.support.scripted import scripted_lm
 
+pytestmark = pytest.mark.quick
+
 
 class Colour(enum.Enum):
     RED = "red"

@@ -18,6 +18,8 @@ from dspy_cevolve.program.invoke import call_program
 from dspy_cevolve.program.probabilities import LabelReader, label_logprobs
 from tests.support.tokens import tokens
 
+pytestmark = pytest.mark.quick
+
 
 class Script:
     """Each reply counts as one token a word."""

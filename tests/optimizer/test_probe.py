@@ -10,6 +10,7 @@ from dspy_cevolve import Budget
 from dspy_cevolve.program.template import ProgramTemplate
 from tests.support.topics import Bench, answer, examples, seed_program
 
+pytestmark = pytest.mark.quick
 SMALL = Budget(rollouts=150)
 
 

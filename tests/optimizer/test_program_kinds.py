@@ -8,6 +8,7 @@ from typing import Literal
 
 import dspy
 import numpy as np
+import pytest
 
 from dspy_cevolve import Budget, Consensus, compare
 from dspy_cevolve.evaluation.error_summary import ErrorSummary
@@ -17,6 +18,7 @@ from tests.support.scripted import scripted_lm
 from tests.support.tokens import token_lm
 from tests.support.topics import QUESTION, Bench, accuracy, answer, exact, examples, gold, seed_program
 
+pytestmark = pytest.mark.quick
 SMALL = Budget(rollouts=150)
 
 

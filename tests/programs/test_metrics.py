@@ -7,6 +7,8 @@ from programs import gpqa, hotpotqa, hover, ifbench, math
 from programs.math_answers import last_boxed
 from programs.sources import read_rows
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     ("gold", "answer", "f1", "exact"),

@@ -12,6 +12,8 @@ from dspy_cevolve import ConfigError
 from programs import hover
 from programs.retrieval import Retriever
 
+pytestmark = pytest.mark.quick
+
 
 def titles(passages):
     return [passage.title for passage in passages]

@@ -11,6 +11,7 @@ from dspy_cevolve import Consensus, load_run
 from tests.optimizer import test_classifier as shop
 from tests.optimizer.test_retrieved_demos import PROGRAM, copier, rows
 
+pytestmark = pytest.mark.quick
 SAMPLES = Path(__file__).parent / "samples" / "format-3"
 EXPECTED = json.loads((SAMPLES / "expected.json").read_text())
 OPEN = {

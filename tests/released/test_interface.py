@@ -7,6 +7,7 @@ import pytest
 
 from . import interface
 
+pytestmark = pytest.mark.quick
 RELEASED = json.loads(Path(__file__).with_name("interface.json").read_text())
 
 

@@ -15,6 +15,7 @@ from dspy_cevolve.local import LocalLM
 
 from . import task
 
+pytestmark = pytest.mark.quick
 PICKLES = task.SAMPLES / "pickles"
 EXPECTED = json.loads((PICKLES / "expected.json").read_text())
 RULE_OPTIONS = {"Majority": {"ties": "lot", "seed": 3}, "Select": {"seed": 3}, "SetVote": {"union": True}}

@@ -14,6 +14,7 @@ from dspy_cevolve.search.paper.search import PaperSearch, updated
 from dspy_cevolve.search.protocols import Draft, PlanScore
 from dspy_cevolve.search.scheduler import drive
 
+pytestmark = pytest.mark.quick
 A, B, C, D, E = (Individual((name,)) for name in "ABCDE")
 SCORED = [((A, B, C), 0.9), ((A, B, D), 0.5), ((A, E, D), 0.4)]
 

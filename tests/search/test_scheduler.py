@@ -1,6 +1,10 @@
 """Tasks resume in an order that does not depend on timing."""
 
+import pytest
+
 from dspy_cevolve.search.scheduler import Turn, drive, gather
+
+pytestmark = pytest.mark.quick
 
 
 def test_tasks_resume_in_the_order_of_their_turns_even_when_nested():

@@ -11,6 +11,7 @@ from dspy_cevolve._util.copies import copy_key
 from dspy_cevolve.program.own_prompt import in_own_prompt
 from dspy_cevolve.session.data import prepare
 
+pytestmark = pytest.mark.quick
 PROGRAM = dspy.Predict("text -> label")
 
 

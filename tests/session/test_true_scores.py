@@ -9,6 +9,8 @@ from dspy_cevolve import Budget, CEvolve, ConfigError, Consensus, load_run
 from tests.session.test_split import ticket, tickets
 from tests.support.scripted import scripted_lm
 
+pytestmark = pytest.mark.quick
+
 
 def copier(system, messages):
     number = int(re.findall(r"(?i)ticket (\d+)", messages[-1])[-1])

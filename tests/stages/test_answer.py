@@ -13,6 +13,7 @@ from dspy_cevolve import Consensus, compare
 
 from .chain import Chain, by_member, exact, model, rows, trio
 
+pytestmark = pytest.mark.quick
 WAYS = pytest.mark.parametrize("way", ["sync", "async"])
 
 

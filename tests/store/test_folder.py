@@ -10,6 +10,8 @@ import pytest
 from dspy_cevolve import Budget, Paper, StoreError, load_run
 from tests.support import quiz
 
+pytestmark = pytest.mark.quick
+
 # Made by `sample_call` when format 1 was the newest. It is never made again: it stands for the users' folders.
 SAMPLE = Path(__file__).parents[1] / "samples" / "run-v1"
 
