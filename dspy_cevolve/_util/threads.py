@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
+from types import MethodType
 from typing import Any
 
 from .patch import Patch
@@ -44,7 +45,8 @@ def _call_with(box: Sequence[Any], function: Callable[..., Any], /, *args: Any, 
 
 def _start(thread: Any) -> None:
     if box := _box.get():
-        thread.run = partial(_call_with, box, thread.run)
+        run = thread.run
+        thread.run = MethodType(lambda _: _call_with(box, run), thread)  # tracers such as Sentry expect a method
     _patch.original["start"](thread)
 
 

@@ -7,6 +7,7 @@ import dspy
 import pytest
 
 from dspy_cevolve import Budget
+from dspy_cevolve._util.threads import passed_on, passing_on
 from tests.support import quiz
 
 pytestmark = pytest.mark.quick
@@ -87,3 +88,33 @@ def test_an_engine_that_calls_another_lm_on_a_thread_is_one_call(pool):
         student.set_lm(dspy.LM("openai/task", engine=Relay(), cache=False))
         run = quiz.run(server.lm(), Budget(calls=20), student=student).run
     assert run.spend.calls == server.requests
+
+
+def install_tracer(monkeypatch):
+    """It wraps `Thread.start` as Sentry does, and so calls the thread's `run` unbound. Returns the threads it saw."""
+    start, seen = threading.Thread.start, []
+
+    def traced_start(thread):
+        run = getattr(thread.run, "__func__", thread.run)
+        thread.run = lambda: run(thread)
+        seen.append(thread)
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", traced_start)
+    return seen
+
+
+def test_threads_run_under_a_tracer_that_wraps_them_too(monkeypatch):
+    seen = install_tracer(monkeypatch)
+    with passing_on("the run's"):
+        assert on_a_new_thread(passed_on) == "the run's"
+    assert seen
+
+
+def test_a_tracer_that_starts_during_a_run_outlasts_it_and_can_be_removed():
+    with pytest.MonkeyPatch.context() as tracer:
+        with passing_on("first"):
+            seen = install_tracer(tracer)
+        assert on_a_new_thread(passed_on) is None and seen
+    with passing_on("second"):
+        assert on_a_new_thread(passed_on) == "second"
