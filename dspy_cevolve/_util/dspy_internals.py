@@ -175,7 +175,8 @@ class Call:
 
     def sample(self) -> str | None:
         """At one endpoint, equal for requests that get the same sample. None if each repeat gets a new one."""
-        if self.request.config.temperature != 0 and not self.uses_cache:
+        is_scripted = not getattr(self.lm, "_cache_responses", True)  # as `DummyLM`, which answers from a list
+        if is_scripted or (self.request.config.temperature != 0 and not self.uses_cache):
             return None
         return digest(self.content(), self.rollout_id, self._prepared.n, self.lm.model_type)
 

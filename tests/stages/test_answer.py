@@ -155,3 +155,9 @@ def test_the_plans_cost_is_what_serving_takes(temperature, calls, tmp_path):
             ensemble.stop_at = row.stop_at
             served = compare({"vote": ensemble}, examples, exact)["vote"]
             assert (row.calls, row.tokens) == pytest.approx((served.calls, served.tokens), rel=0.02)
+
+
+def test_each_member_gets_its_own_answer_from_dspys_dummy_lm():
+    lm = dspy.utils.DummyLM([{"answer": answer} for answer in ("yes", "no", "yes")])
+    ballot = ask(Consensus([dspy.Predict("question -> answer") for _ in range(3)]), lm).ballot
+    assert sorted(vote.prediction.answer for vote in ballot.votes) == ["no", "yes", "yes"]
