@@ -187,7 +187,7 @@ class Session:
             )
         recorder.notes += notes
         self._bar.show(recorder.progress())
-        run = replace(recorder.run(reason), test_spend=self._database.test_spend(), seen=self._setup.data.seen)
+        run = replace(recorder.last_run(reason), test_spend=self._database.test_spend(), seen=self._setup.data.seen)
         run = recorder.with_last_notes(judge.conclude(run) if judge else Run.of(run))
         recorder.store(run)
         return run

@@ -50,6 +50,7 @@ class Choice:
     """The best group so far, the "metric" examples that chose it, and those that chose nothing."""
 
     group: Group
+    rule: str  # under which it was scored
     examples: tuple[int, ...] = ()
     fresh: tuple[int, ...] = ()
 
@@ -73,7 +74,7 @@ class Recorder:
         self._places: dict[Individual, int] = {}  # in the lineage
         self._parents: dict[Individual, Individual] = {}  # the first of each child
         self._banks: dict[str, dict[str, Any]] = {}
-        self.choice = Choice((evaluator.seed,))
+        self.choice = Choice((evaluator.seed,), self._rule)
         self._group_fields: dict[str, Any] | None = None  # of that choice, once it has been described
         self._stage, self._iteration = "seed", 0
         self._best: float | None = None
@@ -116,7 +117,7 @@ class Recorder:
         notify(self._callbacks, "on_iteration", self.progress())
 
     def on_best_group(self, group: Group, examples: Sequence[int], fresh: Sequence[int] = ()) -> None:
-        self.choice = Choice(group, tuple(map(int, examples)), tuple(map(int, fresh)))
+        self.choice = Choice(group, self._rule, tuple(map(int, examples)), tuple(map(int, fresh)))
         self._group_fields = None
 
     def progress(self) -> Progress:
@@ -124,12 +125,22 @@ class Recorder:
         return Progress(self._stage, self._iteration, self._best, spend, self._evaluator.plan.fraction(spend.seconds))
 
     @property
+    def _rule(self) -> str:
+        return self._evaluator.group_scorer.rule.name
+
+    @property
     def replaying(self) -> bool:
         return len(self._events[Step]) < self._replayed_steps
 
     def keep_current(self) -> None:
         """For `load_run` on a live run."""
-        if self._database.durable and not self.replaying and (started := time.monotonic()) >= self._due:
+        can_describe = self._group_fields is not None or self.choice.rule == self._rule
+        if (
+            self._database.durable
+            and can_describe
+            and not self.replaying
+            and (started := time.monotonic()) >= self._due
+        ):
             write_snapshot(self._database, self.run(None))
             self._due = time.monotonic() + max(SNAPSHOT_SECONDS, 50 * (time.monotonic() - started))
 
@@ -138,6 +149,11 @@ class Recorder:
             for kind, events in self._events.items():
                 self._database.trim_events(KINDS[kind], len(events))
             write_snapshot(self._database, run)
+
+    def last_run(self, stop_reason: StopReason | None) -> Run:
+        """A search that is stopped may have gone on to another rule than the one that scored its best group."""
+        self._evaluator.use_rule(self.choice.rule)
+        return self.run(stop_reason)
 
     def run(self, stop_reason: StopReason | None) -> Run:
         # The costs in the description are means, which go on changing, so the last one is made afresh.
@@ -199,8 +215,8 @@ class Recorder:
     def _problems(self, stop_reason: StopReason) -> list[str]:
         evaluator, notes = self._evaluator, []
         if len(evaluator.rules) > 1:
-            rule, rules = evaluator.group_scorer.rule.name, ", ".join(f'"{name}"' for name in evaluator.rules)
-            notes.append(f'Voting by "{rule}". Of {rules}, a later one must be clearly better in validation.')
+            rules = ", ".join(f'"{name}"' for name in evaluator.rules)
+            notes.append(f'Voting by "{self._rule}". Of {rules}, a later one must be clearly better in validation.')
         if evaluator.rollout_scores.failures:
             notes.append(f"The first error was {clip(' '.join(evaluator.rollout_scores.first_error.split()), 400)}")
         if evaluator.problems:

@@ -6,7 +6,7 @@ import re
 import dspy
 import pytest
 
-from dspy_cevolve import Budget, Consensus, Paper, TopItems, compare, load_run
+from dspy_cevolve import Budget, Consensus, Interrupted, Paper, ProgressCallback, TopItems, compare, load_run
 from tests.support.scripted import scripted_lm
 
 from .chain import Chain, by_member, code, evolver, exact, model, rows, search, trio, truth
@@ -71,6 +71,18 @@ def test_a_paid_rule_that_clearly_wins_is_served_and_stored(budget, tmp_path):
     assert run.aggregator["name"] == run.settings["aggregator"] == "select" and 'Voting by "select"' in run.summary()
     assert run.stop_reason != "budget" and run.spend_by_role["aggregator"].calls == len(chooser.engine.requests)
     assert ensemble.calibration and served_score(ensemble, lm) == run.scores.vote == 1
+
+
+def test_a_stopped_run_keeps_the_rule_under_which_its_members_were_scored():
+    class Impatient(ProgressCallback):
+        def on_iteration(self, progress):
+            if progress.stage == "voting":
+                raise KeyboardInterrupt
+
+    with pytest.raises(Interrupted) as stop:
+        from_trio(model(one_in_three), aggregator_lm=(chooser := picker()), callbacks=[Impatient()])
+    ensemble = stop.value.ensemble
+    assert chooser.engine.requests and (len(ensemble.members), ensemble.aggregator.name) == (3, "weighted")
 
 
 def gold(number):
