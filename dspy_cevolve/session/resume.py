@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import logging
 from dataclasses import asdict
 from typing import Any
 
@@ -19,6 +20,8 @@ from ..store.database import Database
 from .data import examples_digest, fingerprint
 from .edited_code import scores_as_stored
 from .preflight import Setup
+
+logger = logging.getLogger(__name__)
 
 _BY_ROLE = {"evolver model": ("evolver", "compressor"), "aggregator model": ("aggregator",)}
 _HASHED = ("data", "demos", "options", "instructions", "description")
@@ -46,8 +49,8 @@ def _claim(database: Database, setup: Setup) -> None:
             if theirs.get(name) != value and _has_mattered(name, database)
         ]
         differences += ["test data"] * _has_other_testset(database, setup)
-        if not differences and edited and not scores_as_stored(database, setup, rerun="program" in edited):
-            differences = [f"the code of the {' and the '.join(edited)}, which no longer gives the stored scores"]
+        if edited and not differences:
+            differences = _edit_differences(database, setup, edited)
         if differences:
             raise StoreError(
                 f"The folder holds another run. It differs in: {'; '.join(differences)}. Nothing in "
@@ -57,6 +60,18 @@ def _claim(database: Database, setup: Setup) -> None:
     elif theirs is not None:
         database.start_over()
     database.set_meta(identity=ours, sources=sources)
+
+
+def _edit_differences(database: Database, setup: Setup, edited: list[str]) -> list[str]:
+    code = f"the code of the {' and the '.join(edited)}"
+    same = scores_as_stored(database, setup, rerun="program" in edited)
+    if same is None:
+        logger.warning(
+            "The stored scores stand, though %s has changed: the edit could not be tested on them. If it affects them, "
+            "start again in another folder.",
+            code,
+        )
+    return [f"{code}, which no longer gives the stored scores"] if same is False else []
 
 
 def _has_other_testset(database: Database, setup: Setup) -> bool:

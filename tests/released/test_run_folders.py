@@ -108,6 +108,14 @@ def test_an_unfinished_run_continues_within_its_cap(strategy, version):
     assert ("keeps the split that it began with" in ensemble.run.summary()) == bool(in_both_sets)
 
 
+def test_an_edited_program_is_not_refused_because_requests_have_changed_since(version, monkeypatch, caplog):
+    expected, model = unpack("racing-finished", version), task.Model()
+    monkeypatch.setattr(task.Sorter, "forward", lambda self, text: self.sort(text=text))
+    ensemble = task.compile_run("racing", "run", model, version=version)
+    assert (model.calls, task.prompts(ensemble)) == (0, expected["prompts"])
+    assert "could not be tested" in caplog.text
+
+
 def test_a_raised_budget_goes_on_from_the_members_that_the_earlier_racing_found(monkeypatch, version):
     expected, model = unpack("racing-finished", version), task.Model()
     earlier = load_run("run")

@@ -1,5 +1,6 @@
 """The same call again, a raised budget, and calls that are refused."""
 
+import random
 import shutil
 
 import dspy
@@ -189,6 +190,35 @@ def test_an_edited_program_resumes_only_if_it_asks_and_scores_as_it_did(server, 
         with pytest.raises(StoreError, match="differs in: the code of the program"):
             run(kind)
     assert (run(Reworded).scores, server.requests) == (first.scores, first.spend.calls)
+
+
+def test_a_metric_whose_scores_vary_can_be_edited_with_a_warning(server, tmp_path, caplog):
+    draw = random.Random(0).random
+
+    def run(metric):
+        return quiz.run(server.lm(), Budget(rollouts=40), metric=metric, log_dir=tmp_path).run
+
+    first = run(lambda example, prediction: draw() < 0.8)
+    again = run(lambda gold, prediction: draw() < 0.8)
+    assert (again.scores, server.requests) == (first.scores, first.spend.calls)
+    assert "could not be tested" in caplog.text
+
+
+def test_an_edited_metric_is_tested_on_answers_that_have_no_json_form(server, tmp_path):
+    class Opaque(dspy.Module):
+        def __init__(self):
+            self.step = quiz.program()
+
+        def forward(self, question):
+            return self.step(question=question).copy(handle=object())
+
+    def run(metric):
+        return quiz.run(server.lm(), Budget(rollouts=40), student=Opaque(), metric=metric, log_dir=tmp_path).run
+
+    first = run(quiz.metric)
+    with pytest.raises(StoreError, match="differs in: the code of the metric"):
+        run(lambda example, prediction: example.answer != prediction.answer)
+    assert run(lambda example, prediction: example.answer == prediction.answer).scores == first.scores
 
 
 def test_the_scores_of_an_estimate_are_not_kept_for_another_metric(server, tmp_path):
