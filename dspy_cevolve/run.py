@@ -74,7 +74,7 @@ class Run(RunRecord):
             put_on_models(members, names, self.settings["task_model"], check_lms(lms))
         ensemble = Consensus(members, aggregator=load_rule(self.aggregator, aggregator))
         if iteration is None:
-            ensemble.lazy, ensemble.timeout = self._serving["lazy"], self._serving["timeout"]
+            ensemble.lazy, ensemble.timeout = self.serving["lazy"], self.serving["timeout"]
             ensemble.min_votes = plan.min_votes
             ensemble._use(plan._calibration(), plan.stop_at)
             ensemble.run = self
@@ -82,18 +82,9 @@ class Run(RunRecord):
         return ensemble
 
     @property
-    def _serving(self) -> dict[str, Any]:
-        """The settings of the ensemble that the run started from, which its result keeps."""
-        return self.settings.get("serving", {"lazy": False, "timeout": None, "min_votes": 1})
-
-    @property
     def stopping(self) -> float | None:
         """The `stop_at` that gives the confidences as they are served."""
-        return stopping(self.stop_at, self._serving["lazy"])
-
-    @property
-    def min_votes(self) -> int:
-        return min(self._serving["min_votes"], len(self.members))
+        return stopping(self.stop_at, self.serving["lazy"])
 
     def _calibration(self) -> Calibration | None:
         return Calibration.load(self.calibration) if self.calibration else None

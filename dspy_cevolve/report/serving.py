@@ -99,8 +99,8 @@ def as_saved(run: RunRecord) -> tuple[float | None, int]:
     """The `stop_at` and the `min_votes` that the deployed ensemble answers with."""
     from ..voting.plan import stopping  # it imports DSPy
 
-    plan, settings = run.deployed(), run.settings.get("serving", {})
-    return stopping(plan.stop_at, settings.get("lazy", False)), min(settings.get("min_votes", 1), len(plan.members))
+    plan = run.deployed()
+    return stopping(plan.stop_at, plan.serving["lazy"]), plan.min_votes
 
 
 def _way(

@@ -149,6 +149,15 @@ class RunRecord:
     def __repr__(self) -> str:
         return f"Run(stop_reason={self.stop_reason!r}, scores={self.scores}, spend={self.spend})"
 
+    @property
+    def serving(self) -> dict[str, Any]:
+        """The settings of the ensemble that the run started from, which its result keeps."""
+        return self.settings.get("serving", {"lazy": False, "timeout": None, "min_votes": 1})
+
+    @property
+    def min_votes(self) -> int:
+        return min(self.serving["min_votes"], len(self.members))
+
     def deployed(self: AnyRun) -> AnyRun:
         """The record with the members and the calibration that the verdict chose."""
         return replace(self, **self.seed_plan) if self.seed_plan else self
