@@ -18,7 +18,7 @@ class _Remarks(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # A member that abstains shows in the agreement; a line for each would bury everything else.
         warning = record.levelno >= logging.WARNING and record.name != "dspy_cevolve.voting.fanout"
-        if self._debug or warning or record.name == "dspy_cevolve":  # the last is the search's summary
+        if self._debug or warning:
             self._console.remark(record.getMessage())
 
     def keeps(self, record: logging.LogRecord) -> bool:
@@ -33,7 +33,7 @@ def logs_as_remarks(console: Console, debug: bool) -> Iterator[None]:
     ours, dspys = logging.getLogger("dspy_cevolve"), logging.getLogger("dspy.clients.lm")
     remarks, level = _Remarks(console, debug), ours.level
     ours.addHandler(remarks)
-    ours.setLevel(logging.DEBUG if debug else logging.INFO)
+    ours.setLevel(logging.DEBUG if debug else logging.INFO)  # so that `compile` logs its summary, and does not print it
     dspys.addFilter(remarks.keeps)
     try:
         yield

@@ -116,7 +116,7 @@ def notes_on_group(run: RunRecord, evaluator: ProgramEvaluator) -> list[str]:
         notes.append(f"{why}, so the ensemble holds the seed alone.")
     elif len(run.members) == 1:
         limited = " within the limit on an answer's cost" if np.isfinite(evaluator.max_answer_cost) else ""
-        notes.append(f"No vote was better than the best member{limited}, so the ensemble holds that member alone.")
+        notes.append(f"No further member helped{limited}, so the ensemble has one.")
     elif scores.vote <= scores.best_member + 1e-9 and not evaluator.models:
         notes.append(
             f"The vote is no better than its best member, number {int(np.argmax(scores.members)) + 1} of "

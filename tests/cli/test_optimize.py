@@ -96,6 +96,8 @@ class TestWithoutTheReportExtra:
         assert "No report: it needs the 'report' extra" in first.out
         assert first.err.index("No report") < first.err.index("C-Evolve")
         assert (RUN / "ensemble.json").exists()
+        verdict = str(load_run(RUN).verdict)
+        assert verdict in first.out and verdict not in first.err and "children tried" in first.err
 
         assert optimize("--calls", 60, "--holdout", 100).out == first.out
         assert server.requests == paid
@@ -131,7 +133,7 @@ class TestWithoutTheReportExtra:
     def test_ctrl_c_saves_the_best_so_far_and_the_command_resumes(self, optimize, server):
         server.fault = lambda n, body: os.kill(os.getpid(), signal.SIGINT) if n == 20 else None
         stopped = optimize("--calls", 100, "--threads", 1)
-        assert stopped.code == 130
+        assert stopped.code == 130 and "C-Evolve: interrupted" in stopped.err
         assert f"The best ensemble so far is in {RUN / 'ensemble.json'}. The same command resumes" in stopped.err
         assert Consensus.from_file(RUN / "ensemble.json", dspy.Predict("text -> label")).members
         assert optimize("--calls", 100, "--json").json["spend"]["calls"] == server.requests <= 100

@@ -73,6 +73,17 @@ def test_the_threshold_comes_with_the_score_that_was_seen_beside_its_lower_bound
     assert "they score 100.0%" in out and "at least 90.0%" in out
 
 
+def test_one_member_has_no_agreement_to_sum_up_and_no_other_way_to_be_served(cevolve, predict, server, calibrated):
+    rows = [dspy.Example(text=f"invoice {n}", label="billing").with_inputs("text") for n in range(30)]
+    with dspy.context(lm=server.lm(), adapter=dspy.XMLAdapter()):
+        single = Consensus([dspy.Predict("text -> label")])
+        single.calibrate(rows, lambda gold, pred: gold.label == pred.label).save("one.json")
+    assert "Agreement:" in predict().out and "Agreement:" not in predict("--members", 1).out
+    assert "Ways to serve" in cevolve("threshold", calibrated, "--precision", 0.8).out
+    alone = cevolve("threshold", "one.json", "--precision", 0.8).out
+    assert "--review-below" in alone and "Ways to serve" not in alone
+
+
 def test_a_precision_that_the_rows_cannot_show_gives_no_threshold(cevolve, calibrated):
     assert cevolve("threshold", calibrated, "--precision", 0.999, "--json").json["threshold"] is None
     assert "cannot show a precision of 99.9%" in cevolve("threshold", calibrated, "--precision", 0.999).out

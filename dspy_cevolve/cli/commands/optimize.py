@@ -121,15 +121,18 @@ def _why_no_report(folder: Path) -> str | None:
 def _compile(setup: CommandSetup, files: _Files, console: Console) -> Consensus:
     optimizer = CEvolve(**setup.options, log_dir=setup.folder, progress=not console.quiet)
     try:
-        return optimizer.compile(setup.program, **setup.arguments)
+        ensemble = optimizer.compile(setup.program, **setup.arguments)
     except Interrupted as stop:
         if stop.ensemble is None:
             raise KeyboardInterrupt(f"Interrupted. {_RESUME}") from None
+        console.remark(stop.ensemble.run.summary())
         raise KeyboardInterrupt(f"Interrupted. {files.save_unfinished(stop.ensemble)} {_RESUME}") from None
     except CEvolveError as error:
         if error.ensemble is not None and error.ensemble.run.spend.tokens:  # the model answered at least once
             error.args = (f"{error.args[0]}\n{files.save_unfinished(error.ensemble)}",)
         raise
+    console.remark(ensemble.run.summary().replace(f"{ensemble.run.verdict}\n", ""))  # the verdict ends the output
+    return ensemble
 
 
 def _result(

@@ -42,7 +42,7 @@ def run(args: Namespace, console: Console) -> Result:
                     lambda draft: write_table(draft, output.suffix, labeller.columns(), shown, table.separator)
                 )
         spend = spent()
-    return _result(output, written, labeller, spend, table.unit)
+    return _result(output, written, labeller, spend, table.unit, len(ensemble.members))
 
 
 def _output_path(source: Source, ensemble: Path, given: str | None) -> Path:
@@ -67,13 +67,13 @@ def _inspect(table: Table, fields: Fields, output: Path) -> int:
     return count
 
 
-def _result(output: Path, written: Path, labeller: Labeller, spend: Spend, unit: str) -> Result:
+def _result(output: Path, written: Path, labeller: Labeller, spend: Spend, unit: str, members: int) -> Result:
     levels, failed = sorted(labeller.agreement.items(), reverse=True), labeller.failed
     rows = labeller.agreement.total() + len(failed)
     lines = [f"Labelled {rows - len(failed):,} of {rows:,} rows: {written}"]
     if written != output:
         lines.append(f"{output} was changed while the rows were being labelled, and is kept as it is.")
-    if levels:
+    if levels and members > 1:
         lines.append(f"Agreement: {listing(f'{level:.2f} on {count:,}' for level, count in levels)}.")
     if labeller.review_below is not None:
         lines.append(f"To review: {labeller.to_review:,} of {rows:,} rows, marked in the review column.")

@@ -85,4 +85,6 @@ def run(args: Namespace, console: Console) -> Result:
             f"{said}. About {data['reviewed']:.0%} of rows would be reviewed.",
             f"Next: cevolve predict {ensemble} NEW.csv{options}{stop_option} --review-below {threshold}",
         ]
-    return Result([*lines, "", "Ways to serve it (--stop-at):", str(tradeoffs)], data)
+    if len(tradeoffs) > 1:
+        lines += ["", "Ways to serve it (--stop-at):", str(tradeoffs)]
+    return Result(lines, data)

@@ -35,10 +35,10 @@ def run(args: Namespace, console: Console) -> Result:
     data = read_labelled(table, fields, not args.metric, earlier, kept.all)
     old = KeptRows(data.kept[: len(kept.sample)], data.kept[len(kept.sample) :])
     rows, overruled = _merged(old, data.examples, fields, is_sample=args.sample)
-    data.notes.append(
-        f"{overruled:,} of these rows have the input of an earlier row, and replace it. The others are "
-        + ("a random sample." if args.sample else "learnt from, but not scored: they may be no random sample.")
-    )
+    if overruled:
+        data.notes.append(f"{overruled:,} of these rows have the input of an earlier row, and replace it.")
+    if not args.sample:
+        data.notes.append("New rows are learnt from, but not scored, unless --sample says that they were random.")
     # The next file to predict has the columns of the first, whatever this one calls them.
     data = replace(data, fields=data.fields.with_columns([f"{one.name}={one.column}" for one in earlier.all]))
     return optimize(set_up(args, console, data, model, program, start, rows), console)

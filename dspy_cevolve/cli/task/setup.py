@@ -224,4 +224,6 @@ def _introduction(setup: CommandSetup, data: Labelled) -> list[str]:
     for name, counts in data.label_counts().items():
         lines.append(f"Labels of {name}: {listing((f'{label} ({n:,})' for label, n in counts.items()), 20)}")
     budget = f"at most {caps} in all" if caps else preset
-    return [*lines, f"Metric: {setup.metric_name}", f"Model: {setup.config.model}", f"Budget: {budget}."]
+    model = setup.config.model
+    shown = f"{model} ({setup.lm.model.removeprefix('local/')})" if str(model) == "local" else model
+    return [*lines, f"Metric: {setup.metric_name}", f"Model: {shown}", f"Budget: {budget}."]
