@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -35,6 +36,12 @@ def forgotten_servers():
 
     yield
     refused_options._models.clear()
+
+
+@pytest.fixture
+def without_report(monkeypatch):
+    """As on a core-only install. It also spares a test the seconds that the figures take."""
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
 
 
 @pytest.fixture(scope="session")

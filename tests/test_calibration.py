@@ -17,7 +17,7 @@ import pytest
 from dspy_cevolve import ConfigError, Consensus, Select, StoreError, Weighted
 from dspy_cevolve._util.copies import copy_keys
 from tests.support.scripted import scripted_lm
-from tests.support.voters import Listed, is_right, noisy, numbered
+from tests.support.voters import Listed, is_right, noisy, numbered, votes_on
 
 SAMPLE = Path(__file__).parent / "samples" / "ensemble-v2.json"
 RNG = random.Random(0)
@@ -36,10 +36,9 @@ def calibrated(aggregator="weighted", count=300, **options):
 
 def served(ensemble):
     """For each held-out example: the confidence, whether the answer is right, and how many members were asked."""
-    results = [(ensemble(question=n), TRUTHS[n]) for n in range(300, 600)]
     return [
         (one.ballot.confidence, one.answer == truth, sum(vote.status != "skipped" for vote in one.ballot.votes))
-        for one, truth in results
+        for one, truth in zip(votes_on(ensemble, range(300, 600)), TRUTHS[300:], strict=True)
     ]
 
 

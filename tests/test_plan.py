@@ -16,7 +16,7 @@ from dspy_cevolve.voting.fitting import Fit
 from dspy_cevolve.voting.measuring import run_members
 from tests.support.scripted import scripted_lm
 from tests.support.tokens import token_lm
-from tests.support.voters import Listed, is_right, noisy, numbered
+from tests.support.voters import Listed, is_right, noisy, numbered, votes_on
 
 RNG = random.Random(0)
 TRUTHS = RNG.choices(["spam", "ham"], k=500)
@@ -63,7 +63,7 @@ def frauds():
 def test_under_costs_confidence_and_precision_are_about_the_label_being_right(rule):
     columns, truths = frauds()
     ensemble = calibrated(columns[:1], truths, cost, rule, score_range=(-20, 0))
-    results = [ensemble(question=number) for number in range(len(truths))]
+    results = votes_on(ensemble, range(len(truths)))
     right = statistics.fmean(one.answer == truth for one, truth in zip(results, truths, strict=True))
     assert statistics.fmean(one.ballot.confidence for one in results) == pytest.approx(right, abs=0.03)
     assert right < 0.9 and (ensemble.threshold(0.9) or 1) > min(one.ballot.confidence for one in results)
@@ -73,7 +73,7 @@ def test_under_costs_the_vote_gives_the_label_with_the_best_expected_score():
     columns, truths = frauds()
     careful, plain = calibrated(columns, truths, cost, score_range=(-20, 0)), calibrated(columns, truths)
     examples = numbered(truths)
-    losses = [sum(cost(one, ensemble(**one.inputs())) for one in examples) for ensemble in (careful, plain)]
+    losses = [sum(map(cost, examples, votes_on(ensemble, range(len(truths))))) for ensemble in (careful, plain)]
     assert losses[0] > 0.8 * losses[1]
     assert vote(plain, "fine", "fine", "fraud").answer == "fine"
     result = vote(careful, "fine", "fine", "fraud")

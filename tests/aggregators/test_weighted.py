@@ -5,7 +5,7 @@ import dspy
 import pytest
 
 from dspy_cevolve import Consensus, Majority, Weighted
-from tests.support.voters import Listed, is_right, noisy, numbered, predictions
+from tests.support.voters import Listed, is_right, noisy, numbered, predictions, votes_on
 
 
 def calibrated(columns, truths, count=200, examples=None, metric=is_right, **options):
@@ -14,7 +14,8 @@ def calibrated(columns, truths, count=200, examples=None, metric=is_right, **opt
 
 
 def accuracy(ensemble, truths, start=200):
-    return sum(ensemble(question=n).answer == truths[n] for n in range(start, len(truths))) / (len(truths) - start)
+    votes = votes_on(ensemble, range(start, len(truths)))
+    return sum(one.answer == truth for one, truth in zip(votes, truths[start:], strict=True)) / len(votes)
 
 
 def vote(ensemble, *answers):

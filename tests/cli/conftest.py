@@ -1,5 +1,4 @@
 import json
-import sys
 from dataclasses import dataclass
 
 import pytest
@@ -49,9 +48,3 @@ def check(cevolve, tmp_path):
 def server():
     with Server(shop.reply, log="bodies") as running:
         yield running
-
-
-@pytest.fixture
-def without_report(monkeypatch):
-    """As on a core-only install. It also spares a test the seconds that the figures take."""
-    monkeypatch.setitem(sys.modules, "matplotlib", None)

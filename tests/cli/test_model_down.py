@@ -14,7 +14,7 @@ from tests.support.two_models import TRUTHS
 
 
 @pytest.fixture
-def down(cevolve, tmp_path, monkeypatch):
+def down(cevolve, tmp_path, monkeypatch, without_report):
     """The models that are down, for an ensemble on two."""
     names = set()
     with Server(reply, fault=lambda _, body: error(503, "unavailable") if body["model"] in names else None) as server:

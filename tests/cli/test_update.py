@@ -94,7 +94,7 @@ def set_up(run, monkeypatch):
     return call
 
 
-def test_the_installed_command_walks_from_a_search_to_a_better_ensemble(server, tmp_path, monkeypatch):
+def test_the_installed_command_walks_from_a_search_to_a_better_ensemble(first_run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def cevolve(*words):
@@ -103,8 +103,7 @@ def test_the_installed_command_walks_from_a_search_to_a_better_ensemble(server, 
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
 
-    write("tickets.csv", desk.examples(0, 150))
-    cevolve("optimize", "tickets.csv", *OPTIONS, "--model", "task", "--endpoint", server.url)
+    shutil.copytree(first_run / "run", "tickets-run")
     before, month = contents("tickets-run"), desk.examples(1000, 100, ALL)
     write("new.csv", [one.inputs() for one in month])
     labelled = cevolve("predict", "tickets-run", "new.csv", "--review-below", 0.8)

@@ -76,14 +76,14 @@ def test_a_classifier_helps_a_weak_model_and_is_saved_with_it(tmp_path):
     assert ballots[0] == ballots[1] == ballots[2]
 
 
-@pytest.mark.parametrize("examples", [slice(200, 280), slice(280, 360)], ids=["the same rows", "new rows"])
-def test_calibrating_again_keeps_the_classifier_and_the_objective(examples):
+def test_calibrating_again_keeps_the_classifier_and_the_objective():
     rows = messages(400)
     lm = model(rows, 0.3)
-    ensemble = compiled(rows, lm, objective="balanced_accuracy")
-    with dspy.context(lm=lm):
-        ensemble.calibrate(rows[examples], exact, num_threads=1)
-    assert ensemble.calibration.objective == "balanced_accuracy" and accuracy(ensemble, lm, rows[360:]) > 0.72
+    first = compiled(rows, lm, objective="balanced_accuracy")
+    for examples in (rows[200:280], rows[280:360]):  # the same rows, and new ones
+        with dspy.context(lm=lm):
+            ensemble = first.deepcopy().calibrate(examples, exact, num_threads=1)
+        assert ensemble.calibration.objective == "balanced_accuracy" and accuracy(ensemble, lm, rows[360:]) > 0.72
 
 
 def test_the_summary_says_when_the_classifier_is_as_good_alone():
@@ -122,14 +122,14 @@ def recall_of_account(examples, predictions):
 @pytest.fixture(scope="module")
 def skewed():
     rows = messages(480, telling=0.6, weights=[16, 8, 1.5])
-    return rows, model(rows, 0.3), compiled(rows, model(rows, 0.3))
+    return rows, model(rows, 0.3), compiled(rows, model(rows, 0.3), num_islands=1)  # all prompts answer alike
 
 
 @pytest.mark.parametrize("objective", ["macro_f1", "balanced_accuracy", recall_of_account])
 def test_the_vote_aims_at_the_objective(skewed, objective):
     """Here macro F1 gains too little to be seen on these rows, so only its aim at the rare class is checked."""
     rows, lm, by_mean = skewed
-    programs = {"mean": by_mean, "aimed": compiled(rows, lm, objective=objective)}
+    programs = {"mean": by_mean, "aimed": compiled(rows, lm, objective=objective, num_islands=1)}
     with dspy.context(lm=lm):
         judged_by = recall_of_account if objective == "macro_f1" else objective
         result = compare(programs, rows[280:], exact, objective=judged_by, num_threads=1)

@@ -124,7 +124,8 @@ def test_demos_leave_out_an_input_that_every_example_carries(kind):
     policy = "Refunds take ten days. " * 220
     data = [one.copy(policy=policy).with_inputs("policy", "question") for one in examples(48)]
     bench = Bench(needs_a_demo, lambda system, messages: "No.")
-    ensemble = bench.compile(kind(dspy.Signature("policy, question -> answer", "Know ants.")), trainset=data)
+    program = kind(dspy.Signature("policy, question -> answer", "Know ants."))
+    ensemble = bench.compile(program, trainset=data, strategy=Racing(classifier=False))
     assert ensemble.members[0].predictors()[0].demos
     assert {"".join(messages).count(policy.strip()) for _, messages in bench.task.engine.requests} == {1}
 

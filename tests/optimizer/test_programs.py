@@ -160,7 +160,7 @@ def test_members_share_locks_and_indexes_and_nothing_of_the_users_changes():
     program, trainset, bench = Heavy(), examples(48), Bench()
     before = copy.deepcopy(trainset), instructions(program), program.solve.stage, dict(vars(bench.task))
     settings, state = dict(dspy.settings.config), random.getstate()
-    ensemble = bench.compile(program, trainset=trainset)
+    ensemble = bench.compile(program, trainset=trainset, budget=Budget(rollouts=150))
     assert all(member.lock is program.lock and member.index is program.index for member in ensemble.members)
     assert len({id(member.solve) for member in [program, *ensemble.members]}) == len(ensemble.members) + 1
     assert (trainset, instructions(program), program.solve.stage, vars(bench.task)) == before

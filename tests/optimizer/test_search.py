@@ -3,6 +3,7 @@
 import itertools
 import random
 import re
+import shutil
 
 import dspy
 import pytest
@@ -160,9 +161,9 @@ def test_the_voting_stage_finds_complementary_members_and_warm_up_alone_does_not
 
 def test_the_default_finds_members_that_can_win_only_together_in_most_runs():
     sets = {"trainset": examples(30, topics=["ants"]), "valset": examples(30, start=30, topics=["ants"])}
-    runs = [Bench(stylist, any_style).compile(**sets, budget=Budget(rollouts=2_000), seed=n).run for n in range(4)]
-    perfect = [run.scores for run in runs if run.scores.vote == 1]
-    assert len(perfect) >= 3
+    runs = (Bench(stylist, any_style).compile(**sets, budget=Budget(rollouts=2_000), seed=n).run for n in range(4))
+    perfect = list(itertools.islice((run.scores for run in runs if run.scores.vote == 1), 3))
+    assert len(perfect) == 3
     assert all(scores.members == pytest.approx([2 / 3] * 3) for scores in perfect)
 
 
@@ -259,15 +260,16 @@ def shaky(system, messages):
     return answer("Know bees. " * knows + "<answer>", messages)
 
 
-@pytest.mark.parametrize("raised", [Budget(calls=520), Budget(calls=900), Budget(rollouts=300)])
-def test_a_raised_budget_never_gives_a_worse_result(raised, tmp_path):
-    def run_with(budget):
+def test_a_raised_budget_never_gives_a_worse_result(tmp_path):
+    def run_with(budget, folder):
         bench = Bench(lambda system, messages: (shaky if "Be " in system else answer)(system, messages), any_style)
-        return bench.compile(trainset=examples(60, topics=["bees"]), budget=budget, log_dir=tmp_path).run
+        return bench.compile(trainset=examples(60, topics=["bees"]), budget=budget, log_dir=folder).run
 
-    first = run_with(Budget(calls=450))
+    first = run_with(Budget(calls=450), tmp_path / "first")
     assert len(first.members) == 3
-    assert run_with(raised).scores.vote >= first.scores.vote
+    for number, raised in enumerate([Budget(calls=520), Budget(calls=900), Budget(rollouts=300)]):
+        folder = shutil.copytree(tmp_path / "first", tmp_path / str(number))
+        assert run_with(raised, folder).scores.vote >= first.scores.vote, raised
 
 
 def test_a_rule_of_ones_own_that_calls_a_model_is_planned_for():

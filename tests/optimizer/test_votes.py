@@ -147,14 +147,6 @@ def test_a_cost_limit_that_nothing_can_meet_is_refused_before_any_call(limit):
     assert bench.calls == 0
 
 
-def test_a_group_that_only_fits_the_cost_limit_by_stopping_early_stops_early():
-    bench, ensemble = search(strategy=Paper(2, 2, groups=3), max_answer_cost=2.9)
-    scores = ensemble.run.scores
-    assert len(ensemble.members) == 3 and ensemble.stop_at == ensemble.run.stop_at is not None
-    assert scores.vote_tokens <= 2.9 * scores.seed_tokens < ensemble.calibration.cost().tokens
-    assert tokens_per_answer(ensemble, bench) == pytest.approx(scores.vote_tokens, rel=0.1)
-
-
 STRATEGIES = pytest.mark.parametrize("strategy", ["racing", Paper(2, 2, groups=3)], ids=["racing", "paper"])
 
 
@@ -167,6 +159,7 @@ def test_an_answer_stays_within_the_cost_limit(strategy, limit):
     assert tokens_per_answer(ensemble, bench) == pytest.approx(scores.vote_tokens, rel=0.1)
     if limit > 2:  # three members fit, but only if they stop early
         assert len(ensemble.members) == 3 and ensemble.stop_at == ensemble.run.stop_at is not None
+        assert strategy == "racing" or limit * scores.seed_tokens < ensemble.calibration.cost().tokens
 
 
 @STRATEGIES

@@ -139,6 +139,7 @@ def test_a_slightly_raised_budget_keeps_what_the_earlier_racing_found(more, monk
     assert_no_worse(run, earlier)
 
 
+@pytest.mark.usefixtures("without_report")
 def test_a_finished_command_repeats_without_a_call(capsys, version):
     expected, model = unpack("command-finished", version), task.Model()
     holdout = read_json("run/holdout.json")
@@ -160,6 +161,7 @@ def test_an_unfinished_command_continues_within_its_cap(capsys, version):
 
 
 @pytest.mark.parametrize("state", ["finished", "unfinished"])
+@pytest.mark.usefixtures("without_report")
 def test_a_command_keeps_its_held_out_rows_and_records_what_its_search_saw(state):
     unpack(f"command-{state}", 2)
     before = read_json(task.VERSIONS[2] / "command-finished" / "holdout.json")["inputs"]
@@ -191,6 +193,7 @@ def test_the_held_out_scores_of_a_finished_command_are_its_verdict_while_it_has_
     assert load_run("run").verdict.optimistic
 
 
+@pytest.mark.usefixtures("without_report")
 def test_what_a_finished_command_spent_on_held_out_rows_counts_against_a_raised_cap(version, capsys, monkeypatch):
     expected, model = unpack("command-finished", version), task.Model()
     monkeypatch.setattr(task, "CALLS", 2 * task.CALLS)

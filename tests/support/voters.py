@@ -51,6 +51,14 @@ class Listed(dspy.Module):
         return dspy.Prediction(answer=self.answers[question])
 
 
+def votes_on(ensemble, questions):
+    """The predictions of an ensemble of `Listed` members. Questions on which they answer alike share one vote."""
+    rows = {number: tuple(member.answers[number] for member in ensemble.members) for number in questions}
+    asked = {row: number for number, row in rows.items()}
+    votes = {row: ensemble(question=number) for row, number in asked.items()}
+    return [votes[row] for row in rows.values()]
+
+
 def numbered(truths):
     return [dspy.Example(question=n, answer=truth).with_inputs("question") for n, truth in enumerate(truths)]
 
