@@ -55,8 +55,7 @@ def _is_in_file(run: Run, config: PredictConfig) -> bool:
 
 def _program_code(config: PredictConfig) -> str:
     if config.program:
-        labels = f", with the labels {config.labels!r}" if config.labels else ""
-        return f"# `program` is your own, from {config.program!r}{labels}"
+        return f"# `program` is your own, from {config.program!r}"
     return f"program = dspy.Predict({str(config.fields)!r})"
 
 

@@ -12,13 +12,12 @@ import pydantic
 
 from ...consensus import Consensus
 from ...errors import ConfigError, StoreError
-from ...program.copying import output_types
 from ...store.upgrade import check_ensemble_format
 from ...voting import serialization
 from ..data.fields import Fields, parse_signature
 from .kept import KeptOptions
 from .models import Model, check_saved_endpoint
-from .programs import choose_fields, load_program, plain_labels, signature_program
+from .programs import choose_fields, load_program, signature_program
 
 ENSEMBLE_FILE = "ensemble.json"
 _KEY, _VERSION = "command", 2  # Version 1 has the same keys, but no tags and no optional fields in its signature.
@@ -34,7 +33,6 @@ class PredictConfig:
     finished: bool = True  # False for the best so far of an interrupted run
     route: str | None = None  # for the loading code: the DSPy name that sends what the endpoint understands
     options: KeptOptions = field(default_factory=KeptOptions)
-    labels: dict[str, list[str | int]] = field(default_factory=dict)  # of the members' outputs; `program` may lack some
 
     def predict_options(self) -> str:
         """What `cevolve predict` must be told again, for the shell."""
@@ -45,7 +43,6 @@ class PredictConfig:
 
 
 def save_ensemble(ensemble: Consensus, config: PredictConfig, path: Path) -> None:
-    types = output_types(ensemble.members[0]) if config.program else {}
     entry = {
         "version": _VERSION,
         "signature": str(config.fields),
@@ -55,7 +52,6 @@ def save_ensemble(ensemble: Consensus, config: PredictConfig, path: Path) -> Non
         "finished": config.finished,
         "route": config.route,
         "options": asdict(config.options),
-        "labels": {name: labels for name, kind in types.items() if (labels := plain_labels(kind))},
     }
     serialization.write(path, {**ensemble.dump_state(), _KEY: entry})
 
@@ -81,7 +77,7 @@ def saved_task(path: Path, config: PredictConfig | None, args: Namespace) -> tup
         )
     if not config and not (args.program or args.signature):
         raise ConfigError(f"{path} was saved from Python. Give --program or --signature.")
-    program = load_program(args.program, config.labels if config else {}) if args.program else None
+    program = load_program(args.program) if args.program else None
     return program, config.fields if config and not args.signature else choose_fields(args.signature, program)
 
 

@@ -3,15 +3,14 @@
 import importlib
 import shlex
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, get_args
 
 import dspy
 
 from ...errors import ConfigError
-from ...program.copying import all_predictors, copy_program
-from ..data.fields import TYPES, Field, Fields, label_type, labels_of, parse_signature
+from ..data.fields import TYPES, Field, Fields, parse_signature
 from ..data.outputs import Values
 
 _RESERVED = ("signature", "demos", "config", "lm", "self")  # arguments of dspy.Predict's call
@@ -42,17 +41,8 @@ def as_examples(rows: Iterable[Values], fields: Fields) -> list[dspy.Example]:
     return [dspy.Example(row).with_inputs(*(field.name for field in fields.inputs)) for row in rows]
 
 
-def plain_labels(annotation: Any) -> tuple[Any, ...]:
-    """Those of a `Literal`, if a file can hold them."""
-    labels = labels_of(annotation)
-    return labels if all(type(label) in (str, int) for label in labels) else ()
-
-
-def load_program(reference: str, labels: Mapping[str, Sequence[Any]]) -> dspy.Module:
-    """`reference` names a Module, or a class or function that makes one from no arguments.
-
-    A `Literal` output that has only some of its `labels`, as after an update, gets them all.
-    """
+def load_program(reference: str) -> dspy.Module:
+    """`reference` names a Module, or a class or function that makes one from no arguments."""
     program = load_object(reference, "--program")
     if callable(program) and not isinstance(program, dspy.Module):
         try:
@@ -63,11 +53,6 @@ def load_program(reference: str, labels: Mapping[str, Sequence[Any]]) -> dspy.Mo
             ) from error
     if not isinstance(program, dspy.Module):
         raise ConfigError(f"--program {reference} must give a dspy.Module, not a {type(program).__name__}.")
-    program = copy_program(program)
-    for predictor in all_predictors(program).values():
-        for name, field in predictor.signature.output_fields.items():
-            if (known := plain_labels(field.annotation)) and set(known) < set(labels.get(name, ())):
-                predictor.signature = predictor.signature.with_updated_fields(name, type_=label_type(labels[name]))
     return program
 
 

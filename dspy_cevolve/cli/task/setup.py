@@ -168,7 +168,7 @@ def _both(old: str, new: str) -> str:
 
 def _new_task(args: Namespace) -> tuple[Model, dspy.Module | None, Fields]:
     model = Model().with_options(args)
-    program = load_program(args.program, {}) if args.program else None
+    program = load_program(args.program) if args.program else None
     return model, program, choose_fields(args.signature, program)
 
 
