@@ -32,6 +32,15 @@ class Scores:
     def best_member(self) -> float:
         return max(self.members)
 
+    def text(self) -> str:
+        if len(self.members) > 1:
+            result = f"best member {self.best_member:.1%}, vote of {len(self.members)} {self.vote:.1%}"
+        elif math.isclose(self.vote, self.best_member):
+            result = f"result {self.vote:.1%}"
+        else:
+            result = f"result {self.vote:.1%}, its prompt alone {self.best_member:.1%}"
+        return f"On {self.examples} validation examples (optimistic): seed {self.seed:.1%}, {result}."
+
 
 @dataclass(frozen=True)
 class Birth:
@@ -176,11 +185,8 @@ class RunRecord:
         """A few lines: why the run stopped, the scores, the verdict, the spend and any warnings."""
         children = sum(bool(birth.parents) for birth in self.lineage)
         lines = [f"C-Evolve: {self.stop_reason or 'running'}; children tried: {children}."]
-        if scores := self.scores:
-            lines.append(
-                f"On {scores.examples} validation examples (optimistic): seed {scores.seed:.1%}, "
-                f"best member {scores.best_member:.1%}, vote of {len(scores.members)} {scores.vote:.1%}."
-            )
+        if self.scores:
+            lines.append(self.scores.text())
         if self.verdict:
             lines.append(str(self.verdict))
         lines.append(f"Spent {self.spend}, in {self.spend.seconds:,.0f} s.")
