@@ -94,6 +94,11 @@ class Ledger:
         """All but the rollouts, which the store counts as they finish."""
         return replace(sum(self.by_role().values(), Spend()), seconds=self.seconds())
 
+    def paid(self) -> Spend:
+        """The total without the requests in flight, so that it never falls."""
+        with self._changed:
+            return replace(sum(self._paid.values(), Spend()), seconds=self.seconds())
+
     def lost(self) -> Spend:
         """The part of the total that brought no reply: failed attempts, and those in flight at a crash."""
         with self._changed:

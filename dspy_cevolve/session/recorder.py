@@ -121,7 +121,7 @@ class Recorder:
         self._group_fields = None
 
     def progress(self) -> Progress:
-        spend = replace(self._ledger.total(), rollouts=self._evaluator.plan.kinds["rollout"].count)
+        spend = replace(self._ledger.paid(), rollouts=self._evaluator.plan.kinds["rollout"].count)
         return Progress(self._stage, self._iteration, self._best, spend, self._evaluator.plan.fraction(spend.seconds))
 
     @property
