@@ -237,6 +237,8 @@ def _even_confusions(accuracy: np.ndarray, classes: int, distinct: int) -> np.nd
 
 def index_among(codes: np.ndarray, ordered: Any) -> np.ndarray:
     """Each code's place among the sorted codes `ordered`, or their number if it is not among them."""
+    if not len(ordered):
+        return np.zeros(np.shape(codes), dtype=np.int64)
     padded = np.array([*ordered, ABSENT], dtype=np.int64)
     places = np.searchsorted(padded[:-1], codes)
     return np.where(padded[places] == codes, places, len(ordered))

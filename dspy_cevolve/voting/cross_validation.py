@@ -33,9 +33,15 @@ class CrossValidation:
         self._table, self._floor = table, FLOOR if table.dollars is None else CASCADE_FLOOR
         self._sources: dict[tuple[Voters, Aids], np.ndarray] = {}
         self._fold_pools: dict[tuple[Voters, Aids], list[Pool]] = {}
+        self._results: dict[tuple[Voters, Aids, str], Results] = {}
 
     def results(self, voters: Voters, aids: Aids, worth: Worth | None) -> Results:
         """A pool decides if it is told the `worth` of each answer, and otherwise the rule does."""
+        if (key := (voters, aids, repr(worth))) not in self._results:
+            self._results[key] = self._held_out(voters, aids, worth)
+        return self._results[key]
+
+    def _held_out(self, voters: Voters, aids: Aids, worth: Worth | None) -> Results:
         table = self._table
         if not table.rule.learns or (len(voters) == 1 and worth is None):
             return decide(table, voters, None, None)
