@@ -43,7 +43,7 @@ def execute(tmp_path, monkeypatch):
 
 
 def reports(shown):
-    return [data for data in shown if "Click a point to see its edit" in data.get("text/html", "")]
+    return [data for data in shown if "Ways to serve" in data.get("text/html", "")]
 
 
 def test_notebooks_are_valid_and_stored_without_outputs():
@@ -89,4 +89,4 @@ assert holdout["vote"].difference > 0 and ensemble.run.failures == 0
 assert threshold is not None and fmean(accepted) >= 0.8
 """
     execute("04-extraction", 1, check)
-    assert "Results by field" in (tmp_path / "extraction.html").read_text(encoding="utf-8")
+    assert "<h2>Fields</h2>" in (tmp_path / "extraction.html").read_text(encoding="utf-8")

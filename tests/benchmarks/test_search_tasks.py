@@ -80,11 +80,11 @@ def test_a_recorded_world_replays_sources_and_a_mix_acts_as_one_of_them():
 
 
 def test_the_recorded_answers_load(shared_data):
-    world = make_world("graded-gpt-4o", 1000, shared_data)
-    assert len(world.instructions) == 26
-    assert 0.46 <= world.accuracy([world.seed_instruction], world.questions) <= 0.51
+    world = make_world("trec-smollm3", 1000, shared_data)
+    assert len(world.instructions) == 25
+    assert world.accuracy([world.seed_instruction], world.questions) == pytest.approx(0.5, abs=0.02)
 
 
 def test_a_recorded_task_without_its_data_says_what_to_pass():
     with pytest.raises(ValueError, match="--data-dir"):
-        make_world("mmlu-pro", 0)
+        make_world("trec-smollm3", 0)

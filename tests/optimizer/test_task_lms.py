@@ -151,7 +151,7 @@ def test_what_cannot_work_is_refused_before_any_call(options, error, message):
 def test_workers_that_build_the_program_from_a_factory_get_the_models():
     template = ProgramTemplate(program())
     template.lms = {"openai/mini": dspy.LM("openai/mini")}
-    built = _recipe(template, program).build()
+    built = _recipe(template, program, {}).build({})
     assert built.build(replace(built.seed, model="openai/mini")).lm.model == "openai/mini"
 
 
