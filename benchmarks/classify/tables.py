@@ -9,6 +9,7 @@ import numpy as np
 from dspy_cevolve.comparison.intervals import paired_interval
 
 from ..search.tables import table
+from ..votes.measure import calibration_error
 
 Run = dict[str, Any]
 
@@ -39,8 +40,8 @@ def render(runs: list[Run]) -> str:
         return [run for run in runs if run["method"] == method and run["task"] in names]
 
     def average(method: str, names: list[str], measure: Callable[[Run], float], style: str) -> str:
-        by_task = [of(method, name) for name in names]
-        return format(mean(mean(map(measure, own)) for own in by_task), style) if all(by_task) else ""
+        groups = [of(method, name) for name in names]
+        return format(mean(mean(map(measure, own)) for own in groups), style) if all(groups) else ""
 
     def by_task(method: str, measure: Callable[[Run], float], style: str) -> list[str]:
         return [average(method, names, measure, style) for names in [*([task] for task in tasks), tasks]]
@@ -90,10 +91,7 @@ def _tokens(run: Run) -> float:
 
 
 def _calibration_error(run: Run) -> float:
-    """In ten bins of confidence."""
-    confidence = np.array(run["confidences"].split(), dtype=float)
-    gaps = np.bincount(np.minimum(confidence * 10, 9).astype(int), weights=confidence - _marks(run))
-    return 100 * float(np.abs(gaps).sum()) / len(confidence)
+    return 100 * calibration_error(np.array(run["confidences"].split(), dtype=float), _marks(run))
 
 
 def _paired(ours: list[Run], theirs: list[Run]) -> np.ndarray:

@@ -21,7 +21,7 @@ from .canvas import check_run, inline_svg, island_name
 from .diversity import plot_diversity
 from .evidence import Comparison, calibration_of, held_out, verdict_on
 from .fitness import plot_fitness
-from .individuals import individuals_of, prompts_of
+from .individuals import Individual, individuals_of, prompts_of
 from .lineage import plot_lineage
 from .plots import plot_agreement
 
@@ -75,7 +75,7 @@ def render(
     individuals = individuals_of(run)
     names = [one.name for one in individuals.values()]
     page: str = template.render(
-        **_deployed(run),
+        **_deployed(run, individuals),
         run=run,
         verdict=verdict,
         is_own=holdout is None,
@@ -93,9 +93,9 @@ def render(
     return page.encode(errors="replace").decode()  # a model's reply may hold half a surrogate pair
 
 
-def _deployed(run: RunRecord) -> dict[str, Any]:
+def _deployed(run: RunRecord, individuals: dict[str, Individual]) -> dict[str, Any]:
     """What the page says of the ensemble that the run serves. A comparison that the user passed does not change it."""
-    plan, calibration, individuals = run.deployed(), calibration_of(run), individuals_of(run)
+    plan, calibration = run.deployed(), calibration_of(run)
     members = [individuals[name] for name in plan.members if name in individuals]
     ways, parts, learnt, classes = [], [], [], {}
     if run.verdict and calibration:
