@@ -13,6 +13,8 @@ from typing import Any
 import dspy
 from gepa.strategies.proposal_sampling import IndependentSampling
 
+SMALL_BUDGET = 200  # rollouts
+
 
 @dataclass(frozen=True)
 class Job:
@@ -72,8 +74,14 @@ def gepa(
 
 
 def mipro(job: Job, metric: Callable) -> dspy.Module:
-    """MIPROv2 with the candidates and valset of its light or heavy preset, and as many trials as the budget buys."""
+    """MIPROv2 with the candidates and valset of its light or heavy preset, and as many trials as the budget buys.
+
+    A budget that the light preset's preparation would use up gets half the candidates, proposed in one call each.
+    """
     candidates, valset = (6, job.valset[:100]) if job.calls < 3000 else (18, job.valset)
+    is_small = job.calls < SMALL_BUDGET
+    if is_small:
+        candidates //= 2
     minibatch, trials_between_full_evaluations = min(35, len(valset)), 5
     preparation = 11 + 9 * candidates + len(valset)  # data summary; proposals and bootstrapping; the seed's score
     trials = round((job.calls - preparation) / (minibatch + len(valset) / trials_between_full_evaluations))
@@ -81,7 +89,9 @@ def mipro(job: Job, metric: Callable) -> dspy.Module:
         metric, prompt_model=job.evolver, auto=None, num_candidates=candidates, num_threads=job.threads, seed=job.seed
     )
     sizes: dict[str, Any] = {"num_trials": max(trials, 1), "minibatch_size": minibatch}
-    return optimizer.compile(job.program, trainset=job.trainset, valset=valset, **sizes)
+    return optimizer.compile(
+        job.program, trainset=job.trainset, valset=valset, program_aware_proposer=not is_small, **sizes
+    )
 
 
 def bootstrap(job: Job, metric: Callable) -> dspy.Module:

@@ -37,7 +37,7 @@ def run(args: argparse.Namespace, model: dspy.LM, name: str, method: str, seed: 
     with closing(Meter(model.engine, args.work_dir / "replies.sqlite", seed)) as meter:
         lm = model.copy(engine=meter, cache=False)
         with dspy.context(lm=lm, adapter=PlainAdapter(), disable_history=True):
-            program, notes = METHODS[method](Setup(task, lm, meter, args.calls, seed))
+            program, notes = METHODS[method](Setup(task, lm, meter, args.calls, seed, args.reflection_tokens))
             spend = dict(meter.spend)
             meter.spend.clear()
             predictions = answers(program, task.test)
@@ -67,7 +67,8 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--sizes", nargs=3, type=int, default=[200, 80, 300], metavar=("TRAIN", "VAL", "TEST"))
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--port", type=int, help="of benchmarks.torch_lm, in place of --model")
-    parser.add_argument("--max-tokens", type=int, default=100, help="of a proposed instruction")
+    parser.add_argument("--max-tokens", type=int, default=100, help="of a reply, such as MIPROv2's proposal")
+    parser.add_argument("--reflection-tokens", type=int, default=100, help="of GEPA's proposal")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
     parser.add_argument("--tuning", action="store_true", help="score on spare training rows, not on the test split")
     parser.add_argument("--threads", type=int)

@@ -34,10 +34,7 @@ class Setup:
     meter: Meter
     calls: int
     seed: int
-
-    @property
-    def proposer(self) -> dspy.LM:
-        return self.lm.copy(temperature=PROPOSER_TEMPERATURE)
+    reflection_tokens: int
 
 
 Outcome = tuple[dspy.Module, dict[str, Any]]
@@ -49,7 +46,8 @@ def seed_only(setup: Setup) -> Outcome:
 
 def gepa(setup: Setup) -> Outcome:
     task = setup.task
-    job = baselines.Job(task.program(), task.train, task.val, setup.proposer, setup.calls, setup.seed, THREADS)
+    reflection = setup.lm.copy(temperature=PROPOSER_TEMPERATURE, max_tokens=setup.reflection_tokens)
+    job = baselines.Job(task.program(), task.train, task.val, reflection, setup.calls, setup.seed, THREADS)
     proposer = InstructionProposer(adapter=PlainAdapter())
     return baselines.gepa(job, metric, lambda: setup.meter.spend["calls"], proposer=proposer)[0], {}
 
