@@ -134,6 +134,13 @@ class WorldEvaluator:
     async def demo(self, individual: Individual, example: int) -> Demo | None:
         return Demo(example, (("self", str(example)),))
 
+    @property
+    def labelled_stages(self) -> tuple[str, ...]:
+        return ()
+
+    async def relabelled_demo(self, individual: Individual, example: int) -> Demo | None:
+        return None
+
     def best_demos(self, count: int) -> list[Demo]:
         return []
 

@@ -16,6 +16,7 @@ from dspy_cevolve.cli.task.models import Model
 from dspy_cevolve.local import PlainAdapter
 
 EVOLVER_TEMPERATURE = 0.8
+EVOLVER_CONTEXT = 4096  # tokens, as `LocalLM` has
 
 
 @contextmanager
@@ -33,6 +34,7 @@ def configured(args: Namespace) -> Iterator[dspy.LM | None]:
             lm, adapter = stack.enter_context(_memoized(args.port, args.out, answering)), PlainAdapter()
             evolver = stack.enter_context(_memoized(args.evolver_port or args.port, args.out, evolving))
             evolver.prefers_rewrites = bool(re.search(r"-\d+M-", evolver.model))  # as `LocalLM` chooses
+            evolver.context = EVOLVER_CONTEXT
         with dspy.context(lm=lm, adapter=adapter):
             yield evolver
 

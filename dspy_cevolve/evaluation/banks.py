@@ -16,7 +16,7 @@ from ..program.template import ProgramTemplate
 from ..search.individual import Individual, Retrieved
 from ..text.bank import Bank, Nearest, bank_of
 from ..text.fitting import stratified_order
-from .demos import GOOD_ENOUGH, LabelledSteps
+from .demos import GOOD_ENOUGH, LabelledStep, only_step
 from .rollout_scores import RolloutScores
 from .worker import RolloutContext
 
@@ -46,7 +46,7 @@ class BankSource:
     @cached_property
     def _labelled(self) -> dict[str, Bank]:
         template = self._task.template
-        return self._banks(_labelled_rows(LabelledSteps(template, self._task.teacher), self._training))
+        return self._banks(_labelled_rows(only_step(template, self._task.teacher), self._training))
 
     def _from_traces(self) -> dict[str, Bank]:
         """Made anew once the traces have doubled, since each new bank is a new child to pay for."""
@@ -69,7 +69,7 @@ def refreshed(template: ProgramTemplate, teacher: dspy.Module | None, training: 
     """The members of a starting ensemble also retrieve the new rows, whose labels replace those that they had."""
     if not any(member.nearest for member in template.initial_group):
         return template
-    rows = _labelled_rows(LabelledSteps(template, teacher), training)
+    rows = _labelled_rows(only_step(template, teacher), training)
 
     @cache
     def renewed(name: str, old: Nearest) -> Nearest:
@@ -81,15 +81,15 @@ def refreshed(template: ProgramTemplate, teacher: dspy.Module | None, training: 
     return template.starting_from(tuple(dict.fromkeys(map(member, template.initial_group))))
 
 
-def _labelled_rows(steps: LabelledSteps, training: Training) -> dict[str, list[tuple[str, str]]]:
+def _labelled_rows(step: LabelledStep | None, training: Training) -> dict[str, list[tuple[str, str]]]:
     """Of too many rows, a sample in which answers keep their shares and rare ones stay whole."""
-    if steps.name is None or not training:
+    if step is None or not training:
         return {}
     keys = sorted(training)
-    answers = ["\n".join(show(training[key].get(name)) for name in steps.outputs) for key in keys]
+    answers = ["\n".join(show(training[key].get(name)) for name in step.outputs) for key in keys]
     _, classes = np.unique([zlib.crc32(answer.encode(errors="replace")) for answer in answers], return_inverse=True)
     ordered = (keys[place] for place in stratified_order(classes))
-    return {steps.name: list(_capped((key, text) for key in ordered if (text := steps.text(training[key]))).items())}
+    return {step.name: list(_capped((key, text) for key in ordered if (text := step.text(training[key]))).items())}
 
 
 def _bank(template: ProgramTemplate, name: str, rows: Sequence[tuple[str, str]], earlier: Bank | None) -> Bank:

@@ -1,5 +1,7 @@
 """Demos from the feedback set."""
 
+import json
+from collections.abc import Mapping
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -7,30 +9,28 @@ from typing import Any
 import dspy
 import pydantic
 
+from .._util.values import decode
 from ..program.template import NoDemo, ProgramTemplate
 from ..search.individual import Demo, Individual
 from .rollout_scores import RolloutScores
 from .worker import RolloutContext, RolloutJob
 
 GOOD_ENOUGH = 0.8  # the score from which a rollout may serve as a demo of the answer
+_LOOKED_AT = 100  # examples, to tell whether a stage has labels
 
 
-class LabelledSteps:
-    """Demos that are free, where a single predictor's fields are the example's own. `name` is that predictor's."""
+class LabelledStep:
+    """A predictor's step with an example's labels as its outputs."""
 
-    def __init__(self, template: ProgramTemplate, teacher: dspy.Module | None) -> None:
-        self._template = template
-        name, predictor = next(iter(template.predictors.items()))
-        self.name = name if len(template.predictors) == 1 and teacher is None else None
-        self._inputs, self.outputs = predictor.signature.input_fields, predictor.signature.output_fields
+    def __init__(self, template: ProgramTemplate, name: str) -> None:
+        self._template, self.name = template, name
+        signature = template.predictors[name].signature
+        self.inputs, self.outputs = signature.input_fields, signature.output_fields
         self._adapter = cache(lambda key: pydantic.TypeAdapter(self.outputs[key].annotation))
 
-    def text(self, example: dspy.Example) -> str | None:
-        """The predictor's step as JSON, if the example makes one."""
-        inputs = example.inputs()
-        if self.name is None or any(field not in inputs for field in self._inputs):
-            return None
-        values: dict[str, Any] = dict(inputs.items())
+    def labels(self, example: dspy.Example) -> dict[str, Any] | None:
+        """None unless the example has a label of the right type for each output."""
+        inputs, values = example.inputs(), {}
         for key, field in self.outputs.items():
             if key not in example or key in inputs:
                 return None
@@ -40,10 +40,26 @@ class LabelledSteps:
                 values[key] = self._adapter(key).validate_python(plain)
             except (pydantic.ValidationError, pydantic.PydanticUserError):
                 return None
+        return values
+
+    def text(self, example: dspy.Example) -> str | None:
+        """As JSON, if the example also holds the predictor's inputs."""
+        inputs = example.inputs()
+        return self.text_for(dict(inputs.items()), example) if all(one in inputs for one in self.inputs) else None
+
+    def text_for(self, inputs: Mapping[str, Any], example: dspy.Example) -> str | None:
+        if (labels := self.labels(example)) is None:
+            return None
         try:
-            return self._template.demo_text(self.name, values)
+            return self._template.demo_text(self.name, {**inputs, **labels})
         except NoDemo:
             return None
+
+
+def only_step(template: ProgramTemplate, teacher: dspy.Module | None) -> LabelledStep | None:
+    """Of a single predictor, whose demos are free where its fields are the example's own."""
+    is_single = len(template.predictors) == 1 and teacher is None
+    return LabelledStep(template, template.names[0]) if is_single else None
 
 
 class DemoSource:
@@ -51,11 +67,23 @@ class DemoSource:
 
     def __init__(self, task: RolloutContext, rollout_scores: RolloutScores) -> None:
         self._task, self._rollout_scores = task, rollout_scores
-        self._examples, self._steps = task.examples["feedback"], LabelledSteps(task.template, task.teacher)
+        self._examples, self._step = task.examples["feedback"], only_step(task.template, task.teacher)
+        names = task.template.names if task.has_stages and task.teacher is None else ()
+        stages = [LabelledStep(task.template, name) for name in names]
+        self.labelled_stages = {one.name: one for one in stages if any(map(one.labels, self._examples[:_LOOKED_AT]))}
 
     def labelled(self, index: int) -> Demo | None:
-        name, text = self._steps.name, self._steps.text(self._examples[index])
-        return Demo(index, ((name, text),)) if name and text else None
+        text = self._step and self._step.text(self._examples[index])
+        return Demo(index, ((self._step.name, text),)) if self._step and text else None
+
+    def relabelled(self, job: RolloutJob) -> Demo | None:
+        """What the labelled stages received in this rollout, with the labels in place of what they wrote."""
+        steps = []
+        for name, written in self._rollout_scores.rollout(job).demo:
+            stage = self.labelled_stages.get(name)
+            if stage and (text := stage.text_for(decode(json.loads(written)), self._examples[job.example])):
+                steps.append((name, text))
+        return Demo(job.example, tuple(steps)) if steps else None
 
     def author(self, individual: Individual, index: int) -> Individual | None:
         """Who is to solve the example: the teacher, or for several stages anyone who has, or else the individual."""

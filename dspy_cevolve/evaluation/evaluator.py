@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -132,6 +132,14 @@ class ProgramEvaluator:
         author = self._demos.author(individual, example)
         await self._roll((author,), "feedback", [example])
         return self._demos.bootstrapped(RolloutJob(author, "feedback", example))
+
+    @property
+    def labelled_stages(self) -> Collection[str]:
+        return self._demos.labelled_stages.keys() if self.takes_demos else ()
+
+    async def relabelled_demo(self, individual: Individual, example: int) -> Demo | None:
+        await self._roll((individual,), "feedback", [example])
+        return self._demos.relabelled(RolloutJob(individual, "feedback", example))
 
     def best_demos(self, count: int) -> list[Demo]:
         return self._demos.best(count) if self.takes_demos else []

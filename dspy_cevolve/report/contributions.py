@@ -15,7 +15,7 @@ from .wording import count_of, percent
 if TYPE_CHECKING:
     from ..voting.calibration import Calibration
 
-_DEMOS = {"examples": "fixed", "nearest": "retrieved"}  # by the operator that makes them
+_DEMOS = {"examples": "fixed", "relabelled": "relabelled", "nearest": "retrieved"}  # by the operator that makes them
 
 
 @dataclass(frozen=True)

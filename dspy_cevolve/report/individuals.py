@@ -15,6 +15,7 @@ _CONTEXT = 160  # unchanged characters shown beside a child's edit
 _VERBS = {
     "edit": "An edit of",
     "examples": "Other demos for",
+    "relabelled": "Relabelled demos for",
     "merge": "A merge of",
     "undo": "One change undone in",
     "nearest": "Retrieved demos for",

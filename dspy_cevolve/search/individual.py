@@ -1,6 +1,7 @@
 """What evolves."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -42,6 +43,12 @@ class Individual:
     def length(self) -> int:
         demos = sum(len(text) for demo in self.demos for _, text in demo.steps)
         return sum(map(len, self.instructions)) + demos + sum(nearest.length for _, nearest in self.nearest)
+
+    def without_demos(self, names: Collection[str]) -> "Individual":
+        """Of these predictors, fixed or retrieved."""
+        demos = [Demo(one.example, tuple(step for step in one.steps if step[0] not in names)) for one in self.demos]
+        nearest = tuple(pair for pair in self.nearest if pair[0] not in names)
+        return replace(self, demos=tuple(demo for demo in demos if demo.steps), nearest=nearest)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Individual) and self.id == other.id

@@ -1,7 +1,7 @@
 """All that a strategy knows of the world: it asks, and the evaluator runs, pays and remembers."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
@@ -116,6 +116,13 @@ class Evaluator(Protocol):
 
     async def demo(self, individual: Individual, example: int) -> Demo | None:
         """A demo, from the labels or from a successful rollout, if one can be had."""
+
+    @property
+    def labelled_stages(self) -> Collection[str]:
+        """In a program of several stages, the predictors whose outputs are labels of the examples."""
+
+    async def relabelled_demo(self, individual: Individual, example: int) -> Demo | None:
+        """For the labelled stages alone: what they receive under this individual, and the labels."""
 
     def best_demos(self, count: int) -> list[Demo]:
         """For a program of several stages, from the rollouts that have scored most so far, best first. Runs nothing."""

@@ -54,7 +54,7 @@ class Birth:
     island: int | None
     stage: str  # "seed", "warmup" or "voting"
     iteration: int  # counted through both stages
-    operator: str  # "seed", "edit", "examples" (new demos) or "nearest" (retrieved ones); in format 1 "merge", "undo"
+    operator: str  # "seed", "edit", or for demos "examples", "relabelled" or "nearest"; in format 1 "merge", "undo"
     instructions: dict[str, str]  # by predictor name
     demos: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # those that the search added
     reply: str = ""  # the evolver's

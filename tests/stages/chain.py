@@ -90,12 +90,12 @@ def focuses(evolver_lm):
     return [re.search(r"improve the instruction of (\w+)", sent[-1])[1] for _, sent in evolver_lm.engine.requests]
 
 
-def search(lm, program=None, *, metric=exact, label=truth, testset=None, **options):
+def search(lm, program=None, *, metric=exact, label=truth, testset=None, teacher=None, **options):
     defaults = {"evolver_lm": evolver(), "strategy": Racing(max_demos=0), "budget": Budget(rollouts=300)}
     optimizer = CEvolve(metric, **{**defaults, "num_threads": 2, "progress": False, **options})
     with dspy.context(lm=lm):
         sets = {"trainset": rows(100, 20, label), "valset": rows(0, 24, label), "testset": testset}
-        return optimizer.compile(program or Chain(), **sets)
+        return optimizer.compile(program or Chain(), teacher=teacher, **sets)
 
 
 def repeats(lm):

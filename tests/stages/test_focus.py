@@ -7,8 +7,9 @@ import dspy
 import pytest
 
 from dspy_cevolve import Budget, Paper, Racing
+from tests.support.scripted import scripted_lm
 
-from .chain import STAGES, by_chance, code, evolver, exact, focuses, model, search, truth
+from .chain import STAGES, Chain, by_chance, code, evolver, exact, focuses, model, search, truth
 
 SHORT = Budget(rollouts=260)
 
@@ -69,8 +70,8 @@ def test_a_clue_that_leads_to_no_better_child_gives_way_to_the_stage_whose_child
     assert run.scores.vote > run.scores.seed
 
 
-def demos_of(run):
-    return [birth.demos for birth in run.lineage if birth.operator == "examples"]
+def demos_of(run, operator="examples"):
+    return [birth.demos for birth in run.lineage if birth.operator == operator]
 
 
 def test_inner_stages_get_the_best_traces_though_none_is_good_enough_to_show_the_answer():
@@ -95,3 +96,43 @@ def test_a_rare_success_is_not_left_to_the_luck_of_the_draw():
     shown = [{demo["answer"] for demo in demos["respond"]} for demos in children]
     assert shown.count(solved) >= 3 and all(answers <= solved for answers in shown)
     assert all(set(demos) == set(STAGES) for demos in children)
+
+
+def wordy_until_shown(field, number, system, messages):
+    """No answer is right before the last stage has a demo, so no trace could be one."""
+    if field != "answer":
+        return f"{field} on {number}"
+    return truth(number) if len(messages) > 1 else f"It is {truth(number)}."
+
+
+def test_a_stage_whose_outputs_are_labels_is_shown_them_though_it_never_gave_them():
+    ensemble = search(model(wordy_until_shown), strategy=Racing(max_demos=4))
+    member = ensemble.members[0]
+    assert (ensemble.run.scores.seed, ensemble.run.scores.vote) == (0, 1)
+    assert not (member.read.demos or member.plan.demos or member.check.demos)
+    numbers = [int(demo.question[1:-1]) for demo in member.respond.demos]
+    assert numbers and min(numbers) >= 100  # training rows
+    assert [(demo.remarks, demo.answer) for demo in member.respond.demos] == [
+        (f"remarks on {number}", truth(number)) for number in numbers
+    ]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"strategy": Racing(max_demos=0)},
+        {"frozen": ["respond"]},
+        {"teacher": Chain("Respond as a teacher.")},
+        {"label": lambda number: [truth(number), "another accepted answer"]},
+        {"program": Chain(output="reasoning, answer")},
+    ],
+    ids=["no demos", "frozen", "a teacher", "a label that is no answer", "an output without a label"],
+)
+def test_labels_are_not_put_into_a_stage_that_they_do_not_fit(options):
+    def unsure(system, messages):
+        outputs = system.partition("Your output fields are:")[2].partition("All interactions")[0]
+        return "".join(f"<{field}>unsure</{field}>" for field in re.findall(r"`(\w+)`", outputs))
+
+    lm = scripted_lm(unsure, temperature=0.0)
+    run = search(lm, **{"strategy": Racing(max_demos=4), "budget": Budget(rollouts=150), **options}).run
+    assert run.failures == 0 and len(run.lineage) > 1 and not demos_of(run, "relabelled")

@@ -50,6 +50,8 @@ class Breeder:
         self.kinds: dict[str, Callable[[Origin, Group], Coroutine[Any, Any, Draft]]] = {"edit": self._edit}
         if max_demos:
             self.kinds = {"examples": self._new_demos, **self.kinds}
+        if max_demos and evaluator.labelled_stages:
+            self.kinds = {"relabelled": self._relabelled_demos, **self.kinds}
         self.attempts: Counter[str] = Counter()
         self.wins: Counter[str] = Counter()
         self._edits: Counter[int] = Counter()  # by the place of the instruction
@@ -113,25 +115,50 @@ class Breeder:
 
     async def _new_demos(self, origin: Origin, group: Group) -> Draft:
         """Classes get equal shares, and in each the group's failures come first. The best traces fill any gap."""
-        parent, classes = origin.parents[0], self._evaluator.classes
-        size = math.ceil(self._max_demos / 2) if self._rng.random() < FEWER_DEMOS else self._max_demos
+        parent, rows, size = origin.parents[0], range(len(self._evaluator.classes)), self._demo_count()
         failures = await self._to_show(parent, group, dict.fromkeys(await self._failures(parent), 1)) if group else []
-        waiting = list(dict.fromkeys([*failures, *self._rng.sample(range(len(classes)), min(len(classes), 2_000))]))
+        waiting = list(dict.fromkeys([*failures, *self._rng.sample(rows, min(len(rows), 2_000))]))
         demos: list[Demo] = []
         for _ in range(DEMO_TRIES):
-            held, picks = Counter(classes[demo.example] for demo in demos), list[int]()
-            while waiting and len(demos) + len(picks) < size:
-                picks.append(min(waiting, key=lambda example: held[classes[example]]))
-                held[classes[picks[-1]]] += 1
-                waiting.remove(picks[-1])
+            picks = self._take_evenly(waiting, size, demos)
             if self._affords(len(picks)):
                 demos += filter(None, await gather(self._evaluator.demo(parent, example) for example in picks))
-        taken = {demo.example for demo in demos}
-        demos += [demo for demo in self._evaluator.best_demos(size) if demo.example not in taken][: size - len(demos)]
-        while demos and not self._fits(replace(parent, demos=tuple(demos), nearest=())):
+            taken = {demo.example for demo in demos}
+            others = [demo for demo in self._evaluator.best_demos(size) if demo.example not in taken]
+            if len(demos) + len(others) >= size:
+                break
+        return self._with_demos(replace(parent, demos=(), nearest=()), [*demos, *others][:size])
+
+    async def _relabelled_demos(self, origin: Origin, group: Group) -> Draft:
+        """For the labelled stages alone, so the stages before them repeat the parent's calls."""
+        parent, evaluator, size = origin.parents[0], self._evaluator, self._demo_count()
+        known = self._scores(parent)
+        rows = self._order(parent)[: max(len(known), 2 * size)]  # edits are written from the same rollouts
+        picks = self._take_evenly(self._rng.sample(rows, len(rows)), size, [])
+        if not self._affords(sum(example not in known for example in picks)):
+            picks = [example for example in picks if example in known]
+        demos = list(filter(None, await gather(evaluator.relabelled_demo(parent, example) for example in picks)))
+        return self._with_demos(parent.without_demos(evaluator.labelled_stages), demos)
+
+    def _demo_count(self) -> int:
+        return math.ceil(self._max_demos / 2) if self._rng.random() < FEWER_DEMOS else self._max_demos
+
+    def _take_evenly(self, waiting: list[int], size: int, demos: list[Demo]) -> list[int]:
+        """Takes from `waiting` what the demos lack of that size, each time the first of the class that has least."""
+        classes, picks = self._evaluator.classes, list[int]()
+        held = Counter(classes[demo.example] for demo in demos)
+        while waiting and len(demos) + len(picks) < size:
+            picks.append(min(waiting, key=lambda example: held[classes[example]]))
+            held[classes[picks[-1]]] += 1
+            waiting.remove(picks[-1])
+        return picks
+
+    def _with_demos(self, base: Individual, demos: list[Demo]) -> Draft:
+        """As many of them as fit."""
+        while demos and not self._fits(replace(base, demos=(*base.demos, *demos))):
             demos.pop()
         self._rng.shuffle(demos)
-        return Draft(replace(parent, demos=tuple(demos), nearest=()) if demos else None)
+        return Draft(replace(base, demos=(*base.demos, *demos)) if demos else None)
 
     def _with_nearest(self, parent: Individual) -> Individual | None:
         """With demos that are retrieved for each input. A parent has one such child, before any with fixed demos."""

@@ -40,7 +40,7 @@ class Racing:
     has_schedule: ClassVar[bool] = False
     votes_as_published: ClassVar[bool] = False
     confirms: ClassVar[bool] = True  # its choice, on rows that are kept from it
-    revision: ClassVar[int] = 5
+    revision: ClassVar[int] = 6
 
     def __post_init__(self) -> None:
         check_count("max_demos", self.max_demos, 0)
