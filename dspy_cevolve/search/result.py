@@ -94,13 +94,13 @@ async def choose_rule(evaluator: Evaluator, table: Table, size: int, rows: range
     if (best := await trial(chosen)) is None:
         return ()
     for rule in others:
-        if (rival := await trial(rule)) and _clearly_beats(rival[1], best[1]):
+        if (rival := await trial(rule)) and clearly_beats(rival[1], best[1]):
             chosen, best = rule, rival
     evaluator.use_rule(chosen)
     return best[0]
 
 
-async def choose_result(
+async def choose_finalists(
     evaluator: Evaluator,
     table: Table,
     start: Group,
@@ -109,8 +109,8 @@ async def choose_result(
     fresh: range,
     allowance: float,
     tried: Group,
-) -> Group:
-    """The best plan of at most `size` members if it is confirmed, or else the better of `start` and the seed.
+) -> tuple[Group, Group]:
+    """The best plan of at most `size` members, and the one that it has to beat: the better of `start` and the seed.
 
     `tried` is the group that chose the rule, if any did. A quick look may miss it.
     """
@@ -122,18 +122,17 @@ async def choose_result(
     alone, own = await fittest_group(evaluator, table, 1, rows, allowance)
     group, vote = await fittest_group(evaluator, table, size, rows, allowance)
     # One member, read that well, is seldom worse than several. A sharper probability alone does not earn a call.
-    if vote.pooled and not _clearly_beats(replace(vote, soft_scores=None), replace(own, soft_scores=None)):
+    if vote.pooled and not clearly_beats(replace(vote, soft_scores=None), replace(own, soft_scores=None)):
         group = alone
     start = await worth_most(tuple(one for one in table if one in start), (evaluator.seed,))
     winner = await worth_most(start, alone, group, *filter(None, [tried]))
-    new, old = await gather(evaluator.plan_score(plan, [*rows, *fresh], exact=True) for plan in (winner, start))
+    new, _ = await gather(evaluator.plan_score(plan, [*rows, *fresh], exact=True) for plan in (winner, start))
     if not new.fits:  # a vote can stop early enough on the rows that chose it, and not on the others
         winner = await worth_most(start, *((one,) for one in winner))
-        new = await evaluator.plan_score(winner, [*rows, *fresh], exact=True)
-    return winner if _clearly_beats(new, old) else start
+    return winner, start
 
 
-def _clearly_beats(new: PlanScore, old: PlanScore) -> bool:
+def clearly_beats(new: PlanScore, old: PlanScore) -> bool:
     """By a standard error, since the winner of a contest was lucky in it."""
     ours, theirs = (plan.scores if plan.soft_scores is None else plan.soft_scores for plan in (new, old))
     error = float(np.linalg.norm(ours - theirs)) / len(ours)

@@ -7,10 +7,10 @@ from collections import Counter
 import dspy
 import pytest
 
-from dspy_cevolve import Budget, Consensus, Paper, ProviderError, compare
+from dspy_cevolve import Budget, CEvolve, Consensus, Paper, ProviderError, compare
 from tests.support.scripted import scripted_lm
 
-from .chain import Chain, by_chance, by_member, code, evolver, exact, model, repeats, rows, search, trio
+from .chain import Chain, by_chance, by_member, code, evolver, exact, model, repeats, rows, search, trio, truth
 
 CALLS = 2000
 SMALL = {"strategy": Paper(2, 0), "budget": Budget(rollouts=200)}
@@ -127,3 +127,22 @@ def test_one_predictor_has_no_stage_to_share():
     copies = [dspy.Example(question="q999?", answer="yes").with_inputs("question")] * 12
     run = search(lm, dspy.Predict("question -> answer"), testset=copies, **SMALL).run
     assert run.spend.rollouts == len(lm.engine.requests)
+
+
+@pytest.mark.parametrize("is_real", [True, False])
+def test_calls_that_shared_stages_saved_settle_a_lead_that_few_rows_leave_in_doubt(is_real):
+    asked = {}
+
+    def better_when_shown(field, number, system, messages):
+        """Of the first 30 validation rows, demos win two and lose one. Later ones show what they are worth."""
+        if field != "answer" or number >= 1000:
+            return f"{field} on {number}"
+        place, is_shown = asked.setdefault(number, len(asked)), len(messages) > 1
+        is_right = is_shown == (place < 2) if place < 3 else place >= 30 and is_shown == is_real
+        return truth(number if is_right else number + 1)
+
+    optimizer = CEvolve(exact, evolver_lm=evolver(), budget=Budget(calls=600), num_threads=1, progress=False)
+    with dspy.context(lm=model(better_when_shown)):
+        ensemble = optimizer.compile(Chain(), trainset=rows(1000, 60), valset=rows(0, 100))
+    assert bool(ensemble.members[0].respond.demos) == is_real
+    assert 500 < ensemble.run.spend.calls <= 600 and ensemble.run.stop_reason == "finished"

@@ -10,8 +10,17 @@ import numpy as np
 from ..._util.checks import check_choice, check_count
 from ..individual import Group, Individual
 from ..models import islands_for, promising_cascades
-from ..protocols import Evaluator, Forecast, Origin, Search, SearchObserver, StopReason, given, seeded_rng
-from ..result import choose_result, choose_rule, fittest_group, is_perfect, promising_groups, score_each, worth
+from ..protocols import Evaluator, Forecast, Origin, PlanScore, Search, SearchObserver, StopReason, given, seeded_rng
+from ..result import (
+    choose_finalists,
+    choose_rule,
+    clearly_beats,
+    fittest_group,
+    is_perfect,
+    promising_groups,
+    score_each,
+    worth,
+)
 from ..scheduler import gather
 from .budget import Allowance
 from .children import BATCH, Breeder
@@ -101,11 +110,13 @@ class RacingSearch:
             await self._fill_table(1, parts=(1,))
         table = await score_each(evaluator, self.population.scored(self.rows), self.rows)
         await gather(evaluator.run(one, "metric", allowance.fresh) for one in given(evaluator))
-        self.result = await choose_result(
+        winner, start = await choose_finalists(
             evaluator, table, self.result, self.size, self.rows, allowance.fresh, allowance.spendable(), self.tried
         )
+        self.result = winner if await self._confirms(winner, start) else start
         self.population.report(self.result, kept=True)
-        self.observer.on_best_group(self.result, self.rows, await self._more_fresh_rows())
+        await self._add_fresh_rows([self.result], 2 * len(allowance.fresh))  # they set its confidence
+        self.observer.on_best_group(self.result, self.rows, allowance.fresh)
         if is_perfect((await evaluator.plan_score(self.result, self.rows, exact=True)).score):
             return "perfect"
         return "stalled" if stalled else "finished" if self.breeder.attempts else "budget"
@@ -127,16 +138,33 @@ class RacingSearch:
             table = await score_each(self.evaluator, scored, self.rows)
             self.tried = await choose_rule(self.evaluator, table, self.size, self.rows, self.allowance.spendable)
 
-    async def _more_fresh_rows(self) -> range:
-        """What is left runs the result on up to three times as many rows, since they set its confidence."""
-        evaluator, fresh = self.evaluator, self.allowance.fresh
-        everyone = list(dict.fromkeys([*given(evaluator), *self.result]))
-        each = sum(evaluator.rollout_cost(evaluator.answer_cost(one)) for one in everyone) + evaluator.vote_cost()
-        more = int(min(max(0.0, evaluator.remaining_rollouts()) / each, 2 * len(fresh)))
-        fresh = self.allowance.unused[: len(fresh) + more]
-        await gather(evaluator.run(one, "metric", fresh) for one in everyone)
-        await evaluator.plan_score(self.result, [*self.rows, *fresh], exact=True)
-        return fresh
+    async def _confirms(self, winner: Group, start: Group) -> bool:
+        """A pipeline ends with the calls left that its shared stages saved. They settle a lead that is in doubt."""
+
+        async def compare() -> list[PlanScore]:
+            rows = [*self.rows, *self.allowance.fresh]
+            return await gather(self.evaluator.plan_score(plan, rows, exact=True) for plan in (winner, start))
+
+        new, old = await compare()
+        is_in_doubt = winner != start and not clearly_beats(new, old) and not clearly_beats(old, new)
+        if is_in_doubt and len(self.evaluator.seed.instructions) > 1:
+            while await self._add_fresh_rows([winner, start], len(self.allowance.unused)):
+                pass  # each batch is priced in full, and hands back what it shared
+            new, old = await compare()
+        return clearly_beats(new, old)
+
+    async def _add_fresh_rows(self, plans: list[Group], most: int) -> int:
+        """Runs the plans on as many more rows as the budget allows, and returns their number."""
+        evaluator, allowance, before = self.evaluator, self.allowance, len(self.allowance.fresh)
+        everyone = list(dict.fromkeys([*given(evaluator), *(one for plan in plans for one in plan)]))
+        each = sum(evaluator.rollout_cost(evaluator.answer_cost(one)) for one in everyone)
+        each += len(plans) * evaluator.vote_cost()
+        more = int(min(max(0.0, evaluator.remaining_rollouts()) / each, most))
+        allowance.fresh = allowance.unused[: before + more]
+        await gather(evaluator.run(one, "metric", allowance.fresh) for one in everyone)
+        for plan in plans:
+            await evaluator.plan_score(plan, [*self.rows, *allowance.fresh], exact=True)
+        return len(allowance.fresh) - before
 
     async def _warm_up(self) -> bool:
         """Children live by their own score. Returns whether they stopped winning before the budget ran out."""
