@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 
 from .model import Model, State
 
-READING_TOKENS, WRITING_TOKENS = 192, 64  # in one pass; fewer while a reply is being written, so that it moves on
+READING_TOKENS = 192  # in one pass
 CACHE_BYTES = 2 << 30
 WORTH_SHARING = 16  # tokens of a prefix
 LONG_TURN = 96  # tokens, from which a last turn may hold a prefix of later requests
@@ -39,6 +39,7 @@ class Batcher:
 
     def __init__(self, model: Model, tokenizer: Tokenizer) -> None:
         self._model, self._tokenizer = model, tokenizer
+        self._writing_tokens = 24 if model.is_smollm3 else 96  # in a pass while a reply is written, so that it moves on
         self._end: int = tokenizer.get_vocab()["<|im_end|>"]
         self._spellings: dict[str, list[int]] = {}
         for token, text in enumerate(tokenizer.decode_batch([[token] for token in range(tokenizer.get_vocab_size())])):
@@ -73,6 +74,7 @@ class Batcher:
             for completion, vector in due:
                 if not completion.written:
                     self._remember(completion)
+                    completion.state.is_writing = True
                 if completion.body.get("choices"):
                     self._choose(completion, vector)
             if free := [(one, vector) for one, vector in due if not one.body.get("choices")]:
@@ -82,7 +84,7 @@ class Batcher:
 
     def _next_batch(self) -> list[tuple[Completion, list[int]]]:
         writing = any(one.written and not one.body.get("choices") for one in self._active)
-        room = WRITING_TOKENS if writing else READING_TOKENS
+        room = self._writing_tokens if writing else READING_TOKENS
         # A long reply takes many passes, so it does not wait behind the choices, which take one or two.
         for completion in sorted(self._waiting, key=lambda one: bool(one.body.get("choices"))):
             if sum(len(one.unread) for one in self._active) >= room:

@@ -35,6 +35,7 @@ class State:
     shared: torch.Tensor  # of a prefix that was read before; never written to
     own: torch.Tensor
     filled: int = 0  # tokens in `own`
+    is_writing: bool = False  # the prompt has been read, and tokens come one at a time
 
     @property
     def length(self) -> int:
@@ -80,7 +81,9 @@ class Model:
             attended = torch.empty_like(hidden)
             for (state, new), end in zip(batch, ends, strict=True):
                 rows = slice(end - len(new), end)
-                attend(heads[rows], state.shared[index], state.own[index], state.filled, attended[rows])
+                attend(
+                    heads[rows], state.shared[index], state.own[index], state.filled, state.is_writing, attended[rows]
+                )
             if layer is self._layers[-1]:  # only the last tokens are read from here on
                 last = [end - 1 for end in ends]
                 hidden, attended = hidden[last], attended[last]
