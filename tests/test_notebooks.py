@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.server import Server, messages_of
+from programs import hotpotqa
 from tests.report import pupil
 
 nbclient = pytest.importorskip("nbclient")
@@ -22,7 +23,7 @@ def reply(body):
 def execute(tmp_path, monkeypatch):
     """Runs a notebook and then `check` in its kernel, and returns everything that its cells displayed."""
 
-    def execute(name, scale, check):
+    def execute(name, scale, check, reply=reply):
         notebook = nbformat.read(FOLDER / f"{name}.ipynb", as_version=4)
         notebook.cells.append(nbformat.v4.new_code_cell(check))
         with Server(reply) as server:
@@ -70,6 +71,25 @@ votes = [dspy.Prediction(answer=answer, found=["Eskerby"]) for answer in ("Tarn"
 assert grounded_majority({}, votes).answer == "the Wend"
 """
     assert len(reports(execute("02-multi-hop", 0.6, check))) == 1
+
+
+def test_multi_hop_goes_on_to_hotpotqa_where_its_data_is(execute, shared_data, tmp_path, monkeypatch):
+    """The model knows every answer, and gives it once the last stage has demos."""
+    monkeypatch.setenv("CEVOLVE_HOTPOTQA", str(shared_data))
+    monkeypatch.setenv("CEVOLVE_INDEX_DIR", str(tmp_path / "index"))
+    examples = [example for part in hotpotqa.load(shared_data, sizes=(60, 30, 90)) for example in part]
+
+    def reply_with_hotpotqa(body):
+        turns = [text for role, text in messages_of(body) if role == "user"]
+        asked = next((one for one in examples if one.question.strip() in turns[-1]), None)
+        if asked is None or "<instruction predictor=" in turns[-1]:
+            return reply(body)
+        if "<first_summary>" in turns[-1]:
+            return f"<answer>{asked.answer if len(turns) > 1 else 'unknown'}</answer>"
+        return "<summary>Nothing.</summary>" if "<passages>" in turns[-1] else "<query>Nothing.</query>"
+
+    check = "assert tested['evolved'].difference > 0.5 and evolved.run.spend.calls <= 360"
+    assert len(reports(execute("02-multi-hop", 0.6, check, reply_with_hotpotqa))) == 2
 
 
 def test_paper_analyses(execute):
