@@ -135,6 +135,10 @@ class WorldEvaluator:
         return Demo(example, (("self", str(example)),))
 
     @property
+    def has_stages(self) -> bool:
+        return False
+
+    @property
     def labelled_stages(self) -> tuple[str, ...]:
         return ()
 

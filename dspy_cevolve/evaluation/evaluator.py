@@ -134,6 +134,10 @@ class ProgramEvaluator:
         return self._demos.bootstrapped(RolloutJob(author, "feedback", example))
 
     @property
+    def has_stages(self) -> bool:
+        return self._task.has_stages
+
+    @property
     def labelled_stages(self) -> Collection[str]:
         return self._demos.labelled_stages.keys() if self.takes_demos else ()
 

@@ -118,6 +118,10 @@ class Evaluator(Protocol):
         """A demo, from the labels or from a successful rollout, if one can be had."""
 
     @property
+    def has_stages(self) -> bool:
+        """Whether the program has several predictors, frozen ones included."""
+
+    @property
     def labelled_stages(self) -> Collection[str]:
         """In a program of several stages, the predictors whose outputs are labels of the examples."""
 

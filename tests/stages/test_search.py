@@ -129,8 +129,8 @@ def test_one_predictor_has_no_stage_to_share():
     assert run.spend.rollouts == len(lm.engine.requests)
 
 
-@pytest.mark.parametrize("is_real", [True, False])
-def test_calls_that_shared_stages_saved_settle_a_lead_that_few_rows_leave_in_doubt(is_real):
+@pytest.mark.parametrize(("is_real", "frozen"), [(True, []), (False, []), (True, ["read", "plan", "check"])])
+def test_calls_that_shared_stages_saved_settle_a_lead_that_few_rows_leave_in_doubt(is_real, frozen):
     asked = {}
 
     def better_when_shown(field, number, system, messages):
@@ -141,7 +141,8 @@ def test_calls_that_shared_stages_saved_settle_a_lead_that_few_rows_leave_in_dou
         is_right = is_shown == (place < 2) if place < 3 else place >= 30 and is_shown == is_real
         return truth(number if is_right else number + 1)
 
-    optimizer = CEvolve(exact, evolver_lm=evolver(), budget=Budget(calls=600), num_threads=1, progress=False)
+    options = {"evolver_lm": evolver(), "frozen": frozen, "num_threads": 1, "progress": False}
+    optimizer = CEvolve(exact, budget=Budget(calls=600), **options)
     with dspy.context(lm=model(better_when_shown)):
         ensemble = optimizer.compile(Chain(), trainset=rows(1000, 60), valset=rows(0, 100))
     assert bool(ensemble.members[0].respond.demos) == is_real

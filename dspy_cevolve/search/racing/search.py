@@ -38,7 +38,7 @@ class Racing:
 
         CEvolve(metric, strategy=Racing(max_demos=0))  # edit instructions only
 
-    `max_demos` is the most demos that a member may gain, beyond the program's own: fixed ones, or from 100 training
+    `max_demos` is the most demos that a predictor may gain, beyond its own: fixed ones, or from 100 training
     rows on, the nearest rows to each input. With `classifier`, a word classifier fitted to the training rows may join
     a vote on labels. `max_demos=0` keeps that out too.
     """
@@ -147,7 +147,7 @@ class RacingSearch:
 
         new, old = await compare()
         is_in_doubt = winner != start and not clearly_beats(new, old) and not clearly_beats(old, new)
-        if is_in_doubt and len(self.evaluator.seed.instructions) > 1:
+        if is_in_doubt and self.evaluator.has_stages:
             while await self._add_fresh_rows([winner, start], len(self.allowance.unused)):
                 pass  # each batch is priced in full, and hands back what it shared
             new, old = await compare()
