@@ -73,10 +73,11 @@ def gepa(
     return [result.candidates[index] for index in [result.best_idx, *others]]
 
 
-def mipro(job: Job, metric: Callable) -> dspy.Module:
+def mipro(job: Job, metric: Callable, extra: int = 0) -> dspy.Module:
     """MIPROv2 with the candidates and valset of its light or heavy preset, and as many trials as the budget buys.
 
     A budget that the light preset's preparation would use up gets half the candidates, proposed in one call each.
+    `extra` rollouts buy more trials of the same candidates.
     """
     candidates, valset = (6, job.valset[:100]) if job.calls < 3000 else (18, job.valset)
     is_small = job.calls < SMALL_BUDGET
@@ -84,7 +85,7 @@ def mipro(job: Job, metric: Callable) -> dspy.Module:
         candidates //= 2
     minibatch, trials_between_full_evaluations = min(35, len(valset)), 5
     preparation = 11 + 9 * candidates + len(valset)  # data summary; proposals and bootstrapping; the seed's score
-    trials = round((job.calls - preparation) / (minibatch + len(valset) / trials_between_full_evaluations))
+    trials = round((job.calls + extra - preparation) / (minibatch + len(valset) / trials_between_full_evaluations))
     optimizer = dspy.MIPROv2(
         metric, prompt_model=job.evolver, auto=None, num_candidates=candidates, num_threads=job.threads, seed=job.seed
     )

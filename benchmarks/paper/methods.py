@@ -36,7 +36,7 @@ STRATEGIES: dict[str, Paper | Racing] = {
     **ABLATIONS,
 }
 FULL_SCHEDULE = 100_000
-MIPRO_SIZINGS = 3
+MIPRO_SIZINGS = 6
 
 
 @dataclass(frozen=True)
@@ -171,24 +171,24 @@ def _baseline(trial: Trial) -> Found:
     MIPROv2 cannot be stopped at a cap. While it leaves many calls unspent, it is run again with more trials.
     """
     folder = trial.folder / "-".join(f"{amount}-{unit}" for unit, amount in trial.cap.items())
-    calls, rollouts = trial.cap.get("calls", 0), trial.rollouts
+    calls, extra = trial.cap.get("calls", 0), 0
     with working_in(folder) as database, BatchRunner(database, {}, trial.prices, 1).running() as runner:
         for _ in range(MIPRO_SIZINGS if trial.method == "mipro" else 1):
             account = _BaselineAccount(runner.meter, trial.task.program)
             try:
-                best = _run_baseline(trial, account, rollouts)
+                best = _run_baseline(trial, account, extra)
             except Halt:
                 raise runner.ledger.error or RuntimeError(f"{trial} was stopped.") from None
             if (unspent := calls - len(account.requests)) <= 0.1 * calls:
                 break
-            rollouts += unspent // trial.calls_per_rollout
+            extra += unspent // trial.calls_per_rollout
         spend = runner.ledger.total() + Spend(rollouts=next(account.rollouts))
     best.save(trial.folder / "program.json")
     return Found([best], {"spend": asdict(spend), "stop_reason": "budget", "iterations": None, "children": None})
 
 
-def _run_baseline(trial: Trial, account: _BaselineAccount, rollouts: int) -> dspy.Module:
-    task, evolver = trial.task, trial.evolver or dspy.settings.lm
+def _run_baseline(trial: Trial, account: _BaselineAccount, extra_rollouts: int) -> dspy.Module:
+    task, evolver, rollouts = trial.task, trial.evolver or dspy.settings.lm, trial.rollouts
     feedback, metric_set = list(task.splits.feedback), list(task.splits.metric)
     job = baselines.Job(task.program, feedback, metric_set, evolver, rollouts, trial.seed, trial.args.threads)
     proposer = InstructionProposer(adapter=PlainAdapter()) if isinstance(dspy.settings.adapter, PlainAdapter) else None
@@ -208,6 +208,6 @@ def _run_baseline(trial: Trial, account: _BaselineAccount, rollouts: int) -> dsp
         baselines.quiet(),
     ):
         if trial.method == "mipro":
-            return baselines.mipro(job, score)
+            return baselines.mipro(job, score, extra_rollouts)
         job = replace(job, calls=trial.cap.get("calls", rollouts))
         return baselines.gepa(job, task.metric, spent, proposer=proposer)[0]

@@ -58,7 +58,9 @@ def command(shared_data, tmp_path, tmp_path_factory, monkeypatch):
         question = re.search("Question: (.*)", body["messages"][-1][1])
         if "Hint" not in str(body["messages"]):
             return " unsure"
-        return f" {answers.get(question[1].strip())}" if question and body["prefill"] == "Answer:" else " Hint"
+        if question and body["prefill"] == "Answer:":
+            return f" {answers.get(question[1].strip())}"
+        return f" Hint {zlib.crc32(str(body).encode())}"  # as with a real model, a new prompt changes all later stages
 
     with serving("org/Task-360M-Instruct", answer) as task, serving("org/Evolver-3B", evolve) as evolver:
 
