@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
 
-from .._util.signals import sigterm_as_ctrl_c
+from .._util.signals import interruptible
 from ..errors import BudgetError, CEvolveError, ProviderError
 from .arguments import Parser, build_parser
 from .console import Console, Result
@@ -50,7 +50,7 @@ def _run(parser: Parser, args: Namespace, console: Console) -> Result:
     if args.command is None:
         return Result([parser.format_help().rstrip()], {}, exit_code=2)
     # Commands are imported on demand, because most need DSPy. A user's program may print; the result stays clean.
-    with sigterm_as_ctrl_c(), redirect_stdout(sys.stderr), logs_as_remarks(console, args.debug):
+    with interruptible(), redirect_stdout(sys.stderr), logs_as_remarks(console, args.debug):
         return import_module(f".commands.{args.command}", __package__).run(args, console)
 
 

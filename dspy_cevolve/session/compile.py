@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from .._util.dspy_internals import set_compiled
-from .._util.signals import sigterm_as_ctrl_c
+from .._util.signals import interruptible
 from ..aggregators import dump_rule, load_rule, resolve_rule
 from ..consensus import Consensus
 from ..errors import CEvolveError, Interrupted, ProviderError, StoreError
@@ -41,7 +41,7 @@ MEMBER_GROWTH = 4  # with its demos, a member may take this many times the seed'
 def compile_ensemble(setup: Setup) -> Consensus:
     for warning in setup.warnings:
         logger.warning(warning)
-    with sigterm_as_ctrl_c(), working_in(setup.options.log_dir) as database:
+    with interruptible(), working_in(setup.options.log_dir) as database:
         check_resumable(database, setup)
         finish_upgrade(database)
         caps = to_enforce(database, setup.planned, setup.caps)

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from dspy_cevolve import Budget, StoreError, load_run
+from dspy_cevolve import Budget, ProgressCallback, StoreError, load_run
 from tests.support import quiz
 from tests.support.children import compiling
 from tests.support.clean import clean, paid_twice
@@ -87,6 +87,35 @@ def test_ctrl_c_before_any_reply_gives_the_seed():
         assert trap.sprung.wait(120)
         os.kill(child.pid, signal.SIGINT)
         assert report()["outcome"][:3] == ([("Answer with a letter.", [])], None, "interrupted")
+
+
+class Finalized:
+    """Its signal arrives while a finalizer runs, where Python discards any exception."""
+
+    def __init__(self, number):
+        self.number = number
+
+    def __del__(self):
+        signal.raise_signal(self.number)
+
+
+class SignalInFinalizer(ProgressCallback):
+    def __init__(self, number):
+        self.number = number
+
+    def on_child(self, child):
+        if self.number == signal.SIGTERM:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # as in a shell's background job
+        if self.number:
+            Finalized(self.number)
+            self.number = None
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_that_lands_in_a_finalizer_still_stops_the_run(stop):
+    trap = Trap(clean().requests.total() - 10)
+    with quiz.serve(fault=trap) as server, compiling(server.url, callbacks=[SignalInFinalizer(stop)]) as (_, report):
+        assert report()["error"] == "Interrupted"
 
 
 def test_a_full_disk_stops_the_run_and_loses_only_what_was_in_flight(tmp_path):
