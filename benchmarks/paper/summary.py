@@ -12,6 +12,8 @@ from dspy_cevolve.spend import Spend
 
 Record = dict[str, Any]
 
+BASELINES = ("gepa", "mipro")
+
 
 def averaged(runs: Sequence[Sequence[float]]) -> np.ndarray:
     """Each example's mean over the seeds. All seeds answer the same examples, so seeds do not add examples."""
@@ -60,10 +62,17 @@ def leads(records: Sequence[Record]) -> dict[str, dict[str, Any]]:
     for (task, seed, name), row in rows.items():
         if name != "racing" and (ours := rows.get((task, seed, "racing"))):
             pairs.setdefault(name, {}).setdefault(task, []).append((ours, row))
+    for task in dict.fromkeys(record["task"] for record in records):
+        if all(contests := [pairs.get(name, {}).get(task, []) for name in BASELINES]):
+            pairs.setdefault("better-baseline", {})[task] = max(contests, key=_rival_score)
     return {
         name: {**{task: _lead([runs]) for task, runs in tasks.items()}, "pooled": _lead(list(tasks.values()))}
         for name, tasks in pairs.items()
     }
+
+
+def _rival_score(pairs: Sequence[Any]) -> float:
+    return fmean(fmean(rival["scores"]) for _, rival in pairs)
 
 
 def _lead(tasks: Sequence[Sequence[Any]]) -> dict[str, Any]:

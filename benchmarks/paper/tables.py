@@ -26,6 +26,7 @@ LINES = {
     "seed": "Seed",
     "gepa": "GEPA",
     "mipro": "MIPROv2",
+    "better-baseline": "The better of GEPA and MIPROv2",
     "alphaevolve": "AlphaEvolve",
     "alphaevolve-voted": "AlphaEvolve, voted",
     "paper": "C-Evolve (Paper)",
@@ -41,18 +42,7 @@ _NOTE = (
 
 
 def render(results: dict[str, Any]) -> str:
-    summary, records, model = results["summary"], results["trials"], results["model"]
-    sections = [
-        *_table_1(summary),
-        *_leads(results["leads"], list(summary)),
-        *_details(summary),
-        *_islands(records),
-        *_levels(records),
-        *_timing(summary),
-        *_agreement(records),
-        *_ablations(summary),
-    ]
-    sections.sort(key=lambda section: int(section[0].partition(":")[0].split()[1]))
+    records, model = results["trials"], results["model"]
     sizes = "; ".join(
         f"{TITLES[name]} {' / '.join(map(str, task['sizes']))}" for name, task in results["tasks"].items()
     )
@@ -67,8 +57,23 @@ def render(results: dict[str, Any]) -> str:
         f"- Seeds: {', '.join(map(str, dict.fromkeys(record['seed'] for record in records)))}.",
         f"- Budgets: {'; '.join(caps) or 'none'}.",
     ]
-    tables = [f"## {title}\n\n{table(header, rows)}" for title, header, rows in sections if rows]
-    return "\n\n".join(["# C-Evolve's tables", "\n".join(facts), _NOTE, *tables]) + "\n"
+    return "\n\n".join(["# C-Evolve's tables", "\n".join(facts), render_tables(results)]) + "\n"
+
+
+def render_tables(results: dict[str, Any]) -> str:
+    summary, records = results["summary"], results["trials"]
+    sections = [
+        *_table_1(summary),
+        *_leads(results["leads"], list(summary)),
+        *_details(summary),
+        *_islands(records),
+        *_levels(records),
+        *_timing(summary),
+        *_agreement(records),
+        *_ablations(summary),
+    ]
+    sections.sort(key=lambda section: int(section[0].partition(":")[0].split()[1]))
+    return "\n\n".join([_NOTE, *(f"## {title}\n\n{table(header, rows)}" for title, header, rows in sections if rows)])
 
 
 def _percent(share: float | None) -> str:

@@ -78,7 +78,7 @@ def test_the_methods_are_compared_at_equal_calls_and_no_request_reaches_a_server
     assert command(*options) == 0
     results = json.loads((tmp_path / "results.json").read_text())
     lines, leads = results["summary"]["hotpotqa"], results["leads"]
-    assert list(leads) == ["seed", "gepa", "mipro", "paper", "racing-best"]
+    assert list(leads) == ["seed", "gepa", "mipro", "paper", "racing-best", "better-baseline"]
     assert leads["seed"]["pooled"]["interval"][0] > 0 and lines["gepa"]["score"] == lines["racing"]["score"] == 1
     assert leads["gepa"]["pooled"]["tokens"] == [lines[name]["per_answer"]["tokens"] for name in ("racing", "gepa")]
     assert all(0 < lines[name]["search"]["calls"] <= 400 for name in ("paper", "racing"))

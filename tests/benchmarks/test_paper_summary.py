@@ -1,5 +1,8 @@
+import json
+
 import pytest
 
+from benchmarks.paper import join
 from benchmarks.paper.summary import agreement_cases, leads, summarize
 
 
@@ -40,3 +43,55 @@ def test_the_pooled_lead_is_paired_over_the_examples_of_all_tasks():
     ]
     lead = leads(records)["gepa"]
     assert [lead[name]["score"] for name in ("math", "hover", "pooled")] == pytest.approx([1, -1 / 6, 1 / 8])
+
+
+def test_the_better_baseline_is_chosen_for_each_task_that_has_both():
+    scores = {
+        "math": {"racing": [1, 1, 1, 0], "gepa": [1, 1, 0, 0], "mipro": [0, 0, 0, 0]},
+        "hover": {"racing": [1, 0, 0, 0], "gepa": [0, 0, 0, 0], "mipro": [1, 1, 1, 1]},
+        "gpqa": {"racing": [1, 1, 1, 1], "gepa": [0, 0, 0, 0]},
+    }
+    records = [{**record(name, 0, one), "task": task} for task, lines in scores.items() for name, one in lines.items()]
+    lead = leads(records)["better-baseline"]
+    assert {name: one["score"] for name, one in lead.items()} == {"math": 0.25, "hover": -0.75, "pooled": -0.25}
+
+
+def results_file(path, method, scores, data="a", **model):
+    trials = [record("seed", 0, [0, 0, 0, 0]), record(method, 0, scores, calls=10)]
+    model = {"name": "small", "evolver": f"for {method}", **model}
+    path.write_text(json.dumps({"model": model, "tasks": {"math": {"data": data}}, "trials": trials}))
+    return str(path)
+
+
+def test_runs_are_joined_with_each_trial_once_and_its_own_evolver(tmp_path, capsys):
+    files = [
+        results_file(tmp_path / "a", "racing", [1, 1, 1, 0]),
+        results_file(tmp_path / "b", "gepa", [1, 0, 0, 0]),
+    ]
+    join.main([*files, "--output", str(tmp_path / "all")])
+    joined = json.loads((tmp_path / "all").read_text())
+    assert [(one["method"], one["evolver"]) for one in joined["trials"]] == [
+        ("seed", "for racing"),
+        ("racing", "for racing"),
+        ("gepa", "for gepa"),
+    ]
+    assert joined["leads"]["gepa"]["pooled"]["score"] == 0.5
+    assert "+50.0" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("method", "change", "message"),
+    [
+        ("gepa", {"data": "b"}, "differs in data"),
+        ("gepa", {"name": "large"}, "differs in name"),
+        ("racing", {}, "other scores for math, racing, seed 0"),
+    ],
+)
+def test_runs_that_cannot_be_paired_or_that_disagree_are_not_joined(method, change, message, tmp_path):
+    files = [
+        results_file(tmp_path / "a", "racing", [1, 1, 1, 0]),
+        results_file(tmp_path / "b", method, [1, 0, 0, 0], **change),
+    ]
+    with pytest.raises(SystemExit, match=message):
+        join.main([*files, "--output", str(tmp_path / "all")])
+    assert not (tmp_path / "all").exists()
