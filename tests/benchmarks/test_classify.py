@@ -1,4 +1,5 @@
 import json
+import time
 import zlib
 
 import pytest
@@ -91,3 +92,21 @@ def test_every_method_runs_and_a_second_call_resumes(tmp_path, monkeypatch, caps
     script.main([*argv.split(), "--methods", "gepa"])
     assert json.loads(output.read_text())["runs"] == [by_method["gepa"]]
     assert len(model.engine.requests) == sent
+
+
+def test_a_job_that_fails_ends_the_run_before_the_others_have_all_run(tmp_path, monkeypatch):
+    started = []
+
+    def run(*job):
+        started.append(job)
+        time.sleep(0.1)
+        raise ConnectionError("The server is down.")
+
+    monkeypatch.setattr(script, "LocalLM", lambda *args, **options: scripted_lm(lambda *_: ""))
+    monkeypatch.setattr(script, "run", run)
+    seeds = [str(seed) for seed in range(50)]
+    places = f"--data-dir {tmp_path} --work-dir {tmp_path} --output {tmp_path / 'results.json'}"
+    argv = f"--tasks ag_news --methods gepa --jobs 1 {places} --seeds"
+    with pytest.raises(ConnectionError):
+        script.main([*argv.split(), *seeds])
+    assert len(started) < len(seeds)
