@@ -35,6 +35,7 @@ from dspy_cevolve import (
 from dspy_cevolve.evaluation.ray.connection import LOOPBACK, Connection, loopback_only
 from tests.evaluation import ray_labels
 from tests.evaluation.ray_task import Index, Sorter, make_locked, metric, optimize, outcome, private_ray, reply
+from tests.stages import chain
 
 ray = pytest.importorskip("ray")
 from ray.cluster_utils import Cluster  # noqa: E402
@@ -134,6 +135,23 @@ def test_probabilities_a_classifier_retrieved_demos_and_a_testset_are_as_on_thre
     on_ray = ray_labels.optimize(RayExecutor(cluster.address, resources=FIRST))
     assert outcome(on_ray) == outcome(threads)
     assert (on_ray.run.verdict, on_ray.run.calibration) == (threads.run.verdict, threads.run.calibration)
+
+
+def test_a_pipelines_stages_are_paid_for_once_across_workers_as_on_threads(cluster):
+    def search(executor):
+        sent = Counter()
+
+        def stage(body):
+            messages = tuple(text for _, text in messages_of(body))
+            sent[messages] += 1
+            return chain.reply(chain.by_chance, messages[0], messages)
+
+        with Server(stage) as server:
+            ensemble = chain.search(server.lm(temperature=0.0), budget=Budget(calls=500), executor=executor)
+        assert max(sent.values()) == 1 and sent.total() < 4 * ensemble.run.spend.rollouts
+        return outcome(ensemble), ensemble.run.spend.calls, sent
+
+    assert search(RayExecutor(cluster.address, threads=4)) == search(None)
 
 
 def test_a_run_begun_on_threads_resumes_on_ray_with_a_factory(cluster, on_threads, tmp_path):

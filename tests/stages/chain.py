@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from functools import partial
 
 import dspy
 
@@ -52,17 +53,17 @@ def code(*texts):
     return zlib.crc32(repr(texts).encode())
 
 
-def model(write, **options):
+def reply(write, system, messages):
     """`write(field, number, system, messages)` gives a stage's output for that question, or None for a broken reply."""
+    if "<candidate" in messages[-1]:
+        return "1"
+    field = re.search(r"Your output fields are:\W+1\. `(\w+)`", system)[1]
+    value = write(field, int(re.findall(r"q(\d+)\?", messages[-1])[0]), system, messages)
+    return "Hm." if value is None else f"<{field}>{value}</{field}>"
 
-    def reply(system, messages):
-        if "<candidate" in messages[-1]:
-            return "1"
-        field = re.search(r"Your output fields are:\W+1\. `(\w+)`", system)[1]
-        value = write(field, int(re.findall(r"q(\d+)\?", messages[-1])[0]), system, messages)
-        return "Hm." if value is None else f"<{field}>{value}</{field}>"
 
-    return scripted_lm(reply, **{"temperature": 0.0, **options})
+def model(write, **options):
+    return scripted_lm(partial(reply, write), **{"temperature": 0.0, **options})
 
 
 def by_chance(field, number, system, messages):
