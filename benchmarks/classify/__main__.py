@@ -103,11 +103,12 @@ def main(argv: list[str] | None = None) -> None:
     done = {(entry["task"], entry["method"], entry["seed"]) for entry in results["runs"]}
     jobs = [(name, method, seed) for seed in args.seeds for name in args.tasks for method in args.methods]
     with ThreadPoolExecutor(args.jobs) as pool, redirect_stdout(sys.stderr):
-        for future in as_completed([pool.submit(run, args, model, *job) for job in jobs if job not in done]):
-            if future.exception():
-                pool.shutdown(cancel_futures=True)  # or the error would wait for every other job
-            results["runs"].append(future.result())
-            write_text(args.output, json.dumps(results).replace('{"task"', '\n{"task"') + "\n")
+        try:
+            for future in as_completed([pool.submit(run, args, model, *job) for job in jobs if job not in done]):
+                results["runs"].append(future.result())
+                write_text(args.output, json.dumps(results).replace('{"task"', '\n{"task"') + "\n")
+        finally:
+            pool.shutdown(cancel_futures=True)  # or an error or Ctrl-C would wait for every other job
     print(tables.render(results["runs"]))
 
 

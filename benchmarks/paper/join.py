@@ -17,11 +17,14 @@ from .tables import render_tables
 
 
 def join(files: Sequence[Path]) -> dict[str, Any]:
-    """A task's runs may differ in their evolver alone, which each trial then names."""
+    """A task's runs may differ in their evolver, and its methods in their budget. Each trial names both."""
     tasks: dict[str, dict[str, Any]] = {}
     trials: dict[str, Record] = {}
+    budgets: dict[str, dict[str, float]] = {}
     for file in files:
         results = json.loads(file.read_text())
+        if results["training_rows"]:
+            raise SystemExit(f"{file} has scores on training rows, not on a test set. Leave it out.")
         evolver = results["model"].pop("evolver")
         for task, identity in results["tasks"].items():
             settings = {**results["model"], **identity}
@@ -29,7 +32,10 @@ def join(files: Sequence[Path]) -> dict[str, Any]:
             if differing := [name for name in settings if settings[name] != first.get(name)]:
                 raise SystemExit(f"{file} differs in {', '.join(differing)} from an earlier run of {task}.")
         for trial in results["trials"]:
-            name = "{task}, {method}, seed {seed}".format(**trial)
+            line = "{task}, {method}".format(**trial)
+            if budgets.setdefault(line, trial["budget"]) != trial["budget"]:
+                raise SystemExit(f"{file} has another budget for {line} than an earlier file. Leave one of them out.")
+            name = f"{line}, seed {trial['seed']}"
             if _scores(trials.setdefault(name, {**trial, "evolver": evolver})) != _scores(trial):
                 raise SystemExit(f"{file} has other scores for {name} than an earlier file. Leave one of them out.")
     records = list(trials.values())

@@ -56,10 +56,14 @@ def test_the_better_baseline_is_chosen_for_each_task_that_has_both():
     assert {name: one["score"] for name, one in lead.items()} == {"math": 0.25, "hover": -0.75, "pooled": -0.25}
 
 
-def results_file(path, method, scores, data="a", **model):
-    trials = [record("seed", 0, [0, 0, 0, 0]), record(method, 0, scores, calls=10)]
+def results_file(path, method, scores, data="a", budget=10, training_rows=False, **model):
+    trials = [
+        {**record("seed", 0, [0, 0, 0, 0]), "budget": {}},
+        {**record(method, 0, scores, calls=10), "budget": {"calls": budget}},
+    ]
     model = {"name": "small", "evolver": f"for {method}", **model}
-    path.write_text(json.dumps({"model": model, "tasks": {"math": {"data": data}}, "trials": trials}))
+    results = {"model": model, "tasks": {"math": {"data": data}}, "trials": trials, "training_rows": training_rows}
+    path.write_text(json.dumps(results))
     return str(path)
 
 
@@ -84,6 +88,8 @@ def test_runs_are_joined_with_each_trial_once_and_its_own_evolver(tmp_path, caps
     [
         ("gepa", {"data": "b"}, "differs in data"),
         ("gepa", {"name": "large"}, "differs in name"),
+        ("gepa", {"training_rows": True}, "training rows"),
+        ("racing", {"budget": 500}, "another budget for math, racing"),
         ("racing", {}, "other scores for math, racing, seed 0"),
     ],
 )
