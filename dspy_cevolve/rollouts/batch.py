@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import dspy
 
 from .._util.dspy_internals import intercepting
+from .._util.signals import resending_interrupts
 from ..errors import ProgramError
 from ..lm.ledger import Halt, Ledger, Reservation
 from ..lm.meter import JobAccount, Meter
@@ -93,7 +94,7 @@ class BatchRunner:
     @contextmanager
     def running(self) -> Iterator["BatchRunner"]:
         """Afterwards nothing more is sent, and the replies in flight have a moment to be stored."""
-        with intercepting():
+        with intercepting(), resending_interrupts():
             try:
                 yield self
             finally:

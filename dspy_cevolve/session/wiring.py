@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .._util.dspy_internals import intercepting
+from .._util.signals import resending_interrupts
 from ..aggregators import Rule, as_rule, choose_rule, resolve_rule, rules_that_fit, voting_fields
 from ..errors import ConfigError
 from ..evaluation.dispatch import Dispatcher
@@ -74,7 +75,7 @@ def running(setup: Setup, database: Database) -> Iterator[Runtime]:
     worker = Worker(task, ledger)
     runner = options.executor.start(task, ledger) if options.executor else ThreadRunner(worker, threads)
     try:
-        with intercepting():
+        with intercepting(), resending_interrupts():
             dispatcher = Dispatcher(database, ledger, worker.meter, threads, runner)
             yield Runtime(database, ledger, worker, dispatcher, runner.slots)
     finally:

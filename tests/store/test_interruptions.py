@@ -1,12 +1,13 @@
-"""Signals and a full disk, in real child processes."""
+"""Real signals and a full disk, mostly in child processes."""
 
 import os
 import signal
 import threading
 
+import dspy
 import pytest
 
-from dspy_cevolve import Budget, ProgressCallback, StoreError, load_run
+from dspy_cevolve import Budget, ProgressCallback, StoreError, compare, load_run
 from tests.support import quiz
 from tests.support.children import compiling
 from tests.support.clean import clean, paid_twice
@@ -116,6 +117,26 @@ def test_a_signal_that_lands_in_a_finalizer_still_stops_the_run(stop):
     trap = Trap(clean().requests.total() - 10)
     with quiz.serve(fault=trap) as server, compiling(server.url, callbacks=[SignalInFinalizer(stop)]) as (_, report):
         assert report()["error"] == "Interrupted"
+
+
+def test_a_ctrl_c_that_lands_in_a_finalizer_stops_a_comparison_that_waits_for_a_reply():
+    stopped, waited_out = threading.Event(), []
+
+    def hold(n, body):
+        if n == 0:
+            stopped.wait(0.2)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+            waited_out.append(not stopped.wait(30))
+
+    before = signal.signal(signal.SIGUSR1, lambda *_: Finalized(signal.SIGINT))  # runs on the main thread
+    try:
+        with quiz.serve(fault=hold) as server, dspy.context(lm=server.lm()):
+            with pytest.raises(KeyboardInterrupt):
+                compare({"seed": quiz.program()}, quiz.examples(0, 8), quiz.metric, num_threads=1)
+            stopped.set()
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert server.requests == 1 and not any(waited_out)
 
 
 def test_a_full_disk_stops_the_run_and_loses_only_what_was_in_flight(tmp_path):
