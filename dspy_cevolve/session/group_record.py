@@ -118,10 +118,8 @@ def notes_on_group(run: RunRecord, evaluator: ProgramEvaluator) -> list[str]:
         limited = " within the limit on an answer's cost" if np.isfinite(evaluator.max_answer_cost) else ""
         notes.append(f"No further member helped{limited}, so the ensemble has one.")
     elif scores.vote <= scores.best_member + 1e-9 and not evaluator.models:
-        notes.append(
-            f"The vote is no better than its best member, number {int(np.argmax(scores.members)) + 1} of "
-            f"{len(run.members)}, which alone needs fewer calls."
-        )
+        best = int(np.argmax(scores.members)) + 1
+        notes.append(f"The vote is no better than its best member, number {best} of {len(run.members)}.")
     if not run.seed_plan:
         notes += _notes_on_serving(calibration, run, evaluator)
     if regressed := [row for row in run.by_class() if row.regressed]:
